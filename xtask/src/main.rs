@@ -1,1 +1,27 @@
-fn main() {}
+//! Development tasks, run as `cargo xtask TASK`. Each lives in its own file.
+
+mod bench;
+mod install;
+mod test;
+mod workspace;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Task {
+    /// Build the launcher, install it and its shims, and check the result
+    Install(install::Args),
+    /// Set up what the tests need, then run them
+    Test(test::Args),
+    /// Time the product beside the peers found on PATH
+    Bench(bench::Args),
+}
+
+fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Install(args) => install::run(&args),
+        Task::Test(args) => test::run(&args),
+        Task::Bench(args) => bench::run(&args),
+    }
+}

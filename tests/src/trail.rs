@@ -1,0 +1,44 @@
+//! What the product recorded, read as a user would.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{Machine, Outcome, Run, wait_for};
+
+impl Machine {
+    /// `agent-shim sessions --all --json`.
+    #[track_caller]
+    pub fn sessions(&self) -> Vec<Value> {
+        self.shim(["sessions", "--all", "--json"]).finish().succeeds().json_lines()
+    }
+
+    /// Waits until some session is in `state` (`active`, `ended` or `lost`), and returns it.
+    #[track_caller]
+    pub fn wait_for_session(&self, state: &str) -> Value {
+        wait_for(&format!("a session that is {state}"), || {
+            self.sessions().into_iter().find(|session| session["state"] == state)
+        })
+    }
+
+    /// `agent-shim log --json`.
+    #[track_caller]
+    pub fn log(&self) -> Vec<Value> {
+        self.shim(["log", "--json"]).finish().succeeds().json_lines()
+    }
+
+    /// The events of one kind in the log.
+    #[track_caller]
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        self.log().into_iter().filter(|event| event["event"] == kind).collect()
+    }
+
+    /// Runs `command` to the end with `AGENT_SHIM_REPORT` set, and returns the report too.
+    #[track_caller]
+    pub fn report(&self, command: &mut Command) -> (Outcome, Value) {
+        let path = self.root.join(format!("report-{:x}.json", fastrand::u64(..)));
+        let outcome = command.env("AGENT_SHIM_REPORT", &path).finish();
+        let Ok(text) = std::fs::read(&path) else { panic!("wrote no report: {outcome}") };
+        (outcome, serde_json::from_slice(&text).unwrap())
+    }
+}

@@ -1,0 +1,3 @@
+//! Black-box tests of the built programs: one binary, with a module for each topic.
+
+mod support;

@@ -1,0 +1,56 @@
+//! `cargo xtask bench`: times the product beside the peers found on PATH, in the same run.
+//!
+//! A benchmark is one file with a `run(&Bench)`, listed in [`BENCHMARKS`]. No peer is built here.
+
+mod launch;
+mod scratch;
+mod table;
+mod timing;
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::workspace;
+pub use scratch::Scratch;
+pub use table::{Table, Target};
+pub use timing::{Contender, median_times};
+
+type Benchmark = fn(&Bench) -> Result<()>;
+
+const BENCHMARKS: &[(&str, Benchmark)] = &[
+    // In the order they run.
+    ("launch", launch::run),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the benchmarks whose names contain one of these
+    filters: Vec<String>,
+    /// Use the unoptimised build, to check that a benchmark works
+    #[arg(long)]
+    debug: bool,
+}
+
+/// What every benchmark is given.
+pub struct Bench {
+    /// The folder with the built `agent-shim`.
+    pub programs: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let is_chosen =
+        |name: &str| args.filters.is_empty() || args.filters.iter().any(|part| name.contains(part));
+    let chosen: Vec<_> = BENCHMARKS.iter().filter(|(name, _)| is_chosen(name)).collect();
+    let names: Vec<_> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    ensure!(!chosen.is_empty(), "no benchmark has such a name; there are: {}", names.join(", "));
+
+    let programs = if args.debug {
+        workspace::run(workspace::cargo().args(["build", "--workspace"]))?;
+        workspace::target()?.join("debug")
+    } else {
+        workspace::build_release("agent-shim")?
+    };
+    let bench = Bench { programs };
+    chosen.iter().try_for_each(|(_, benchmark)| benchmark(&bench))
+}

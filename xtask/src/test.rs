@@ -1,0 +1,37 @@
+//! `cargo xtask test`: sets up what the tests need, then runs them.
+
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::workspace::{self, cargo};
+
+/// The versions that the tests of the real agents were written against.
+const AGENTS: [&str; 2] = ["@anthropic-ai/claude-code@2.1.328", "@openai/codex@0.169.0"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run only the tests whose names contain one of these
+    filters: Vec<String>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    install_agents()?;
+    workspace::run(cargo().args(["build", "--workspace", "--locked"]))?;
+    workspace::run(
+        cargo().args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(&args.filters),
+    )
+}
+
+/// Installs the agents in a prefix of their own that is on nobody's PATH.
+fn install_agents() -> Result<()> {
+    let prefix = workspace::downloads()?.join("agents");
+    let (stamp, wanted) = (prefix.join("installed"), AGENTS.join("\n"));
+    if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
+        return Ok(());
+    }
+    let mut npm = Command::new("npm");
+    npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(AGENTS);
+    workspace::run(&mut npm)?;
+    Ok(std::fs::write(stamp, wanted)?)
+}
