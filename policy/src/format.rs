@@ -1,0 +1,131 @@
+//! The keys of a policy file and of a scope manifest, as written.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Fault;
+use crate::yaml::Located;
+
+pub(crate) type Entries = Vec<Located<String>>;
+pub(crate) type Setting<T> = Option<Located<T>>;
+
+/// A whole policy file, or its part for one agent or one project.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Section {
+    /// The format's version: 1.
+    pub version: Setting<u64>,
+    pub filesystem: Filesystem,
+    /// Globs over a program's name and arguments.
+    pub denied_commands: Entries,
+    pub environment: Environment,
+    pub network: Network,
+    pub probe: Probe,
+    pub undo: Undo,
+    /// The same keys for one agent.
+    pub agents: BTreeMap<Located<String>, Section>,
+    /// The same keys for one folder and those beneath it.
+    pub projects: BTreeMap<Located<String>, Section>,
+    /// For one agent: whether the shim becomes it or stays as its parent.
+    pub run: Setting<RunMode>,
+    /// For one agent: the path of its real program.
+    pub real: Setting<String>,
+    /// For Codex: whether its commands go to the operator for approval.
+    pub trust: Setting<Trust>,
+    /// For one agent: the other agents that it may start.
+    pub may_start: Entries,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Filesystem {
+    /// Paths that may be written, besides the worktree.
+    pub writable: Entries,
+    /// Paths that are neither read nor written.
+    pub secret: Entries,
+    /// Paths that are read and never changed.
+    pub protected: Entries,
+    /// Paths that never count against a scope.
+    pub scratch: Entries,
+    /// Outside Unix sockets that may be reached.
+    pub sockets: Entries,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Environment {
+    /// Globs over the names of variables that the agent does not get.
+    pub remove: Entries,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Network {
+    pub mode: Setting<NetworkMode>,
+    /// Hosts that may be reached in allowlist mode, with optional wildcard and port.
+    pub allow: Entries,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Probe {
+    /// Where the probe listens.
+    pub socket: Setting<String>,
+    /// Whether a launch without the probe is refused.
+    pub required: Setting<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Undo {
+    /// How much file content is kept for undo, such as 5GB. 0 keeps none.
+    pub max_size: Setting<Size>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "a size is needed here; write it like 5GB, 500MB or 0")]
+pub(crate) enum Size {
+    Bytes(u64),
+    WithUnit(String),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RunMode {
+    Exec,
+    Supervise,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkMode {
+    Open,
+    Allowlist,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Trust {
+    Trusted,
+    Untrusted,
+}
+
+/// A scope manifest.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Manifest {
+    /// The format's version: 1.
+    pub version: Setting<u64>,
+    /// What the agent is asked to do.
+    pub task: Option<String>,
+    /// The paths that the task may change.
+    pub write: Option<Entries>,
+}
+
+pub(crate) fn check_version(version: &Located<u64>) -> Result<(), Fault> {
+    match version.value {
+        1 => Ok(()),
+        other => Err(Fault::new(version.line, format!("version {other} is not known; write `version: 1`"))),
+    }
+}

@@ -1,0 +1,160 @@
+//! The layers of a policy, and the order in which their sections apply.
+
+mod section;
+mod tighten;
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use crate::error::{Fault, choose_from};
+use crate::format::{Section, check_version};
+use crate::pattern::Root;
+use crate::rule::BASELINE;
+use crate::yaml::{self, Located};
+use crate::{Document, Error, GRANTS_FILE, POLICY_FILE, Policy};
+pub(crate) use section::Layer;
+
+/// What a policy is read against.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    pub home: &'a Path,
+    pub worktree: &'a Path,
+    pub agent: &'a str,
+    /// Every name that may stand under `agents`.
+    pub agents: &'a [&'a str],
+    pub variable: &'a dyn Fn(&OsStr) -> Option<OsString>,
+    /// Where a path really is, if links make that another place.
+    pub resolve: &'a dyn Fn(&Path) -> Option<PathBuf>,
+}
+
+/// The files above the built-in baseline.
+#[derive(Debug, Clone)]
+pub struct Layers {
+    pub operator: Document,
+    pub grants: Option<Document>,
+    pub worktree: Option<Document>,
+}
+
+impl Layers {
+    /// Reads the operator's policy, the grants in `config_dir` and the worktree's policy.
+    pub fn read(operator: &Path, config_dir: &Path, worktree: &Path) -> Result<Self, Error> {
+        let missing = || {
+            let message =
+                "there is no policy; run `agent-shim install`, or create it with the line `version: 1`";
+            Fault::new(None, message).in_file(&operator.display().to_string())
+        };
+        let own = worktree.join(POLICY_FILE);
+        Ok(Self {
+            operator: Document::read(operator)?.ok_or_else(missing)?,
+            grants: Document::read(&config_dir.join(GRANTS_FILE))?,
+            worktree: if own == operator { None } else { Document::read_untrusted(&own)? },
+        })
+    }
+
+    /// Merges the layers. Sections for other agents and projects are checked too.
+    pub fn merge(&self, context: &Context) -> Result<Policy, Error> {
+        let mut policy = Policy::default();
+        let mut add = |file: &str, text: &str, root| {
+            let layer = Layer { file, root, context };
+            layer.apply_file(text, &self.operator.name, &mut policy).map_err(|fault| fault.in_file(file))
+        };
+        add(BASELINE, include_str!("../../baseline.yaml"), Root::FileSystem)?;
+        for document in [&self.operator].into_iter().chain(&self.grants) {
+            add(&document.name, &document.text, Root::FileSystem)?;
+        }
+        if let Some(document) = &self.worktree {
+            add(&document.name, &document.text, Root::Worktree)?;
+        }
+        Ok(policy)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    File,
+    Project,
+    Agent,
+}
+
+impl Layer<'_> {
+    fn apply_file(&self, text: &str, operator_file: &str, policy: &mut Policy) -> Result<(), Fault> {
+        let file: Section = yaml::parse(text)?;
+        let version = file.version.as_ref();
+        check_version(
+            version.ok_or_else(|| Fault::new(Some(1), "the version is missing; add `version: 1`"))?,
+        )?;
+        if self.root == Root::Worktree {
+            tighten::refuse_widening(&file, operator_file)?;
+        }
+        self.apply_nested(&file, Level::File, policy)
+    }
+
+    fn apply_nested(&self, section: &Section, level: Level, policy: &mut Policy) -> Result<(), Fault> {
+        refuse_misplaced(section, level)?;
+        self.apply(section, policy)?;
+        for (name, part) in &section.agents {
+            self.known_agent(name.line, name)?;
+            if name.value == self.context.agent {
+                self.apply_nested(part, Level::Agent, policy)?;
+            } else {
+                self.check_only(part, Level::Agent)?;
+            }
+        }
+        let mut ours = Vec::new();
+        for (folder, part) in &section.projects {
+            match self.project_depth(folder)? {
+                Some(depth) => ours.push((depth, part)),
+                None => self.check_only(part, Level::Project)?,
+            }
+        }
+        ours.sort_by_key(|(depth, _)| *depth);
+        ours.into_iter().try_for_each(|(_, part)| self.apply_nested(part, Level::Project, policy))
+    }
+
+    fn check_only(&self, section: &Section, level: Level) -> Result<(), Fault> {
+        let context = Context { resolve: &|_| None, ..*self.context };
+        Layer { context: &context, ..*self }.apply_nested(section, level, &mut Policy::default())
+    }
+
+    /// How specific a project's folder is, if the worktree lies in it.
+    fn project_depth(&self, folder: &Located<String>) -> Result<Option<usize>, Fault> {
+        if !folder.starts_with(['/', '~', '$']) {
+            let message =
+                format!("the project `{}` is not a full path; start it with `/` or `~/`", folder.value);
+            return Err(Fault::new(folder.line, message));
+        }
+        let forms = self.path_forms(folder)?.unwrap_or_default();
+        let ours = forms.iter().find(|form| form.covers(self.context.worktree, true));
+        Ok(ours.map(|form| form.base().components().count()))
+    }
+
+    fn known_agent(&self, line: Option<usize>, name: &str) -> Result<(), Fault> {
+        if self.context.agents.contains(&name) {
+            return Ok(());
+        }
+        Err(Fault::new(line, format!("unknown agent `{name}`; {}", choose_from(name, self.context.agents))))
+    }
+}
+
+fn line<T>(setting: Option<&Located<T>>) -> Option<Option<usize>> {
+    setting.map(|setting| setting.line)
+}
+
+fn refuse_misplaced(section: &Section, level: Level) -> Result<(), Fault> {
+    let for_agent = "under `agents.NAME`";
+    let keys = [
+        ("version", line(section.version.as_ref()), level == Level::File, "at the top of the file"),
+        ("projects", line(section.projects.keys().next()), level == Level::File, "at the top of the file"),
+        ("agents", line(section.agents.keys().next()), level != Level::Agent, "at the top or in a project"),
+        ("run", line(section.run.as_ref()), level == Level::Agent, for_agent),
+        ("real", line(section.real.as_ref()), level == Level::Agent, for_agent),
+        ("trust", line(section.trust.as_ref()), level == Level::Agent, for_agent),
+        ("may_start", line(section.may_start.first()), level == Level::Agent, for_agent),
+    ];
+    keys.into_iter().try_for_each(|(key, line, allowed, place)| match line {
+        Some(line) if !allowed => {
+            Err(Fault::new(line, format!("`{key}` does nothing here; move it {place}")))
+        }
+        _ => Ok(()),
+    })
+}

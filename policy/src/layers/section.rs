@@ -1,0 +1,162 @@
+//! Adding the entries and settings of one section to a policy.
+
+use std::path::PathBuf;
+
+use crate::error::Fault;
+use crate::format::{Entries, Section, Size};
+use crate::pattern::{BadPattern, Root, checked};
+use crate::yaml::Located;
+use crate::{CommandPattern, Context, HostPattern, Origin, PathPattern, Policy, Rule, Rules};
+
+/// One file being read.
+#[derive(Clone, Copy)]
+pub(crate) struct Layer<'a> {
+    pub file: &'a str,
+    pub root: Root,
+    pub context: &'a Context<'a>,
+}
+
+/// The patterns of an entry, or the name of the unset variable that it starts with.
+type Forms<P> = Result<Vec<P>, String>;
+
+impl Layer<'_> {
+    pub(super) fn apply(&self, section: &Section, policy: &mut Policy) -> Result<(), Fault> {
+        let files = &section.filesystem;
+        // A grant keeps its written form: whether its links may be followed is the launcher's to judge.
+        let as_written = Context { resolve: &|_| None, ..*self.context };
+        let grants = Layer { context: &as_written, ..*self };
+        for (layer, key, entries, rules) in [
+            (&grants, "filesystem.writable", &files.writable, &mut policy.writable),
+            (&grants, "filesystem.sockets", &files.sockets, &mut policy.sockets),
+            (self, "filesystem.secret", &files.secret, &mut policy.secret),
+            (self, "filesystem.protected", &files.protected, &mut policy.protected),
+            (self, "filesystem.scratch", &files.scratch, &mut policy.scratch),
+        ] {
+            policy.inert.extend(layer.add_paths(key, entries, rules)?);
+        }
+        self.add(
+            "denied_commands",
+            &section.denied_commands,
+            &mut policy.denied_commands,
+            CommandPattern::parse,
+        )?;
+        self.add("environment.remove", &section.environment.remove, &mut policy.removed_variables, checked)?;
+        self.add("network.allow", &section.network.allow, &mut policy.allowed_hosts, HostPattern::parse)?;
+        section
+            .may_start
+            .iter()
+            .try_for_each(|name| self.known_agent(name.line, name.trim_start_matches('!')))?;
+        self.add("may_start", &section.may_start, &mut policy.may_start, checked)?;
+
+        policy.network_mode = section.network.mode.as_deref().copied().or(policy.network_mode);
+        policy.probe_required = section.probe.required.as_deref().copied().unwrap_or(policy.probe_required);
+        policy.run = section.run.as_deref().copied().or(policy.run);
+        policy.trust = section.trust.as_deref().copied().or(policy.trust);
+        if let Some(socket) = &section.probe.socket {
+            policy.probe_socket = Some(self.one_path(socket)?);
+        }
+        if let Some(real) = &section.real {
+            policy.real = Some(self.one_path(real)?);
+        }
+        if let Some(size) = &section.undo.max_size {
+            policy.limit_undo(bytes(size)?);
+        }
+        Ok(())
+    }
+
+    /// Returns the entries that name nothing because their variable is unset.
+    pub fn add_paths(
+        &self,
+        key: &str,
+        entries: &Entries,
+        rules: &mut Rules<PathPattern>,
+    ) -> Result<Vec<(Origin, String)>, Fault> {
+        let mut inert = Vec::new();
+        for entry in entries {
+            let (exception, bare, origin) = self.split(key, entry)?;
+            match self.path_forms(&bare)? {
+                Ok(forms) => {
+                    for pattern in forms {
+                        rules.add(Rule { pattern, exception, origin: origin.clone() }, PathPattern::names);
+                    }
+                }
+                Err(variable) => inert.push((origin, variable)),
+            }
+        }
+        Ok(inert)
+    }
+
+    fn add<P: PartialEq>(
+        &self,
+        key: &str,
+        entries: &Entries,
+        rules: &mut Rules<P>,
+        parse: impl Fn(&str) -> Result<P, BadPattern>,
+    ) -> Result<(), Fault> {
+        entries.iter().try_for_each(|entry| {
+            let (exception, bare, origin) = self.split(key, entry)?;
+            let pattern = parse(&bare).map_err(|bad| refusal(entry, bad))?;
+            rules.add(Rule { pattern, exception, origin }, P::eq);
+            Ok(())
+        })
+    }
+
+    /// Whether an entry starts with `!`, the rest of it, and where it stands.
+    fn split(&self, key: &str, entry: &Located<String>) -> Result<(bool, Located<String>, Origin), Fault> {
+        let text = entry.trim();
+        let bare = text.strip_prefix('!').unwrap_or(text).trim_start();
+        if bare.is_empty() {
+            return Err(Fault::new(
+                entry.line,
+                format!("an entry of `{key}` is empty; fill it in or remove it"),
+            ));
+        }
+        if bare.starts_with(['“', '”', '‘', '’']) {
+            return Err(refusal(entry, BadPattern::Invalid("is in curly quotes; use straight ones")));
+        }
+        let origin = Origin { key: key.into(), text: text.into(), file: self.file.into(), line: entry.line };
+        Ok((text.starts_with('!'), Located { line: entry.line, value: bare.into() }, origin))
+    }
+
+    /// An entry as written, and again where its links lead. Links in the worktree are not followed.
+    pub(super) fn path_forms(&self, entry: &Located<String>) -> Result<Forms<PathPattern>, Fault> {
+        let pattern = match PathPattern::parse(entry, self.root, self.context) {
+            Err(BadPattern::Unset(variable)) => return Ok(Err(variable)),
+            other => other.map_err(|bad| refusal(entry, bad))?,
+        };
+        let outside = entry.starts_with(['~', '$']) || !pattern.base().starts_with(self.context.worktree);
+        let real = outside
+            .then(|| (self.context.resolve)(pattern.base()))
+            .flatten()
+            .map(|base| pattern.rebased(base));
+        Ok(Ok([pattern].into_iter().chain(real).collect()))
+    }
+
+    fn one_path(&self, entry: &Located<String>) -> Result<PathBuf, Fault> {
+        PathPattern::parse(entry, self.root, self.context)
+            .and_then(|pattern| match pattern.depth() {
+                Some(0) if entry.starts_with(['/', '~', '$']) => Ok(pattern.base().to_owned()),
+                _ => Err(BadPattern::Invalid("must be one full path; start it with `/` or `~/`")),
+            })
+            .map_err(|bad| refusal(entry, bad))
+    }
+}
+
+fn refusal(entry: &Located<String>, bad: BadPattern) -> Fault {
+    let text = &entry.value;
+    match bad {
+        BadPattern::Invalid(why) => Fault::new(entry.line, format!("`{text}` {why}")),
+        BadPattern::Unset(name) => {
+            Fault::new(entry.line, format!("`{text}` needs ${name}; set it to a full path"))
+        }
+    }
+}
+
+fn bytes(size: &Located<Size>) -> Result<u64, Fault> {
+    match &size.value {
+        Size::Bytes(bytes) => Ok(*bytes),
+        Size::WithUnit(text) => text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| {
+            Fault::new(size.line, format!("`{text}` is no size; write it like 5GB, 500MB or 0"))
+        }),
+    }
+}

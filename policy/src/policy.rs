@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{CommandPattern, HostPattern, NetworkMode, Origin, PathPattern, Rules, RunMode, Trust};
+
+/// All layers merged, for one agent in one worktree.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Policy {
+    pub writable: Rules<PathPattern>,
+    pub secret: Rules<PathPattern>,
+    pub protected: Rules<PathPattern>,
+    pub scratch: Rules<PathPattern>,
+    pub sockets: Rules<PathPattern>,
+    pub denied_commands: Rules<CommandPattern>,
+    pub removed_variables: Rules<String>,
+    /// `None` leaves it to the agent's default.
+    pub network_mode: Option<NetworkMode>,
+    pub allowed_hosts: Rules<HostPattern>,
+    /// `None` means the probe's usual socket.
+    pub probe_socket: Option<PathBuf>,
+    pub probe_required: bool,
+    undo_max_size: Option<u64>,
+    pub run: Option<RunMode>,
+    pub real: Option<PathBuf>,
+    pub trust: Option<Trust>,
+    pub may_start: Rules<String>,
+    /// Entries that name nothing now, each with the variable that is unset.
+    pub inert: Vec<(Origin, String)>,
+}
+
+impl Policy {
+    /// How many bytes of file content the undo store may hold.
+    pub fn undo_max_size(&self) -> u64 {
+        self.undo_max_size.unwrap_or(5_000_000_000)
+    }
+
+    pub(crate) fn limit_undo(&mut self, bytes: u64) {
+        self.undo_max_size = Some(bytes);
+    }
+}

@@ -1,0 +1,75 @@
+//! One entry of a list, with where it came from, and a list of them across layers.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+pub(crate) const BASELINE: &str = "baseline";
+
+/// An entry as it was written, and where.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The list's key, such as `filesystem.secret`.
+    pub key: String,
+    pub text: String,
+    pub file: String,
+    pub line: Option<usize>,
+}
+
+impl Origin {
+    pub fn is_baseline(&self) -> bool {
+        self.file == BASELINE
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: \"{}\" ({}", self.key, self.text, self.file)?;
+        self.line.iter().try_for_each(|line| write!(f, ":{line}"))?;
+        f.write_str(")")
+    }
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rule<P> {
+    pub pattern: P,
+    /// A `"!entry"` that names no earlier entry: it exempts what it matches from those before it.
+    pub exception: bool,
+    pub origin: Origin,
+}
+
+/// The entries of one list, in order. The last one that matches decides.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rules<P>(Vec<Rule<P>>);
+
+impl<P> Default for Rules<P> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<P> std::ops::Deref for Rules<P> {
+    type Target = [Rule<P>];
+
+    fn deref(&self) -> &[Rule<P>] {
+        &self.0
+    }
+}
+
+impl<P> Rules<P> {
+    /// The entry that covers something, unless a later exception takes it out.
+    pub fn deciding(&self, matches: impl Fn(&P) -> bool) -> Option<&Rule<P>> {
+        self.iter().rfind(|rule| matches(&rule.pattern)).filter(|rule| !rule.exception)
+    }
+
+    /// Adds an entry. An exception that `names` earlier entries removes those instead.
+    pub(crate) fn add(&mut self, rule: Rule<P>, names: impl Fn(&P, &P) -> bool) {
+        let before = self.0.len();
+        if rule.exception {
+            self.0.retain(|earlier| earlier.exception || !names(&rule.pattern, &earlier.pattern));
+        }
+        if self.0.len() == before {
+            self.0.push(rule);
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The scope manifest: what one task may change.
+
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::Fault;
+use crate::format::{Manifest, check_version};
+use crate::layers::Layer;
+use crate::pattern::Root;
+use crate::{Context, Document, Error, PathPattern, Rules, yaml};
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Scope {
+    pub file: String,
+    pub task: Option<String>,
+    pub write: Rules<PathPattern>,
+}
+
+impl Scope {
+    pub fn parse(document: &Document, context: &Context) -> Result<Self, Error> {
+        Self::from_document(document, context).map_err(|fault| fault.in_file(&document.name))
+    }
+
+    fn from_document(document: &Document, context: &Context) -> Result<Self, Fault> {
+        let manifest: Manifest = yaml::parse(&document.text)?;
+        manifest.version.as_ref().map(check_version).transpose()?;
+        let missing =
+            "`write` is missing; list the paths that the task may change, or write `write: []` for none";
+        let entries = manifest.write.ok_or_else(|| Fault::new(Some(1), missing))?;
+        let mut write = Rules::default();
+        let inert = Layer { file: &document.name, root: Root::Worktree, context }
+            .add_paths("write", &entries, &mut write)?;
+        let outside = write.iter().filter(|rule| !rule.pattern.base().starts_with(context.worktree));
+        if let Some(origin) =
+            outside.map(|rule| &rule.origin).chain(inert.iter().map(|(origin, _)| origin)).next()
+        {
+            let message = format!(
+                "`{}` is outside the worktree; a scope only narrows, so grant it with `agent-shim allow write`",
+                origin.text
+            );
+            return Err(Fault::new(origin.line, message));
+        }
+        Ok(Self { file: document.name.clone(), task: manifest.task, write })
+    }
+
+    /// Whether the task may change this absolute path.
+    pub fn contains(&self, path: &Path, is_dir: bool) -> bool {
+        self.write.deciding(|pattern| pattern.covers(path, is_dir)).is_some()
+    }
+
+    /// The entries of `write`, as written.
+    pub fn entries(&self) -> Vec<String> {
+        self.write.iter().map(|rule| rule.origin.text.clone()).collect()
+    }
+}
+
+/// The rule that a change outside the scope breaks.
+impl fmt::Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const SHOWN: usize = 8;
+        let shown: Vec<_> = self.write.iter().take(SHOWN).map(|rule| rule.origin.text.as_str()).collect();
+        let more = if self.write.len() > SHOWN { ", …" } else { "" };
+        write!(f, "outside the scope: write: [{}{more}] ({})", shown.join(", "), self.file)
+    }
+}
