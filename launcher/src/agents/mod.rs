@@ -1,0 +1,130 @@
+//! What is particular to each agent. A third agent is one more module in [`ALL`].
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::{Policy, RunMode};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::dirs::Dirs;
+use crate::git::Repo;
+
+pub const ALL: &[&dyn Agent] = &[];
+
+pub fn named(name: &str) -> Option<&'static dyn Agent> {
+    ALL.iter().copied().find(|agent| agent.name() == name)
+}
+
+/// The launch calls these in the order in which they stand. Their errors refuse it.
+pub trait Agent: Sync {
+    /// The name of the shim, and the key under `agents` in a policy.
+    fn name(&self) -> &'static str;
+
+    fn default_run(&self) -> RunMode;
+
+    /// Reads the command line, before any policy is known.
+    fn request(&self, call: &Call) -> Result<Request>;
+
+    /// What the wall must grant and guard. It changes nothing, since `explain` calls it too,
+    /// and so does the launch of another agent that may start this one, with an empty call.
+    fn needs(&self, setting: &Setting) -> Result<Needs>;
+
+    /// The program to exec. `configured` is the policy's `real`.
+    fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf>;
+
+    /// Readies the agent's state folder, outside the wall, just before a launch that grants it.
+    fn prepare(&self, setting: &Setting) -> Result<()>;
+
+    /// The real program's arguments and variables. It runs inside the wall, just before the exec.
+    fn start(&self, setting: &Setting, session: &Session) -> Result<Start>;
+
+    /// What a tool call is about to do, from the input of the agent's hook.
+    fn actions(&self, hook_input: &serde_json::Value) -> Result<Vec<Action>>;
+}
+
+/// How the shim was called.
+#[derive(Debug, Clone, Default)]
+pub struct Call {
+    pub argv0: OsString,
+    pub args: Vec<OsString>,
+    pub cwd: PathBuf,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Request {
+    pub purpose: Purpose,
+    /// Where the agent was told to work, if not in the current folder.
+    pub folder: Option<PathBuf>,
+    /// Paths that flags ask to write, each with its flag. The launch is refused unless the plan grants them.
+    pub writes: Vec<(String, PathBuf)>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Purpose {
+    #[default]
+    Work,
+    /// Login, update or config: the worktree is read-only, and [`Needs`] grants what the subcommand changes.
+    Upkeep,
+    /// The agent runs its own program as a tool. Inside a session that goes straight to the real program.
+    Helper,
+}
+
+#[derive(Clone, Copy)]
+pub struct Setting<'a> {
+    pub call: &'a Call,
+    pub request: &'a Request,
+    pub dirs: &'a Dirs,
+    pub repo: &'a Repo,
+    pub policy: &'a Policy,
+}
+
+/// Paths are absolute and need not exist.
+#[derive(Debug, Clone, Default)]
+pub struct Needs {
+    /// The agent's own state.
+    pub writable: Vec<PathBuf>,
+    /// Files and folders that govern the agent: read-only under seals, and swept.
+    pub protected: Vec<PathBuf>,
+    /// Files that govern the agent but that it must be able to rewrite: swept only.
+    pub watched: Vec<PathBuf>,
+    /// Folders that the session sees empty and may write; the writes end with it. Needs seals.
+    pub throwaway: Vec<PathBuf>,
+    /// The agent's credential files, which other agents cannot read.
+    pub credential_files: Vec<PathBuf>,
+    /// The agent's credential variables, which it keeps although the baseline removes them.
+    pub credential_variables: Vec<String>,
+    /// Why the worktree is read-only, if it is.
+    pub read_only: Option<String>,
+    /// Whether the agent's own sandbox would have kept its commands off the network.
+    pub network_sandboxed: bool,
+    /// The model and login endpoints, written as in `network.allow`.
+    pub hosts: Vec<String>,
+}
+
+/// The session that the agent starts in.
+#[derive(Debug, Clone)]
+pub struct Session {
+    /// The hook, as one shell command line.
+    pub gate: String,
+    /// A few lines for the model on its scope, what is hidden and how to ask for more.
+    pub briefing: String,
+    /// The session's private temporary folder.
+    pub tmp: PathBuf,
+    pub sealed: bool,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Start {
+    pub args: Vec<OsString>,
+    /// Variables to set, or with `None` to remove.
+    pub environment: Vec<(OsString, Option<OsString>)>,
+}
+
+/// Paths are absolute.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Action {
+    Shell { line: String, cwd: PathBuf },
+    Read(PathBuf),
+    Write(PathBuf),
+}
