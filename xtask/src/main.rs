@@ -3,6 +3,7 @@
 mod bench;
 mod install;
 mod test;
+mod vm;
 mod workspace;
 
 use clap::Parser;
@@ -14,6 +15,8 @@ enum Task {
     Install(install::Args),
     /// Set up what the tests need, then run them
     Test(test::Args),
+    /// Run the tests that a kernel can affect on Debian's kernels, under QEMU
+    Vm(vm::Args),
     /// Time the product beside the peers found on PATH
     Bench(bench::Args),
 }
@@ -22,6 +25,7 @@ fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Install(args) => install::run(&args),
         Task::Test(args) => test::run(&args),
+        Task::Vm(args) => vm::run(&args),
         Task::Bench(args) => bench::run(&args),
     }
 }

@@ -26,12 +26,7 @@ pub fn run(args: &Args) -> Result<()> {
 /// Installs the agents in a prefix of their own that is on nobody's PATH.
 fn install_agents() -> Result<()> {
     let prefix = workspace::downloads()?.join("agents");
-    let (stamp, wanted) = (prefix.join("installed"), AGENTS.join("\n"));
-    if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == wanted) {
-        return Ok(());
-    }
     let mut npm = Command::new("npm");
     npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(AGENTS);
-    workspace::run(&mut npm)?;
-    Ok(std::fs::write(stamp, wanted)?)
+    workspace::fill_once(&prefix, &AGENTS.join("\n"), || workspace::run(&mut npm))
 }

@@ -26,6 +26,20 @@ pub fn downloads() -> Result<PathBuf> {
     Ok(folder)
 }
 
+/// Empties `folder` and calls `fill`, unless an earlier call with the same `contents` succeeded.
+pub fn fill_once(folder: &Path, contents: &str, fill: impl FnOnce() -> Result<()>) -> Result<()> {
+    let stamp = folder.join("installed");
+    if std::fs::read_to_string(&stamp).is_ok_and(|installed| installed == contents) {
+        return Ok(());
+    }
+    if folder.exists() {
+        std::fs::remove_dir_all(folder)?;
+    }
+    std::fs::create_dir(folder)?;
+    fill()?;
+    Ok(std::fs::write(stamp, contents)?)
+}
+
 pub fn cargo() -> Command {
     let mut command = Command::new(env!("CARGO"));
     command.current_dir(root());
