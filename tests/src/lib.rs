@@ -6,6 +6,7 @@
 
 mod host;
 mod machine;
+mod mode;
 mod offline;
 mod process;
 mod terminal;
@@ -17,6 +18,7 @@ use std::path::PathBuf;
 
 pub use host::{Host, Landlock, Namespaces, User};
 pub use machine::{Machine, on_each, on_every_host};
+pub use mode::{Mode, in_both_modes};
 pub use offline::offline;
 pub use process::{Outcome, Run, Running, Signal, is_alive, send_signal};
 pub use terminal::Terminal;

@@ -21,6 +21,16 @@ impl Machine {
         })
     }
 
+    /// The live processes that run one of this machine's copies of the launcher.
+    pub fn watchers(&self) -> Vec<u32> {
+        let is_ours = |pid: &u32| {
+            let program = std::fs::read_link(format!("/proc/{pid}/exe"));
+            program.is_ok_and(|program| program.starts_with(&self.root) && program.ends_with("agent-shim"))
+        };
+        let entries = std::fs::read_dir("/proc").unwrap().flatten();
+        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
+    }
+
     /// `agent-shim log --json`.
     #[track_caller]
     pub fn log(&self) -> Vec<Value> {
