@@ -160,7 +160,9 @@ pub(crate) fn checked(glob: &str) -> Result<String, BadPattern> {
         match (rest.as_bytes()[at], after.next()) {
             (b'\\', Some(next)) if !next.is_alphanumeric() => {}
             (b'\\', _) => {
-                return Err(BadPattern::Invalid("has a `\\` that escapes nothing; separate folders with `/`"));
+                return Err(BadPattern::Invalid(
+                    "has a `\\` that escapes nothing; separate folders with `/`",
+                ));
             }
             _ if after.as_str().contains(']') => {}
             _ => return Err(BadPattern::Invalid("has a `[` with no `]`; close it, or write `\\[`")),

@@ -1,8 +1,8 @@
 //! The two ways in which the shim starts an agent, with a shell script as the agent.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
-use crate::Machine;
+use crate::{Machine, Run, Running};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mode {
@@ -41,5 +41,14 @@ impl Machine {
         };
         command.arg("sh");
         command
+    }
+
+    /// Starts an agent that runs each line sent to it and ends with its stdin. Returns its pid too.
+    #[track_caller]
+    pub fn start_waiting_agent(&self, mode: Mode) -> (Running, u32) {
+        let script = r#"echo $$; while read -r line; do eval "$line"; done; exit 0"#;
+        let agent = self.launch(mode, script).stdin(Stdio::piped()).start();
+        let pid = agent.first_line().parse().unwrap();
+        (agent, pid)
     }
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::{Machine, Outcome, Run, wait_for};
+use crate::{Machine, Outcome, Run, Signal, is_alive, send_signal, wait_for, wait_until};
 
 impl Machine {
     /// `agent-shim sessions --all --json`.
@@ -29,6 +29,19 @@ impl Machine {
         };
         let entries = std::fs::read_dir("/proc").unwrap().flatten();
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
+    }
+
+    /// Kills the watcher of the only session, and waits until it has gone.
+    #[track_caller]
+    pub fn kill_watcher(&self) {
+        let [watcher] = self.watchers()[..] else { panic!("there is not exactly one watcher") };
+        send_signal(watcher, Signal::KILL);
+        wait_until("the watcher to die", || !is_alive(watcher));
+    }
+
+    /// The database itself, to lock or to tamper with.
+    pub fn open_trail(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.path(Self::STATE).join("trail.db")).unwrap()
     }
 
     /// `agent-shim log --json`.

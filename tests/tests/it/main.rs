@@ -1,7 +1,9 @@
 //! Black-box tests of the built programs: one binary, with a module for each topic.
 
+mod faults;
 mod jobs;
 mod policy;
 mod support;
 mod trail;
 mod walls;
+mod yama;

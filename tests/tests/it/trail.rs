@@ -1,24 +1,14 @@
 //! Every run is on record: the session row, its events, `sessions` and `log`.
 
 use std::collections::HashSet;
-use std::process::Stdio;
 
-use agent_shim_tests::{
-    Host, Machine, Mode, Run, Running, Signal, in_both_modes, is_alive, on_each, send_signal, wait_until,
-};
-
-/// An agent that lives until its stdin closes, and its pid.
-pub fn start_waiting_agent(m: &Machine, mode: Mode) -> (Running, u32) {
-    let agent = m.launch(mode, "echo $$; read line; exit 0").stdin(Stdio::piped()).start();
-    let pid = agent.first_line().parse().unwrap();
-    (agent, pid)
-}
+use agent_shim_tests::{Host, Machine, Mode, Run, Signal, in_both_modes, on_each, send_signal, wait_until};
 
 #[test]
 fn the_row_is_open_when_the_agent_starts_and_closed_when_it_ends() {
     in_both_modes(|m, mode| {
         m.write("AGENT_SCOPE.yaml", "task: Fix the source\nwrite: [src/]\n");
-        let (agent, pid) = start_waiting_agent(m, mode);
+        let (agent, pid) = m.start_waiting_agent(mode);
         let [row] = &m.shim(["sessions", "--json"]).finish().json_lines()[..] else { panic!("not one row") };
         assert_eq!(row["state"], "active");
         assert_eq!(row["agent"] == "claude", mode == Mode::Exec);
@@ -64,7 +54,7 @@ fn the_row_is_closed_after_the_agent_is_killed() {
     for host in [Host::USER, Host::USER.without_namespaces()] {
         for mode in Mode::BOTH {
             let m = Machine::on(host).unwrap();
-            let (mut agent, pid) = start_waiting_agent(&m, mode);
+            let (mut agent, pid) = m.start_waiting_agent(mode);
             send_signal(pid, Signal::KILL);
             agent.wait();
             agent.finish().dies_of(Signal::KILL);
@@ -85,14 +75,12 @@ fn an_execd_session_lasts_until_its_last_process_has_gone() {
 #[test]
 fn a_session_whose_watcher_died_is_lost_though_its_pid_lives() {
     in_both_modes(|m, mode| {
-        let (_agent, _) = start_waiting_agent(m, mode);
-        let [watcher] = m.watchers()[..] else { panic!("not one watcher") };
-        send_signal(watcher, Signal::KILL);
-        wait_until("the watcher to die", || !is_alive(watcher));
+        let (_agent, _) = m.start_waiting_agent(mode);
+        m.kill_watcher();
         m.wait_for_session("lost");
 
         // Stands in for reuse of the pid: the row now names a process that is certainly alive.
-        let trail = rusqlite::Connection::open(m.path(Machine::STATE).join("trail.db")).unwrap();
+        let trail = m.open_trail();
         assert_eq!(trail.execute("UPDATE sessions SET pid = ?", [std::process::id()]).unwrap(), 1);
         drop(trail);
         assert_eq!(m.sessions()[0]["state"], "lost");

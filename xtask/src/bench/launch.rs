@@ -1,12 +1,14 @@
 //! A whole launch of `true`, with the default policy and the trail row, in a 200-file repository.
 
 use std::os::unix::fs::symlink;
+use std::process::Command;
+use std::time::Duration;
 
 use anyhow::Result;
 
 use super::{Bench, Contender, Scratch, Table, Target, median_times};
 
-const ROUNDS: usize = 200;
+const ROUNDS: usize = 100;
 
 pub fn run(bench: &Bench) -> Result<()> {
     let scratch = Scratch::new(bench)?;
@@ -16,16 +18,22 @@ pub fn run(bench: &Bench) -> Result<()> {
     let worktree = &*scratch.worktree.to_string_lossy();
 
     let bwrap = ["--ro-bind", "/", "/", "--dev", "/dev", "--bind", worktree, worktree, "/bin/true"];
+    let nono = |mode| {
+        let mut command =
+            scratch.peer("nono", &[mode, "--silent", "--allow", worktree, "--", "/bin/true"])?;
+        command.env("NONO_NO_UPDATE_CHECK", "1");
+        Some(command)
+    };
     let commands = [
         Some(scratch.command(scratch.bin.join("claude"))),
         Some(scratch.shim(&["run", "--", "/bin/true"])),
         Some(scratch.command("/bin/true")),
         scratch.peer("bwrap", &bwrap),
-        scratch.peer("nono", &["wrap", "--silent", "--allow", worktree, "--", "/bin/true"]),
-        scratch.peer("nono", &["run", "--silent", "--allow", worktree, "--", "/bin/true"]),
+        nono("wrap"),
+        nono("run"),
     ];
     let [exec, supervised, bare, bwrap, nono_wrap, nono_run] =
-        median_times(ROUNDS, commands.map(|command| command.map(Contender::of)))?;
+        median_times(ROUNDS, commands.map(|command| command.map(on_an_idle_machine)))?;
 
     Table::new("An exec launch in a 200-file repository", exec, "ms")
         .beside("no walls", bare, Target::None)
@@ -37,4 +45,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         Target::AtMost(0.25),
     );
     Ok(())
+}
+
+/// A detached watcher works on after its launch has returned, and must not slow the next contender.
+fn on_an_idle_machine(command: Command) -> Contender<'static> {
+    let Contender(mut run) = Contender::of(command);
+    Contender(Box::new(move || {
+        std::thread::sleep(Duration::from_millis(20));
+        run()
+    }))
 }
