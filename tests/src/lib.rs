@@ -7,6 +7,7 @@
 mod host;
 mod machine;
 mod mode;
+pub mod model;
 mod offline;
 mod process;
 mod terminal;

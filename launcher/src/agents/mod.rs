@@ -1,22 +1,45 @@
 //! What is particular to each agent. A third agent is one more module in [`ALL`].
 
+mod claude;
+mod codex;
+mod config;
+mod flags;
+mod hook;
+mod output;
+pub mod real;
+
 use std::ffi::OsString;
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Policy, RunMode};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::dirs::Dirs;
 use crate::git::Repo;
 
-pub const ALL: &[&dyn Agent] = &[];
+pub const ALL: &[&dyn Agent] = &[&claude::Claude, &codex::Codex];
 
 pub fn named(name: &str) -> Option<&'static dyn Agent> {
     ALL.iter().copied().find(|agent| agent.name() == name)
 }
 
-/// The launch calls these in the order in which they stand. Their errors refuse it.
+/// The part of a file that governs later sessions, or `None` if all of it does. An empty part
+/// counts as an absent file.
+pub fn governing_part(path: &Path, content: &[u8]) -> Option<Vec<u8>> {
+    let part = ALL.iter().find_map(|agent| agent.governing_part(path, content))?;
+    Some(if config::is_empty(&part) { Vec::new() } else { part.to_string().into_bytes() })
+}
+
+/// Whether a change is what an agent saves for "don't ask again". `before` is empty for a new file.
+pub fn only_grants_permissions(path: &Path, before: &[u8], after: &[u8]) -> bool {
+    ALL.iter().any(|agent| agent.only_grants_permissions(path, before, after))
+}
+
+/// The launch calls the methods up to `actions` in the order in which they stand. Their errors refuse it.
 pub trait Agent: Sync {
     /// The name of the shim, and the key under `agents` in a policy.
     fn name(&self) -> &'static str;
@@ -40,7 +63,26 @@ pub trait Agent: Sync {
     fn start(&self, setting: &Setting, session: &Session) -> Result<Start>;
 
     /// What a tool call is about to do, from the input of the agent's hook.
-    fn actions(&self, hook_input: &serde_json::Value) -> Result<Vec<Action>>;
+    fn actions(&self, hook_input: &Value) -> Result<Vec<Action>>;
+
+    /// See [`governing_part`].
+    fn governing_part(&self, path: &Path, content: &[u8]) -> Option<Value>;
+
+    /// See [`only_grants_permissions`].
+    fn only_grants_permissions(&self, path: &Path, before: &[u8], after: &[u8]) -> bool;
+
+    /// The MCP servers in the operator's own config.
+    fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer>;
+
+    /// The version that has since replaced the program which `install` kept, if updates leave that behind.
+    fn successor(&self, _kept: &Path) -> Option<PathBuf> {
+        None
+    }
+
+    /// Undoes what [`Agent::prepare`] did to the agent's state, for `uninstall`.
+    fn restore(&self, _dirs: &Dirs) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// How the shim was called.
@@ -127,4 +169,29 @@ pub enum Action {
     Shell { line: String, cwd: PathBuf },
     Read(PathBuf),
     Write(PathBuf),
+}
+
+#[derive(Debug, Clone)]
+pub struct McpServer {
+    pub name: String,
+    pub command: Option<String>,
+    pub url: Option<String>,
+    /// The variables that it takes from the agent's environment.
+    pub variables: Vec<String>,
+}
+
+impl McpServer {
+    fn new<'a>(name: &str, entry: &Value, variables: impl Iterator<Item = &'a str>) -> Self {
+        let text = |key: &str| entry[key].as_str().map(str::to_owned);
+        let variables = variables.map(str::to_owned).collect();
+        Self { name: name.to_owned(), command: text("command"), url: text("url"), variables }
+    }
+}
+
+/// Landlock can grant only a folder that exists.
+fn make_folders(folders: &[PathBuf]) -> Result<()> {
+    folders.iter().try_for_each(|folder| {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.with_context(|| format!("cannot create {}", folder.display()))
+    })
 }

@@ -1,0 +1,180 @@
+//! Claude Code.
+
+mod cli;
+mod settings;
+mod state;
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::{NetworkMode, RunMode};
+use anyhow::Result;
+use serde_json::Value;
+
+use super::config::{endpoint, strings};
+use super::hook::ToolCall;
+use super::{Action, Agent, Call, McpServer, Needs, Purpose, Request, Session, Setting, Start, real};
+use crate::dirs::{Dirs, from_variable};
+use cli::Cli;
+use settings::Settings;
+
+const HOSTS: &[&str] =
+    &["api.anthropic.com:443", "claude.ai:443", "platform.claude.com:443", "mcp-proxy.anthropic.com:443"];
+const BASE_URLS: &[&str] = &[
+    "ANTHROPIC_BASE_URL",
+    "ANTHROPIC_AWS_BASE_URL",
+    "ANTHROPIC_BEDROCK_BASE_URL",
+    "ANTHROPIC_FOUNDRY_BASE_URL",
+    "ANTHROPIC_VERTEX_BASE_URL",
+];
+const CREDENTIALS: &[&str] = &[
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_AWS_API_KEY",
+    "ANTHROPIC_FOUNDRY_API_KEY",
+    "ANTHROPIC_FOUNDRY_AUTH_TOKEN",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+];
+
+pub struct Claude;
+
+impl Agent for Claude {
+    fn name(&self) -> &'static str {
+        "claude"
+    }
+
+    fn default_run(&self) -> RunMode {
+        RunMode::Exec
+    }
+
+    fn request(&self, call: &Call) -> Result<Request> {
+        Cli::read(call).request()
+    }
+
+    fn needs(&self, setting: &Setting) -> Result<Needs> {
+        let (cli, folder) = (Cli::read(setting.call), state::folder(setting.dirs));
+        let settings = Settings::read(&cli, setting)?;
+        let mut needs = Needs {
+            writable: vec![folder.clone()],
+            credential_files: vec![folder.join(".credentials.json")],
+            credential_variables: CREDENTIALS.iter().map(ToString::to_string).collect(),
+            network_sandboxed: settings.had_sandbox(),
+            hosts: HOSTS.iter().map(ToString::to_string).collect(),
+            ..Needs::default()
+        };
+        needs.hosts.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
+        needs.hosts.extend(strings(&settings.own["sandbox"]["network"]["allowedDomains"]).map(str::to_owned));
+        // The list of servers lies in a file that can be megabytes long, so it is read only if it matters.
+        if setting.policy.network_mode.map_or(needs.network_sandboxed, |mode| mode == NetworkMode::Allowlist)
+        {
+            needs
+                .hosts
+                .extend(self.mcp_servers(setting).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
+        }
+        if setting.request.purpose == Purpose::Upkeep {
+            needs.writable.extend(self.changed_by_upkeep(&cli, setting));
+        } else {
+            state::guard(&folder, &setting.repo.worktree, &mut needs);
+        }
+        Ok(needs)
+    }
+
+    fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {
+        match Cli::read(call).editors_program.filter(|program| real::is_real(program)) {
+            Some(program) => Ok(program.to_owned()),
+            None => real::find(self.name(), dirs, configured, |kept| self.successor(kept)),
+        }
+    }
+
+    fn successor(&self, kept: &Path) -> Option<PathBuf> {
+        let target = kept.parent()?.join(fs::read_link(kept).ok()?);
+        let versions = target.parent().filter(|folder| folder.ends_with("claude/versions"))?;
+        let numbered = fs::read_dir(versions).ok()?.flatten().filter_map(|entry| {
+            let number: Result<Vec<u64>, _> =
+                entry.file_name().to_str()?.split('.').map(str::parse).collect();
+            Some((number.ok()?, entry.path()))
+        });
+        numbered.filter(|(_, path)| real::is_program(path)).max().map(|(_, path)| path)
+    }
+
+    fn prepare(&self, setting: &Setting) -> Result<()> {
+        state::carry_over(setting.dirs)?;
+        if Cli::read(setting.call).is_update() {
+            super::make_folders(&native_folders(setting.dirs))?;
+        }
+        Ok(())
+    }
+
+    fn restore(&self, dirs: &Dirs) -> Result<()> {
+        state::carry_back(dirs)
+    }
+
+    fn start(&self, setting: &Setting, session: &Session) -> Result<Start> {
+        let cli = Cli::read(setting.call);
+        let mut environment = vec![("CLAUDE_CONFIG_DIR".into(), Some(state::folder(setting.dirs).into()))];
+        if setting.request.purpose != Purpose::Work {
+            return Ok(Start { args: cli.args.to_vec(), environment });
+        }
+        environment.extend(settings::PINNED.iter().map(|(name, value)| (name.into(), Some(value.into()))));
+        let own = cli.line.last(&["--append-system-prompt"]).unwrap_or_default().to_string_lossy();
+        let prompt = format!("{own}\n\n{}", session.briefing);
+        let mut ours = settings::governed(&cli, session)?;
+        ours.push(("--append-system-prompt", prompt.trim_start().into()));
+
+        // The last of a repeated flag wins, so the user's own are replaced where they stand.
+        let spelt = |(name, value): &(&str, OsString)| vec![OsString::from(name), value.clone()];
+        let mut args: Vec<_> = ours.iter().flat_map(spelt).collect();
+        args.extend(cli.line.replacing(|flag| {
+            ours.iter().find(|(name, _)| *name == flag.name && *name != "--plugin-dir").map(spelt)
+        }));
+        args.extend_from_slice(cli.line.rest());
+        Ok(Start { args, environment })
+    }
+
+    fn actions(&self, hook_input: &Value) -> Result<Vec<Action>> {
+        let call = ToolCall::read(hook_input)?;
+        Ok(match call.tool {
+            "Bash" => vec![call.shell()?],
+            "Monitor" if call.has("command") => vec![call.shell()?],
+            "Read" => vec![Action::Read(call.path("file_path")?)],
+            "Grep" | "Glob" if call.has("path") => vec![Action::Read(call.path("path")?)],
+            "Write" | "Edit" | "MultiEdit" => vec![Action::Write(call.path("file_path")?)],
+            "NotebookEdit" => vec![Action::Write(call.path("notebook_path")?)],
+            _ => Vec::new(),
+        })
+    }
+
+    fn governing_part(&self, path: &Path, content: &[u8]) -> Option<Value> {
+        state::governing_part(path, content)
+    }
+
+    fn only_grants_permissions(&self, path: &Path, before: &[u8], after: &[u8]) -> bool {
+        state::only_grants_permissions(path, before, after)
+    }
+
+    fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer> {
+        state::mcp_servers(setting.dirs, &setting.repo.worktree)
+    }
+}
+
+impl Claude {
+    fn changed_by_upkeep(&self, cli: &Cli, setting: &Setting) -> Vec<PathBuf> {
+        let Setting { call, dirs, repo, policy, .. } = setting;
+        if cli.is_update() {
+            let program = self.real_program(call, dirs, policy.real.as_deref()).unwrap_or_default();
+            [native_folders(dirs), real::npm_folders(&program, dirs)].concat()
+        } else if cli.changes_project() && !dirs.bin.starts_with(&repo.worktree) {
+            vec![repo.worktree.clone()]
+        } else {
+            Vec::new()
+        }
+    }
+}
+
+/// Where the native installer keeps its versions, downloads and locks.
+fn native_folders(dirs: &Dirs) -> Vec<PathBuf> {
+    [("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache"), ("XDG_STATE_HOME", ".local/state")]
+        .map(|(variable, usual)| from_variable(variable).unwrap_or(dirs.home.join(usual)).join("claude"))
+        .into()
+}

@@ -1,0 +1,105 @@
+//! The `-c` flags that a governed Codex is started with.
+
+use std::env;
+
+use agent_shim_policy::Trust;
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::cli::Cli;
+use super::config::Config;
+use super::instructions;
+use crate::agents::config::{entries, items, merge};
+use crate::agents::{Session, Setting};
+
+/// Longer than the gate's own deadline: a hook that times out lets the call through.
+const HOOK_SECONDS: u32 = 30;
+
+/// Variables that the session depends on, and that Codex would keep from its MCP servers.
+const PASSED_ON: &[&str] = &[
+    "AGENT_SHIM_SESSION",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "NODE_USE_ENV_PROXY",
+    "CARGO_HOME",
+    "XDG_CACHE_HOME",
+    "npm_config_cache",
+];
+
+/// Each is `KEY=VALUE`, and they belong after the user's own.
+pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Session) -> Result<Vec<String>> {
+    let mut overrides = vec![
+        ("features.hooks", json!(true)),
+        ("features.daemon_auto_start", json!(false)),
+        ("check_for_update_on_startup", json!(false)),
+        // A login shell resets PATH, which drops the wrappers and the shims.
+        ("allow_login_shell", json!(false)),
+        ("developer_instructions", told(config, setting, session).into()),
+    ];
+    // Their keys can hold dots, which a dotted flag cannot express. So each replaces a whole table
+    // of the flags' layer, and has to repeat what the user's flags put there.
+    for (key, ours) in [
+        ("hooks", hooks(config, &session.gate)),
+        ("projects", projects(config, setting)),
+        ("mcp_servers", servers(config)),
+    ] {
+        let mut table = config.flags[key].clone();
+        if !ours.is_null() {
+            merge(&mut table, ours);
+            overrides.push((key, table));
+        }
+    }
+    if cli.subcommand() == "app-server" {
+        overrides.push(("sandbox_mode", json!("danger-full-access")));
+    }
+    let spell = |(key, value)| Ok(format!("{key}={}", toml::Value::try_from(value)?));
+    overrides.into_iter().map(spell).collect::<Result<_>>().context("cannot write Codex's flags")
+}
+
+fn told(config: &Config, setting: &Setting, session: &Session) -> String {
+    let own = config.effective["developer_instructions"].as_str();
+    let project = (config.trust == Some(Trust::Untrusted))
+        .then(|| instructions::of_project(&config.folder, &setting.repo.worktree, &config.effective))
+        .flatten();
+    [own, Some(&session.briefing), project.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+}
+
+/// Codex skips a hook unless its state holds the hash of exactly this text, with sorted keys.
+fn hooks(config: &Config, gate: &str) -> Value {
+    let handler =
+        format!(r#"{{"async":false,"command":{},"timeout":{HOOK_SECONDS},"type":"command"}}"#, json!(gate));
+    let hash =
+        Sha256::digest(format!(r#"{{"event_name":"pre_tool_use","hooks":[{handler}],"matcher":".*"}}"#));
+    let mut groups: Vec<_> = items(&config.flags["hooks"]["PreToolUse"]).cloned().collect();
+    let key = format!("/<session-flags>/config.toml:pre_tool_use:{}:0", groups.len());
+    groups.push(
+        json!({"matcher": ".*", "hooks": [{"type": "command", "command": gate, "timeout": HOOK_SECONDS}]}),
+    );
+    json!({"PreToolUse": groups, "state": {key: {"enabled": true, "trusted_hash": format!("sha256:{hash:x}")}}})
+}
+
+fn projects(config: &Config, setting: &Setting) -> Value {
+    let Some(trust) = config.trust else { return Value::Null };
+    let folders = super::config::down_to(&config.folder, &setting.repo.worktree);
+    folders.iter().map(|folder| (folder.to_string_lossy(), json!({"trust_level": trust}))).collect()
+}
+
+fn servers(config: &Config) -> Value {
+    let mut servers = Value::Null;
+    for (name, server) in
+        entries(&config.effective["mcp_servers"]).filter(|(_, server)| server["command"].is_string())
+    {
+        let ours = PASSED_ON.iter().filter(|name| env::var_os(name).is_some()).map(|name| json!(name));
+        // The command is repeated because a server without one is an error, should its file not load.
+        let variables: Vec<_> = items(&server["env_vars"]).cloned().chain(ours).collect();
+        servers[name] = json!({"command": server["command"], "env_vars": variables});
+    }
+    servers
+}
