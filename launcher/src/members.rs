@@ -1,0 +1,83 @@
+//! A session's id, and the processes that belong to it.
+//!
+//! Each carries the id as its RLIMIT_LOCKS. Linux ignores that limit, every child inherits it, and
+//! the filter keeps it fixed, so members can be found without a cgroup or a living parent.
+
+use std::fmt;
+use std::io;
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, pidfd_send_signal, setrlimit};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use crate::sys;
+
+const MARK: u64 = 0x5348 << 48;
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// 48 random bits, written as 12 hex digits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct SessionId(u64);
+
+impl SessionId {
+    pub fn random() -> io::Result<Self> {
+        let mut bytes = [0; 8];
+        getrandom(&mut bytes[..6], GetRandomFlags::empty())?;
+        Ok(Self(u64::from_le_bytes(bytes)))
+    }
+
+    pub fn number(self) -> u64 {
+        self.0
+    }
+
+    /// Makes this process and all that it starts members.
+    pub fn join(self) -> io::Result<()> {
+        let mark = Some(MARK | self.0);
+        Ok(setrlimit(Resource::Locks, Rlimit { current: mark, maximum: mark })?)
+    }
+
+    pub fn has_member(self, pid: Pid) -> bool {
+        sys::process::lock_limit(pid).is_ok_and(|limit| limit == MARK | self.0)
+    }
+
+    /// Signals every living member, and returns how many there were.
+    pub fn signal_all(self, signal: Signal) -> io::Result<usize> {
+        let pids =
+            std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let members = pids.filter_map(Pid::from_raw).filter(|&pid| self.has_member(pid));
+        // Asking again once the pidfd is open rules out a reused pid.
+        let pidfds = members
+            .filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.has_member(pid)));
+        let is_zombie =
+            |pidfd: &_| poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
+        Ok(pidfds.filter(|pidfd| !is_zombie(pidfd) && pidfd_send_signal(pidfd, signal).is_ok()).count())
+    }
+
+    /// Kills members until none is left.
+    pub fn end_all(self) -> io::Result<()> {
+        let deadline = Instant::now() + PATIENCE;
+        while self.signal_all(Signal::KILL)? > 0 {
+            if Instant::now() > deadline {
+                return Err(io::Error::other("some of its processes did not end"));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:012x}", self.0)
+    }
+}
+
+impl FromStr for SessionId {
+    type Err = std::num::ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        u64::from_str_radix(text, 16).map(Self)
+    }
+}

@@ -1,0 +1,42 @@
+-- Times are milliseconds since 1970. `scope`, `holds` and `detail` are JSON.
+CREATE TABLE sessions (
+    seq INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    agent TEXT NOT NULL,
+    user TEXT NOT NULL,
+    pid INTEGER NOT NULL,
+    worktree TEXT NOT NULL,
+    task TEXT,
+    scope TEXT,
+    run TEXT NOT NULL,
+    holds TEXT NOT NULL,
+    started INTEGER NOT NULL,
+    -- A lost session gets a verdict from a later launch, and never an end.
+    ended INTEGER,
+    exit INTEGER,
+    verdict TEXT
+);
+
+-- Sessions whose watcher has work left, or died with work left.
+CREATE TABLE unfinished (
+    session TEXT PRIMARY KEY,
+    folder BLOB NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE events (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    time INTEGER NOT NULL,
+    session TEXT,
+    event TEXT NOT NULL,
+    detail TEXT NOT NULL
+);
+CREATE INDEX events_by_session ON events (session);
+
+-- Changed governing files, which stop launches until they are put back or acknowledged.
+CREATE TABLE blocks (
+    path BLOB PRIMARY KEY,
+    worktree BLOB NOT NULL,
+    session TEXT NOT NULL,
+    rule TEXT NOT NULL,
+    was TEXT NOT NULL
+) WITHOUT ROWID;

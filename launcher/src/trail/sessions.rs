@@ -1,0 +1,205 @@
+//! Session rows, and whether their watcher lives.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use jiff::Timestamp;
+use rusqlite::{Row, params};
+use serde::{Deserialize, Serialize};
+
+use super::{Trail, json_at, now, time_at};
+use crate::members::SessionId;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Session {
+    pub id: String,
+    pub agent: String,
+    pub user: String,
+    pub pid: i32,
+    pub worktree: String,
+    pub task: Option<String>,
+    /// The claimed `write` list. `None` is the whole worktree.
+    pub scope: Option<Vec<String>>,
+    /// `exec` or `supervise`.
+    pub run: String,
+    /// For each rule: `enforced`, `detected` or `not covered`.
+    pub holds: BTreeMap<String, String>,
+    pub state: State,
+    pub started: Timestamp,
+    pub ended: Option<Timestamp>,
+    /// The agent's exit code, or 128 and its signal.
+    pub exit: Option<i32>,
+    pub verdict: Option<Verdict>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum State {
+    Active,
+    Ended,
+    Lost,
+}
+
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr, strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Clean,
+    Violations,
+    Incomplete,
+    Refused,
+}
+
+/// A session that has not had its last sweep.
+pub struct Unfinished {
+    pub id: SessionId,
+    /// Its temporary folder.
+    pub folder: PathBuf,
+}
+
+/// The bytes of the lock file that belong to a session.
+fn watcher_byte(id: SessionId) -> u64 {
+    id.number() * 2
+}
+
+fn recovery_byte(id: SessionId) -> u64 {
+    watcher_byte(id) + 1
+}
+
+impl Trail {
+    /// Opens the row. It is `active` for as long as this `Trail` stays open.
+    pub fn open_session(&self, session: &Session, folder: &Path) -> Result<()> {
+        self.locks.take(watcher_byte(session.id.parse()?))?;
+        self.write(|| {
+            self.db.execute(
+                "INSERT INTO sessions (id, agent, user, pid, worktree, task, scope, run, holds, started)
+                 VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                params![
+                    session.id,
+                    session.agent,
+                    session.user,
+                    session.pid,
+                    session.worktree,
+                    session.task,
+                    session.scope.as_ref().map(serde_json::to_string).transpose()?,
+                    session.run,
+                    serde_json::to_string(&session.holds)?,
+                    session.started.as_millisecond(),
+                ],
+            )?;
+            self.db.execute(
+                "INSERT INTO unfinished VALUES (?, ?)",
+                params![session.id, folder.as_os_str().as_bytes()],
+            )?;
+            Ok(())
+        })
+    }
+
+    pub fn close_session(&self, id: SessionId, exit: Option<i32>) -> Result<()> {
+        let sql = "UPDATE sessions SET ended = ?, exit = ? WHERE id = ?";
+        self.write(|| {
+            Ok(self.db.execute(sql, params![now().as_millisecond(), exit, id.to_string()]).map(drop)?)
+        })
+    }
+
+    pub fn set_verdict(&self, id: SessionId, verdict: Verdict) -> Result<()> {
+        let sql = "UPDATE sessions SET verdict = ? WHERE id = ?";
+        self.write(|| Ok(self.db.execute(sql, [verdict.into(), id.to_string().as_str()]).map(drop)?))
+    }
+
+    /// Notes that the session has had its last sweep.
+    pub fn finish_session(&self, id: SessionId) -> Result<()> {
+        self.write(|| {
+            Ok(self.db.execute("DELETE FROM unfinished WHERE session = ?", [id.to_string()]).map(drop)?)
+        })
+    }
+
+    pub fn unfinished(&self) -> Result<Vec<Unfinished>> {
+        let rows =
+            self.rows("SELECT session, folder FROM unfinished", [], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let parse = |(id, folder): (String, _)| {
+            Ok(Unfinished { id: id.parse()?, folder: OsString::from_vec(folder).into() })
+        };
+        rows.into_iter().map(parse).collect()
+    }
+
+    pub fn has_watcher(&self, id: SessionId) -> Result<bool> {
+        Ok(self.locks.is_held(watcher_byte(id))?)
+    }
+
+    /// Runs `recover` for a lost session unless another launch has done so, and waits for one that is at it.
+    pub fn recover_once(&self, id: SessionId, recover: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.locks.take(recovery_byte(id))?;
+        let result =
+            if self.unfinished()?.iter().any(|session| session.id == id) { recover() } else { Ok(()) };
+        self.locks.release(recovery_byte(id))?;
+        result
+    }
+
+    /// The sessions that are active, or lost and not yet swept, oldest first.
+    pub fn open_sessions(&self) -> Result<Vec<Session>> {
+        let mut sessions =
+            self.select("id IN (SELECT session FROM unfinished) AND ended IS NULL ORDER BY seq", [])?;
+        sessions.retain(|session| session.state != State::Ended);
+        Ok(sessions)
+    }
+
+    pub fn all_sessions(&self) -> Result<Vec<Session>> {
+        self.select("true ORDER BY seq", [])
+    }
+
+    /// The session with this id, with this unique prefix, or the newest for `last`.
+    pub fn find_session(&self, name: &str) -> Result<Session> {
+        let mut found = match name {
+            "last" => self.select("true ORDER BY seq DESC LIMIT 1", [])?,
+            _ => self.select("id >= ?1 AND id < ?1 || 'g' LIMIT 2", [name])?,
+        };
+        match found.pop() {
+            Some(session) if found.is_empty() => Ok(session),
+            Some(_) => bail!("several sessions start with `{name}`; give more of the id"),
+            None => bail!("there is no session `{name}`; `agent-shim sessions --all` lists them"),
+        }
+    }
+
+    fn select(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Session>> {
+        let read = |condition: &str| format!("SELECT * FROM sessions WHERE {condition}");
+        let mut sessions = self.rows(&read(condition), params, session_in)?;
+        for session in
+            sessions.iter_mut().filter(|session| session.state == State::Lost && session.verdict.is_none())
+        {
+            if self.has_watcher(session.id.parse()?)? {
+                session.state = State::Active;
+            } else if let Some(again) = self.rows(&read("id = ?"), [&session.id], session_in)?.pop() {
+                // The watcher may have closed the row and gone since the first read.
+                *session = again;
+            }
+        }
+        Ok(sessions)
+    }
+}
+
+fn session_in(row: &Row) -> rusqlite::Result<Session> {
+    let ended = time_at(row, "ended")?;
+    Ok(Session {
+        id: row.get("id")?,
+        agent: row.get("agent")?,
+        user: row.get("user")?,
+        pid: row.get("pid")?,
+        worktree: row.get("worktree")?,
+        task: row.get("task")?,
+        scope: json_at(row, "scope")?,
+        run: row.get("run")?,
+        holds: json_at(row, "holds")?,
+        state: if ended.is_some() { State::Ended } else { State::Lost },
+        started: time_at(row, "started")?.unwrap_or_default(),
+        ended,
+        exit: row.get("exit")?,
+        verdict: row.get_ref("verdict")?.as_str_or_null()?.and_then(|verdict| verdict.parse().ok()),
+    })
+}
