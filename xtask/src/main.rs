@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. Each lives in its own file.
 
 mod bench;
+mod ebpf;
 mod install;
 mod test;
 mod vm;
@@ -17,6 +18,8 @@ enum Task {
     Test(test::Args),
     /// Run the tests that a kernel can affect on Debian's kernels, under QEMU
     Vm(vm::Args),
+    /// Compile the probe's eBPF programs, setting up their toolchain first
+    BuildEbpf(ebpf::Args),
     /// Time the product beside the peers found on PATH
     Bench(bench::Args),
 }
@@ -26,6 +29,7 @@ fn main() -> anyhow::Result<()> {
         Task::Install(args) => install::run(&args),
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
+        Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Bench(args) => bench::run(&args),
     }
 }

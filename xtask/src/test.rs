@@ -17,6 +17,7 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     install_agents()?;
+    crate::ebpf::build()?;
     workspace::run(cargo().args(["build", "--workspace", "--locked"]))?;
     workspace::run(
         cargo().args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(&args.filters),

@@ -56,6 +56,7 @@ fn configure(system: &Tree) -> Result<()> {
 
 fn add_programs(root: &Path) -> Result<()> {
     fs::create_dir_all(root.join(PROGRAMS).join("deps"))?;
+    crate::ebpf::build()?;
     let messages = workspace::output(cargo().args([
         "build",
         "--workspace",

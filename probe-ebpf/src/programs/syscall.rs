@@ -1,0 +1,173 @@
+//! The record of a syscall that changed a file or was refused.
+
+use agent_shim_probe_ebpf::{ABSENT, CURRENT_FOLDER, Call, Field, Header, Operand, Register};
+use aya_ebpf::{EbpfContext, helpers::bpf_probe_read_user, programs::TracePointContext};
+
+use crate::{
+    CALLS, Member,
+    kernel::Address,
+    record::{Program, Record},
+};
+
+const EPERM: i64 = 1;
+const EACCES: i64 = 13;
+const EBUSY: i64 = 16;
+const EXDEV: i64 = 18;
+const EROFS: i64 = 30;
+const AT_FDCWD: i32 = -100;
+/// `O_WRONLY | O_RDWR | O_CREAT | O_TRUNC`
+const WRITE_FLAGS: u32 = 0o1103;
+const FMODE_WRITE: u32 = 0x2;
+const FMODE_CREATED: u32 = 0x10_0000;
+const S_IFMT: u16 = 0o170_000;
+const S_IFDIR: u16 = 0o040_000;
+const S_IFREG: u16 = 0o100_000;
+
+/// What every `sys_exit_*` tracepoint passes.
+#[repr(C)]
+struct Exit {
+    _common: u64,
+    number: u32,
+    result: i64,
+}
+
+#[inline(always)]
+pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static Record> {
+    // SAFETY: the program is attached to `sys_exit_*` tracepoints only.
+    let Exit { number, result, .. } = *unsafe { &*context.as_ptr().cast::<Exit>() };
+    // Landlock answers EACCES or EXDEV, seals EROFS or EBUSY, and seccomp EPERM.
+    if result < 0 && !matches!(-result, EPERM | EACCES | EBUSY | EXDEV | EROFS) {
+        return None;
+    }
+    let call = CALLS.get(number)?;
+    let mut flags = argument(call.flags);
+    if call.returns == Call::DESCRIPTOR && call.flags != ABSENT && flags as u32 & WRITE_FLAGS == 0 {
+        return None;
+    }
+    let opened = (call.returns != Call::STATUS && result >= 0).then(|| Address::task().file(result as u32));
+    if call.returns == Call::DESCRIPTOR_BY_HOW {
+        flags = user_word(flags);
+        // Another thread may have changed the flags since the kernel read them.
+        let writable = opened.is_some_and(|file| file.read::<u32>(Field::FileMode) & FMODE_WRITE != 0);
+        if !writable && flags as u32 & WRITE_FLAGS == 0 {
+            return None;
+        }
+    }
+    if !member.is_owned() {
+        return None;
+    }
+
+    let record = Record::begin(Program::Syscall, Some(member))?;
+    record.header.call = number as u16;
+    record.header.errno = (-result).max(0) as u16;
+    record.header.flags = flags as u32;
+    record.header.value = argument(call.value);
+    if let Some(file) = opened {
+        if !push_file(record, file) {
+            return None;
+        }
+        if file.read::<u32>(Field::FileMode) & FMODE_CREATED != 0 {
+            record.header.marks |= Header::CREATED;
+        }
+        record.header.ends = [record.length(); 4];
+        return Some(record);
+    }
+    // A link may give a name to a file that has none.
+    if !push_operand(record, &call.first, 0) && call.second.name == ABSENT {
+        return None;
+    }
+    push_operand(record, &call.second, 2);
+    Some(record)
+}
+
+#[inline(always)]
+fn argument(register: Register) -> u64 {
+    if register == ABSENT { 0 } else { Address::registers().read_at(register.into()) }
+}
+
+#[inline(always)]
+fn user_word(address: u64) -> u64 {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user(address as *const u64) }.unwrap_or(0)
+}
+
+/// If it cannot be read, the name is taken as relative, and pushing it marks the record as cut.
+#[inline(always)]
+fn first_byte(name: u64) -> u8 {
+    // SAFETY: the helper checks the address.
+    unsafe { bpf_probe_read_user(name as *const u8) }.unwrap_or(b'.')
+}
+
+/// Pushes two parts, a base and a name. Returns false if the operand is no file with a name.
+#[inline(never)]
+fn push_operand(record: &mut Record, operand: &Operand, part: usize) -> bool {
+    let task = Address::task();
+    let mut name = argument(operand.name);
+    let mut named = true;
+    if operand.descriptor != ABSENT {
+        let mut descriptor = match operand.descriptor {
+            CURRENT_FOLDER => AT_FDCWD,
+            register => argument(register) as i32,
+        };
+        let first = if name == 0 { 0 } else { first_byte(name) };
+        if first == b'/'
+            && let Some(own) = own_descriptor(name)
+        {
+            (descriptor, name) = (own, 0);
+        } else if first == 0 {
+            name = 0;
+        }
+        if name != 0 && first == b'/' {
+            record.push_path(task.follow(Field::TaskFs).member(Field::FsRoot));
+        } else if descriptor == AT_FDCWD {
+            record.push_path(task.follow(Field::TaskFs).member(Field::FsCurrent));
+        } else if name != 0 {
+            record.push_path(task.file(descriptor as u32).member(Field::FilePath));
+        } else {
+            named = push_file(record, task.file(descriptor as u32));
+        }
+    }
+    record.header.ends[part & 2] = record.length();
+    if name != 0 {
+        record.push_user_string(name);
+    }
+    record.header.ends[part & 2 | 1] = record.length();
+    named
+}
+
+/// The number in `/proc/self/fd/N`, through which the C library changes the mode of an `O_PATH` descriptor.
+#[inline(always)]
+fn own_descriptor(name: u64) -> Option<i32> {
+    if user_word(name).to_ne_bytes() != *b"/proc/se" || user_word(name + 6).to_ne_bytes() != *b"self/fd/" {
+        return None;
+    }
+    let mut number = 0;
+    for digit in user_word(name + 14).to_ne_bytes() {
+        match digit {
+            0 => return Some(number),
+            b'0'..=b'9' => number = number * 10 + i32::from(digit - b'0'),
+            _ => break,
+        }
+    }
+    None
+}
+
+/// Pushes the base of an open file. Returns false for a device, a pipe or a file that no folder lists.
+#[inline(always)]
+fn push_file(record: &mut Record, file: Address) -> bool {
+    let inode = file.follow(Field::FileInode);
+    if !matches!(inode.read::<u16>(Field::InodeMode) & S_IFMT, S_IFREG | S_IFDIR)
+        || inode.read::<u32>(Field::InodeLinks) == 0
+    {
+        return false;
+    }
+    let seconds: i64 = inode.read(Field::InodeModifiedSeconds);
+    let nanoseconds: u32 = inode.read(Field::InodeModifiedNanoseconds);
+    record.header.modified = seconds.wrapping_mul(1_000_000_000).wrapping_add(nanoseconds.into());
+    record.header.marks |= Header::OPENED;
+    if file.read::<u64>(Field::FilePosition) == 0 {
+        record.header.marks |= Header::AT_START;
+    }
+    record.push_path(file.member(Field::FilePath));
+    true
+}

@@ -1,0 +1,122 @@
+//! Knowing an agent by the path of its program. A third agent is one more entry.
+
+use std::path::Path;
+
+pub struct Agent {
+    pub name: &'static str,
+    /// The ends of its programs' and scripts' paths. A `*` at the end of a component stands for any text.
+    paths: &'static [&'static str],
+    /// Names under which the same executable is a tool and not the agent.
+    helpers: &'static [&'static str],
+}
+
+const AGENTS: &[Agent] = &[
+    Agent {
+        name: "claude",
+        paths: &[
+            "claude",
+            "claude.exe",
+            "claude-real",
+            "claude/versions/*",
+            "claude-code/cli.js",
+            "claude-agent-sdk/cli.js",
+        ],
+        helpers: &["ugrep", "bfs", "rg"],
+    },
+    Agent {
+        name: "codex",
+        paths: &["codex", "codex-real", "codex-x86_64-*", "codex-aarch64-*", "codex/bin/codex.js"],
+        helpers: &["codex-linux-sandbox", "codex-execve-wrapper", "apply_patch", "applypatch"],
+    },
+];
+
+/// Programs that run a script named by an argument.
+const INTERPRETERS: &[&str] = &["node*", "bun", "deno", "sh", "dash", "bash", "zsh", "busybox", "python*"];
+/// Their options after which the next word is code, not a script's name.
+const CODE_OPTIONS: &[&[u8]] = &[b"-c", b"-lc", b"-ic", b"-e", b"-p", b"-m", b"--eval", b"--print"];
+
+impl Agent {
+    pub fn at(path: &Path) -> Option<&'static Self> {
+        AGENTS.iter().find(|agent| agent.paths.iter().any(|pattern| ends_with(path, pattern)))
+    }
+
+    pub fn is_helper(&self, argv0: &Path) -> bool {
+        self.helpers.iter().any(|helper| ends_with(argv0, helper))
+    }
+}
+
+/// The script that `program` was told to run, if it is an interpreter.
+pub fn script_argument<'a>(program: &Path, arguments: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
+    if !INTERPRETERS.iter().any(|interpreter| ends_with(program, interpreter)) {
+        return None;
+    }
+    arguments.skip(1).take_while(|word| !CODE_OPTIONS.contains(word)).find(|word| !word.starts_with(b"-"))
+}
+
+fn ends_with(path: &Path, pattern: &str) -> bool {
+    let mut components = path.iter().rev().map(|component| component.as_encoded_bytes());
+    pattern.rsplit('/').all(|wanted| {
+        components.next().is_some_and(|found| match wanted.strip_suffix('*') {
+            Some(start) => found.starts_with(start.as_bytes()),
+            None => found == wanted.as_bytes(),
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn agent_at(path: &str) -> Option<&'static str> {
+        Agent::at(Path::new(path)).map(|agent| agent.name)
+    }
+
+    #[test]
+    fn every_known_layout_is_recognised() {
+        for path in [
+            "/usr/lib/node_modules/@anthropic-ai/claude-code/bin/claude.exe",
+            "/n/@anthropic-ai/claude-code-linux-x64/claude",
+            "/n/@anthropic-ai/claude-agent-sdk-linux-x64/claude",
+            "/n/@anthropic-ai/claude-code/cli.js",
+            "/home/a/.local/share/claude/versions/2.1.328",
+            "/home/a/.vscode/extensions/anthropic.claude-code-2.1.3/resources/native-binary/claude",
+            "/home/a/.local/bin/claude-real",
+        ] {
+            assert_eq!(agent_at(path), Some("claude"), "{path}");
+        }
+        for path in [
+            "/n/@openai/codex/bin/codex.js",
+            "/n/@openai/codex-linux-x64/vendor/x86_64-unknown-linux-musl/bin/codex",
+            "/home/a/.codex/packages/standalone/releases/0.169.0/bin/codex",
+            "/home/a/.vscode/extensions/openai.chatgpt-1.0/bin/linux-x86_64/codex",
+            "/opt/codex-x86_64-unknown-linux-musl",
+        ] {
+            assert_eq!(agent_at(path), Some("codex"), "{path}");
+        }
+    }
+
+    #[test]
+    fn neighbours_of_agents_are_not_agents() {
+        for path in [
+            "/usr/bin/node",
+            "/a/.local/bin/agent-shim",
+            "/home/claude/bin/tool",
+            "/n/codex/path/rg",
+            "/x/cli.js",
+            "/x/claude-notes",
+            "",
+        ] {
+            assert_eq!(agent_at(path), None, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_the_script_of_an_interpreter_counts_among_arguments() {
+        let script = |program: &str, line: &'static str| {
+            script_argument(Path::new(program), line.split(' ').map(str::as_bytes))
+        };
+        assert_eq!(script("/bin/node", "node --no-warnings codex.js exec"), Some(&b"codex.js"[..]));
+        assert_eq!(script("/bin/dash", "sh -c claude"), None);
+        assert_eq!(script("/bin/cat", "cat claude"), None);
+    }
+}

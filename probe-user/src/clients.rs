@@ -1,0 +1,170 @@
+//! Serving connections. Any local user can make one, so each is bounded in size, time and number.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use agent_shim_probe_protocol::{Reply, Request, frame};
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+
+use crate::process::Process;
+use crate::serve::Probe;
+use crate::sessions::Subscription;
+
+const MAX_PER_USER: usize = 600;
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+/// How long a reader of lists may leave one reply unread.
+const READING_TIME: Duration = Duration::from_secs(30);
+
+/// Who is asking, as the kernel tells it.
+struct Caller {
+    process: Process,
+    uid: u32,
+    is_operator: bool,
+}
+
+impl Caller {
+    fn of(stream: &UnixStream, operators: &str) -> Result<Self> {
+        let peer = stream.peer_cred()?;
+        let is_operator = peer.uid() == 0
+            || match uzers::get_group_by_name(operators) {
+                Some(group) => {
+                    peer.gid() == group.gid() || crate::sys::peer_groups(stream)?.contains(&group.gid())
+                }
+                None => false,
+            };
+        Ok(Self { process: Process(peer.pid().unwrap_or(0) as u32), uid: peer.uid(), is_operator })
+    }
+
+    fn may_see(&self, uid: u32) -> bool {
+        self.is_operator || self.uid == uid
+    }
+}
+
+pub async fn accept(listener: UnixListener, probe: Arc<Probe>) -> ! {
+    let open = Arc::new(Mutex::new(HashMap::<u32, usize>::new()));
+    loop {
+        let Ok((mut stream, _)) = listener.accept().await else {
+            // Out of descriptors, until someone's time runs out.
+            sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let Ok(uid) = stream.peer_cred().map(|peer| peer.uid()) else { continue };
+        match open.lock().unwrap().entry(uid).or_default() {
+            count if *count < MAX_PER_USER => *count += 1,
+            _ => continue,
+        }
+        let (probe, open) = (Arc::clone(&probe), Arc::clone(&open));
+        tokio::spawn(async move {
+            if let Err(error) = serve(&mut stream, &probe).await {
+                // One try: part of another reply may be on its way already, and the reader gone.
+                let _ = stream.try_write(&encoded(&Reply::Refused(format!("{error:#}"))));
+            }
+            open.lock().unwrap().entry(uid).and_modify(|count| *count -= 1);
+        });
+    }
+}
+
+async fn serve(stream: &mut UnixStream, probe: &Arc<Probe>) -> Result<()> {
+    let request = timeout(REQUEST_TIME, receive(stream)).await.context("no request came in time")??;
+    let caller = Caller::of(stream, &probe.operators)?;
+    match request {
+        Request::Register(launch) => {
+            let registrar = Arc::clone(probe);
+            let register =
+                move || registrar.sessions.register(&registrar.hierarchy, caller.process, caller.uid, launch);
+            attend(stream, probe, spawn_blocking(register).await??).await
+        }
+        Request::Resume { session } => {
+            attend(stream, probe, probe.sessions.resume(caller.uid, &session)?).await
+        }
+        Request::Finish => bail!("no session was registered on this connection"),
+        Request::Health => send(stream, &Reply::Health(probe.health(caller.is_operator))).await,
+        Request::Sessions => {
+            for session in probe.sessions.list(|uid| caller.may_see(uid)) {
+                send(stream, &Reply::Session(session)).await?;
+            }
+            send(stream, &Reply::End).await
+        }
+        Request::Alerts { follow } => list_alerts(stream, probe, &caller, follow).await,
+    }
+}
+
+async fn attend(stream: &mut UnixStream, probe: &Arc<Probe>, subscription: Subscription) -> Result<()> {
+    let outcome = stream_events(stream, probe, &subscription).await;
+    drop(subscription);
+    probe.session_left.notify_one();
+    outcome
+}
+
+/// A watcher may be stopped with its job for any length of time, so only its outbox is bounded.
+async fn stream_events(
+    stream: &mut UnixStream,
+    probe: &Arc<Probe>,
+    subscription: &Subscription,
+) -> Result<()> {
+    let (mut reader, mut writer) = stream.split();
+    send(&mut writer, &Reply::Accepted).await?;
+    let mut next_request = std::pin::pin!(receive(&mut reader));
+    let mut finished = false;
+    while !finished {
+        tokio::select! {
+            () = subscription.outbox.announced() => {}
+            request = &mut next_request => {
+                ensure!(request? == Request::Finish, "a session's connection takes no other request");
+                let sessions = Arc::clone(&probe.sessions);
+                spawn_blocking(move || sessions.deliver()).await?;
+                finished = true;
+            }
+        }
+        while let Some(chunk) = subscription.outbox.pop() {
+            writer.write_all(&chunk).await?;
+        }
+    }
+    let mut last = encoded(&Reply::Lost(subscription.lost()));
+    Reply::End.append_to(&mut last);
+    Ok(writer.write_all(&last).await?)
+}
+
+async fn list_alerts(stream: &mut UnixStream, probe: &Probe, caller: &Caller, follow: bool) -> Result<()> {
+    let mut raised = probe.spool.subscribe();
+    let (mut last, mut caught_up) = (0, false);
+    loop {
+        while let Some(alert) = probe.spool.next_after(last, |uid| caller.may_see(uid)) {
+            last = alert.id;
+            send(stream, &Reply::Alert(alert)).await?;
+        }
+        if !std::mem::replace(&mut caught_up, true) {
+            send(stream, &Reply::End).await?;
+        }
+        if !follow {
+            return Ok(());
+        }
+        tokio::select! {
+            changed = raised.changed() => changed?,
+            _ = stream.read_u8() => return Ok(()),
+        }
+    }
+}
+
+async fn receive(stream: &mut (impl AsyncRead + Unpin)) -> Result<Request> {
+    let mut header = [0; frame::HEADER];
+    stream.read_exact(&mut header).await?;
+    let mut body = vec![0; frame::length(header, frame::MAX_REQUEST)?];
+    stream.read_exact(&mut body).await?;
+    Ok(Request::decode(&body)?)
+}
+
+async fn send(stream: &mut (impl AsyncWrite + Unpin), reply: &Reply<'_>) -> Result<()> {
+    Ok(timeout(READING_TIME, stream.write_all(&encoded(reply))).await??)
+}
+
+fn encoded(reply: &Reply) -> Vec<u8> {
+    let mut frame = Vec::new();
+    reply.append_to(&mut frame);
+    frame
+}

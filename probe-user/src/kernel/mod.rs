@@ -1,0 +1,156 @@
+//! Loading the eBPF programs, and the maps through which they are told and heard.
+
+mod calls;
+mod offsets;
+mod record;
+mod ring;
+
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+use std::sync::Mutex;
+
+use agent_shim_probe_ebpf::{Call, Session};
+use anyhow::{Context, Result, ensure};
+use aya::maps::{Array, CgroupArray, HashMap, Map, MapData};
+use aya::programs::{RawTracePoint, TracePoint};
+use aya::{Ebpf, EbpfLoader};
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+
+use self::calls::Syscall;
+use self::offsets::Offsets;
+pub use self::record::{ExecRecord, Record};
+pub use self::ring::Ring;
+
+const TRACEFS: &str = "/sys/kernel/tracing";
+const ON_SYSCALL: &str = "syscall_ended";
+const ON_EXEC: &str = "program_started";
+
+/// The programs stay attached while this lives.
+pub struct Kernel {
+    /// What sessions do.
+    pub writes: Ring,
+    /// Every exec in the watched subtree.
+    pub execs: Ring,
+    sessions: Mutex<HashMap<MapData, u64, [u8; size_of::<Session>()]>>,
+    lost_execs: Array<MapData, u64>,
+    ebpf: Ebpf,
+}
+
+impl Kernel {
+    /// Starts to watch the cgroup `watched` and those beneath it.
+    pub fn attach(watched: &Path) -> Result<Self> {
+        let object = aya::include_bytes_aligned!(concat!(env!("OUT_DIR"), "/probe.o"));
+        ensure!(
+            !object.is_empty(),
+            "this debug build has no eBPF programs; run `cargo xtask build-ebpf`, then build again"
+        );
+        let offsets = Offsets::of_running_kernel()?;
+        let mut ebpf = EbpfLoader::new()
+            .override_global("OFFSETS", &offsets.fields, true)
+            .load(object)
+            .context("the kernel refused the eBPF maps; the probe needs root, or CAP_BPF and CAP_PERFMON")?;
+        let mut log = aya_log::EbpfLogger::init(&mut ebpf)?;
+        std::thread::spawn(move || {
+            loop {
+                ring::has_records(&log, None);
+                log.flush();
+            }
+        });
+
+        let mut calls =
+            Array::<_, [u8; size_of::<Call>()]>::try_from(ebpf.map_mut("CALLS").context("CALLS")?)?;
+        for call in Syscall::all() {
+            calls.set(
+                call.number as u32,
+                bytemuck::cast::<_, [u8; _]>(call.instructions(&offsets.arguments)),
+                0,
+            )?;
+        }
+        CgroupArray::try_from(ebpf.map_mut("WATCHED").context("WATCHED")?)?.set(
+            0,
+            File::open(watched)?,
+            0,
+        )?;
+
+        let on_exec: &mut RawTracePoint = ebpf.program_mut(ON_EXEC).context(ON_EXEC)?.try_into()?;
+        on_exec.load()?;
+        on_exec.attach("sched_process_exec")?;
+        let on_syscall: &mut TracePoint = ebpf.program_mut(ON_SYSCALL).context(ON_SYSCALL)?.try_into()?;
+        on_syscall.load()?;
+        std::thread::scope(|scope| scope.spawn(|| attach_to_syscalls(on_syscall)).join().unwrap())?;
+
+        let mut take = |name| -> Result<Map> { ebpf.take_map(name).context(name) };
+        Ok(Self {
+            writes: Ring::new(take("WRITES")?)?,
+            execs: Ring::new(take("EXECS")?)?,
+            sessions: Mutex::new(take("SESSIONS")?.try_into()?),
+            lost_execs: take("LOST_EXECS")?.try_into()?,
+            ebpf,
+        })
+    }
+
+    /// Starts to report what `uid`'s processes in this cgroup write.
+    pub fn add_session(&self, cgroup: u64, uid: u32) -> Result<()> {
+        let session = Session { uid: uid.into(), ..Session::default() };
+        let added = self.sessions.lock().unwrap().insert(cgroup, bytemuck::cast::<_, [u8; _]>(session), 0);
+        added.context("the probe has no room for another session")
+    }
+
+    pub fn remove_session(&self, cgroup: u64) {
+        let _ = self.sessions.lock().unwrap().remove(&cgroup);
+    }
+
+    /// How many of a session's records found the ring full.
+    pub fn lost_writes(&self, cgroup: u64) -> u64 {
+        self.sessions
+            .lock()
+            .unwrap()
+            .get(&cgroup, 0)
+            .map_or(0, |bytes| bytemuck::cast::<_, Session>(bytes).lost)
+    }
+
+    pub fn lost_execs(&self) -> u64 {
+        self.lost_execs.get(&0, 0).unwrap_or(0) + self.skipped_runs(ON_EXEC)
+    }
+
+    /// How often the kernel did not run the syscall program because the CPU was busy with eBPF already. It
+    /// does not say whose syscalls those were.
+    pub fn skipped_syscalls(&self) -> u64 {
+        self.skipped_runs(ON_SYSCALL)
+    }
+
+    fn skipped_runs(&self, program: &str) -> u64 {
+        let count = || {
+            let descriptor = self.ebpf.program(program)?.fd().ok()?.as_fd().as_raw_fd();
+            let about = fs::read_to_string(format!("/proc/self/fdinfo/{descriptor}")).ok()?;
+            crate::process::field(&about, "recursion_misses")?.parse().ok()
+        };
+        count().unwrap_or(0)
+    }
+}
+
+/// One tracepoint for each syscall, since a program on `sys_exit` would tax every call on the machine.
+///
+/// Runs on a thread of its own: where tracefs is not mounted, only that thread gets it.
+fn attach_to_syscalls(program: &mut TracePoint) -> Result<()> {
+    let events = Path::new(TRACEFS).join("events/syscalls");
+    if !events.exists() {
+        let mount_privately = || -> std::io::Result<()> {
+            crate::sys::unshare_mounts()?;
+            mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+            Ok(mount("tracefs", TRACEFS, "tracefs", MountFlags::empty(), None)?)
+        };
+        mount_privately().with_context(|| format!("no tracefs; run `mount -t tracefs tracefs {TRACEFS}`"))?;
+    }
+    for call in Syscall::all() {
+        let name = format!("sys_exit_{}", call.name);
+        if !call.is_recent() || events.join(&name).exists() {
+            let attached = program.attach("syscalls", &name);
+            attached.with_context(|| {
+                format!("cannot attach to {name}; the probe needs CONFIG_FTRACE_SYSCALLS and CAP_PERFMON")
+            })?;
+        }
+    }
+    Ok(())
+}

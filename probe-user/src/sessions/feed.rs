@@ -1,0 +1,49 @@
+//! Turns a session's records into the events that its watcher reads.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use agent_shim_probe_ebpf::Header;
+use agent_shim_probe_protocol::{Exec, Name, Reply};
+
+use super::Outbox;
+use crate::kernel::Record;
+use crate::process::Process;
+
+/// The kernel reuses addresses, so even a long build stays far below this.
+const MAX_PROGRAMS: usize = 8192;
+
+#[derive(Default)]
+pub struct Feed {
+    pub outbox: Arc<Outbox>,
+    /// Paths by the kernel's address for the running file, which must not leave the probe.
+    programs: HashMap<u64, Vec<u8>>,
+    bases: [Vec<u8>; 2],
+}
+
+impl Feed {
+    pub fn take(&mut self, record: &Record) {
+        let Header { pid, program, .. } = record.header;
+        if self.programs.len() > MAX_PROGRAMS {
+            self.programs.clear();
+        }
+        if record.marked(Header::CUT) {
+            self.outbox.push(&Reply::Cut);
+        } else if let Some(exec) = record.exec() {
+            let script = exec.script.map(|rest| {
+                let base = if rest.starts_with(b"/") { b"/" } else { &exec.folder[..] };
+                Name { base, rest, follows: true }
+            });
+            let (arguments, cut) = (exec.arguments, record.marked(Header::ARGUMENTS_CUT));
+            self.outbox.push(&Reply::Exec(Exec { pid, program: &exec.program, script, arguments, cut }));
+            self.programs.insert(program, exec.program);
+        } else {
+            // A program that started before this feed did had no exec seen.
+            let program =
+                self.programs.entry(program).or_insert_with(|| Process(pid).link("exe").unwrap_or_default());
+            if let Some(write) = record.write(program, &mut self.bases) {
+                self.outbox.push(&Reply::Write(write));
+            }
+        }
+    }
+}
