@@ -6,8 +6,10 @@ mod dirs;
 mod git;
 mod host;
 mod members;
+mod sweep;
 mod sys;
 mod terminal;
 mod trail;
+mod undo;
 
 fn main() {}

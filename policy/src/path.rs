@@ -90,6 +90,13 @@ impl Policy {
         })
     }
 
+    /// The entry for which a link at this absolute path could stand in, as `.claude` does for its settings.
+    pub fn guard_behind(&self, path: &Path, facts: PathFacts) -> Option<&Origin> {
+        let mut rules =
+            self.protected.iter().filter(|rule| !rule.exception && !baseline_spares(rule, facts, false));
+        rules.rfind(|rule| rule.pattern.leads_through(path)).map(|rule| &rule.origin)
+    }
+
     /// The entry that makes an absolute path secret or protected.
     pub fn guard(&self, path: &Path, facts: PathFacts) -> Option<Guard<'_>> {
         self.guarding(path, facts).guard(self)

@@ -141,6 +141,27 @@ impl PathPattern {
             }
     }
 
+    /// Whether the pattern spells out this absolute path as a folder on the way to what it matches.
+    pub(crate) fn leads_through(&self, path: &Path) -> bool {
+        let shortened = |glob: &str, rest: &dyn Fn(&str) -> Rest| {
+            let mut folders = glob.match_indices('/').map(|(slash, _)| &glob[..slash]);
+            folders.any(|folder| {
+                !folder.ends_with("**") && Self { rest: rest(folder), ..self.clone() }.matches(path, true)
+            })
+        };
+        self.base().starts_with(path)
+            || self.matches(path, true)
+            || match &self.rest {
+                Rest::Nothing => false,
+                Rest::Anchored(glob) => shortened(glob, &|folder| Rest::Anchored(folder.to_owned())),
+                Rest::Floating { glob, literal, .. } => shortened(glob, &|folder| Rest::Floating {
+                    glob: folder.to_owned(),
+                    components: folder.split('/').count(),
+                    literal: *literal,
+                }),
+            }
+    }
+
     /// Whether this absolute path or a folder above it matches.
     pub fn covers(&self, path: &Path, is_dir: bool) -> bool {
         self.matches(path, is_dir) || path.ancestors().skip(1).any(|folder| self.matches(folder, true))

@@ -154,6 +154,17 @@ impl Trail {
         self.select("true ORDER BY seq", [])
     }
 
+    /// The other sessions that ran in the same worktree at the same time.
+    pub fn overlapping(&self, session: &Session) -> Result<Vec<Session>> {
+        let condition = "worktree = ?1 AND id != ?2 AND started < ?4 \
+                         AND (ended > ?3 OR ended IS NULL AND verdict IS NULL) ORDER BY seq";
+        let (started, ended) = (session.started, session.ended.unwrap_or_else(now));
+        self.select(
+            condition,
+            params![session.worktree, session.id, started.as_millisecond(), ended.as_millisecond()],
+        )
+    }
+
     /// The session with this id, with this unique prefix, or the newest for `last`.
     pub fn find_session(&self, name: &str) -> Result<Session> {
         let mut found = match name {

@@ -1,0 +1,183 @@
+//! Access to a tree that an agent shaped: no link is followed and no special file is opened.
+//!
+//! Paths here are absolute byte strings, and may be longer than `PATH_MAX`.
+
+use std::ffi::{CString, OsStr};
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use gix::bstr::ByteSlice;
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
+use rustix::io::Errno;
+
+use super::node::Meta;
+
+/// A cursor keeps one folder open for about this many bytes of path. It exceeds `NAME_MAX`.
+const STRIDE: usize = 512;
+
+/// Opens folders one after another, at a cost that does not grow with their depth.
+#[derive(Default)]
+pub struct Cursor {
+    path: Vec<u8>,
+    /// Open ancestors of `path`, each with the offset at which the rest of the path begins.
+    anchors: Vec<(usize, OwnedFd)>,
+}
+
+impl Cursor {
+    /// Opens a folder to list it.
+    pub fn list(&mut self, path: &[u8]) -> io::Result<OwnedFd> {
+        self.open(path, OFlags::RDONLY)
+    }
+
+    /// Opens a folder to reach what is in it.
+    pub fn enter(&mut self, path: &[u8]) -> io::Result<OwnedFd> {
+        self.open(path, OFlags::PATH)
+    }
+
+    fn open(&mut self, path: &[u8], access: OFlags) -> io::Result<OwnedFd> {
+        while self.anchors.last().is_some_and(|(rest, _)| !path.starts_with(&self.path[..*rest])) {
+            self.anchors.pop();
+        }
+        path.clone_into(&mut self.path);
+        loop {
+            let (start, from) = self.anchors.last().map_or((0, CWD), |(rest, fd)| (*rest, fd.as_fd()));
+            let rest = &path[start..];
+            if rest.len() <= STRIDE {
+                return open_folder(from, rest, access);
+            }
+            let cut = rest[..STRIDE].rfind_byte(b'/').ok_or(Errno::NAMETOOLONG)?;
+            let anchor = open_folder(from, &rest[..cut], OFlags::PATH)?;
+            self.anchors.push((start + cut + 1, anchor));
+        }
+    }
+}
+
+fn open_folder(from: BorrowedFd, path: &[u8], access: OFlags) -> io::Result<OwnedFd> {
+    let flags = access | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
+}
+
+/// The folder that holds `path`, and its name there.
+pub fn parent_of(path: &[u8]) -> io::Result<(OwnedFd, &[u8])> {
+    let (folder, name) = split(path);
+    Ok((Cursor::default().enter(folder)?, name))
+}
+
+pub fn stat(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<Meta> {
+    Ok(Meta::from(&rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?))
+}
+
+/// The names in a folder, sorted, with their types.
+pub fn names(folder: BorrowedFd) -> io::Result<Vec<(CString, FileType)>> {
+    let mut buffer = [MaybeUninit::uninit(); 32 * 1024];
+    let mut listing = RawDir::new(folder, &mut buffer);
+    let mut names = Vec::new();
+    while let Some(entry) = listing.next() {
+        let entry = entry?;
+        let name = entry.file_name();
+        let kind = match entry.file_type() {
+            _ if name == c"." || name == c".." => continue,
+            FileType::Unknown => match present(stat(folder, name))? {
+                Some(meta) => meta.kind(),
+                None => continue,
+            },
+            kind => kind,
+        };
+        names.push((name.to_owned(), kind));
+    }
+    names.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(names)
+}
+
+/// Opens what was just seen to be a regular file. If it was swapped since, this neither blocks nor reads.
+pub fn open_seen(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<(File, Meta)> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let fd = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+    let meta = regular(Meta::from(&rustix::fs::fstat(&fd)?))?;
+    Ok((fd.into(), meta))
+}
+
+pub fn open(path: &[u8]) -> io::Result<(File, Meta)> {
+    let (folder, name) = parent_of(path)?;
+    regular(stat(&folder, name)?)?;
+    open_seen(folder, name)
+}
+
+/// The content of a regular file of at most `limit` bytes.
+pub fn read(path: &[u8], limit: u64) -> io::Result<Vec<u8>> {
+    let (file, meta) = open(path)?;
+    if meta.size > limit {
+        return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {limit} bytes")));
+    }
+    let mut content = Vec::with_capacity(meta.size as usize + 1);
+    file.take(limit).read_to_end(&mut content)?;
+    Ok(content)
+}
+
+fn regular(meta: Meta) -> io::Result<Meta> {
+    if meta.is_file() { Ok(meta) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Tells "it is not there" from other failures.
+pub fn present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+pub fn bytes(path: &Path) -> &[u8] {
+    path.as_os_str().as_bytes()
+}
+
+pub fn as_path(bytes: &[u8]) -> &Path {
+    Path::new(OsStr::from_bytes(bytes))
+}
+
+pub fn push(path: &mut Vec<u8>, name: &[u8]) {
+    if path.last().is_some_and(|last| *last != b'/') {
+        path.push(b'/');
+    }
+    path.extend_from_slice(name);
+}
+
+pub fn join(folder: &[u8], name: impl AsRef<[u8]>) -> Vec<u8> {
+    let mut path = folder.to_vec();
+    push(&mut path, name.as_ref());
+    path
+}
+
+/// A path's folder and last name.
+pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
+    path.rfind_byte(b'/').map_or((b"/", path), |cut| (&path[..cut.max(1)], &path[cut + 1..]))
+}
+
+/// The rest of `path` if it is `folder` or lies in it.
+pub fn beneath<'p>(folder: &[u8], path: &'p [u8]) -> Option<&'p [u8]> {
+    let rest = path.strip_prefix(folder)?;
+    if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"/") }
+}
+
+/// Where `target`, as written in a file of `folder`, leads.
+///
+/// `None` if a `..` follows a name: that name could be a link, and the text alone would mislead.
+pub fn resolve(folder: &[u8], target: &[u8]) -> Option<Vec<u8>> {
+    let mut path = PathBuf::from(as_path(folder));
+    let mut descended = false;
+    for component in as_path(target).components() {
+        match component {
+            Component::ParentDir if descended => return None,
+            Component::ParentDir => _ = path.pop(),
+            Component::CurDir => {}
+            _ => {
+                descended = true;
+                path.push(component);
+            }
+        }
+    }
+    Some(bytes(&path).to_vec())
+}

@@ -1,0 +1,120 @@
+//! What a governing file was, in few enough words to keep in the trail.
+
+use std::ffi::CString;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::contents::{self, LARGEST_JUDGED, Reader};
+use super::disk;
+use super::git::{self, config};
+use super::node::{Content, Node};
+use super::progress::Progress;
+use crate::agents;
+
+const ABSENT: &str = "absent";
+const PROGRAM: &str = "program";
+const UNTRACKED: &str = "untracked in ";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Fingerprint(pub String);
+
+/// The part of a file that governs, if only a part does. An empty part is as good as no file.
+pub fn governing_part(path: &[u8], content: &[u8], is_git_config: bool) -> Option<Vec<u8>> {
+    if !is_git_config {
+        return agents::governing_part(disk::as_path(path), content);
+    }
+    let lines =
+        config::risky_settings(content)?.into_iter().map(|(key, value)| format!("{key} = {value:?}\n"));
+    Some(lines.collect::<String>().into_bytes())
+}
+
+impl Fingerprint {
+    pub(super) fn absent() -> Self {
+        Self(ABSENT.into())
+    }
+
+    /// Of a file that the index of `worktree` did not list.
+    pub(super) fn untracked(worktree: &[u8]) -> Self {
+        Self(format!("{UNTRACKED}{}", worktree.len()))
+    }
+
+    pub(super) fn of_program(node: &Node) -> Self {
+        let hash = blake3::Hash::from_bytes(contents::program_hash(&node.meta));
+        Self(format!("{PROGRAM} {:o} {hash}", node.meta.mode))
+    }
+
+    pub(super) fn of_part(part: &[u8], is_git_config: bool) -> Self {
+        Self(format!("{} {}", if is_git_config { "git-config" } else { "part" }, blake3::hash(part)))
+    }
+
+    pub(super) fn of(node: &Node) -> Self {
+        let meta = &node.meta;
+        Self(match &node.content {
+            Content::Hashed { hash, .. } => {
+                format!("file {:o} {}", meta.mode, blake3::Hash::from_bytes(*hash))
+            }
+            Content::Link(target) => format!("link {}", blake3::hash(target.to_bytes())),
+            _ if meta.is_file() => {
+                format!("unread {:o} {} {} {}", meta.mode, meta.size, meta.inode, meta.modified)
+            }
+            _ => format!("other {:o}", meta.mode),
+        })
+    }
+
+    /// Whether the absolute `path` is again what it was.
+    pub fn matches(&self, path: &Path) -> bool {
+        let path = disk::bytes(path);
+        if let Some(length) = self.0.strip_prefix(UNTRACKED) {
+            return is_untracked(path, length).unwrap_or(false);
+        }
+        let kind = self.0.split(' ').next().unwrap_or_default();
+        if let "git-config" | "part" = kind {
+            let part = match disk::present(disk::read(path, LARGEST_JUDGED)) {
+                Ok(Some(content)) => governing_part(path, &content, kind != "part"),
+                Ok(None) => Some(Vec::new()),
+                Err(_) => None,
+            };
+            return part.is_some_and(|part| *self == Self::of_part(&part, kind != "part"));
+        }
+        match disk::present(look(path, kind == "file")) {
+            Ok(None) => kind == ABSENT,
+            Ok(Some(node)) if kind == PROGRAM => *self == Self::of_program(&node),
+            Ok(Some(node)) => *self == Self::of(&node),
+            Err(error) => {
+                kind == ABSENT && error.kind() == std::io::ErrorKind::NotADirectory && !through_link(path)
+            }
+        }
+    }
+}
+
+/// Whether the first name of `path` that is no folder is a link.
+fn through_link(path: &[u8]) -> bool {
+    let mut above = disk::as_path(path).ancestors();
+    above
+        .find_map(|path| look(disk::bytes(path), false).ok())
+        .is_none_or(|node| node.meta.kind() == FileType::Symlink)
+}
+
+fn is_untracked(path: &[u8], worktree_length: &str) -> Option<bool> {
+    let (worktree, rest) = path.split_at_checked(worktree_length.parse().ok()?)?;
+    let has_pointer = look(&disk::join(worktree, ".git"), false).ok()?.meta.is_file();
+    Some(!git::nested(worktree, has_pointer)?.1.contains(rest.get(1..)?))
+}
+
+/// What is at `path` now.
+pub fn look(path: &[u8], hash: bool) -> std::io::Result<Node> {
+    let (folder, name) = disk::parent_of(path)?;
+    let name = CString::new(name)?;
+    let meta = disk::stat(&folder, &name)?;
+    let content = match meta.kind() {
+        FileType::Symlink => Content::Link(rustix::fs::readlinkat(&folder, &name, Vec::new())?),
+        FileType::RegularFile if hash => {
+            Reader::default().read(folder.as_fd(), &name, None, &Progress::default())?
+        }
+        _ => Content::Unread,
+    };
+    Ok(Node { meta, content })
+}

@@ -1,0 +1,225 @@
+//! The commits that existed at launch, and what became of them.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::os::fd::AsFd;
+
+use gix::ObjectId;
+use gix::bstr::ByteSlice;
+use gix::objs::Kind;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::objects::{Commit, Objects};
+use crate::sweep::disk::{self, Cursor};
+use crate::sweep::node::{Content, Node};
+
+const FILE_LIMIT: u64 = 256 << 20;
+const REF_LIMIT: u64 = 8192;
+/// How many commits one search of the history reads.
+const MOST_COMMITS: usize = 20_000;
+const MOST_SYMBOLIC_REFS: usize = 5;
+
+/// A repository as it stood at launch. Ids are in hex.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct History {
+    pub git_dir: Vec<u8>,
+    pub common_dir: Vec<u8>,
+    pub head: Option<String>,
+    sha256: bool,
+    /// Its own objects and its alternates. One that is added later holds nothing safely.
+    object_folders: Vec<Vec<u8>>,
+    tips: BTreeSet<String>,
+}
+
+impl History {
+    pub fn read(git_dir: &[u8], common_dir: &[u8], hash: gix::hash::Kind) -> Self {
+        let own = disk::join(common_dir, "objects");
+        let alternates = disk::read(&disk::join(&own, "info/alternates"), REF_LIMIT).unwrap_or_default();
+        let alternates = alternates.lines().filter_map(|line| disk::resolve(&own, line));
+        let mut history = Self {
+            git_dir: git_dir.to_vec(),
+            common_dir: common_dir.to_vec(),
+            head: None,
+            sha256: hash == gix::hash::Kind::Sha256,
+            object_folders: [own.clone()].into_iter().chain(alternates).collect(),
+            tips: BTreeSet::new(),
+        };
+        let head = history.head_now().filter(|head| history.objects().commit(*head).is_some());
+        history.tips = history.tips_now().iter().map(ObjectId::to_string).collect();
+        history.head = head.map(|head| head.to_string());
+        history
+    }
+
+    /// Enough to tell later whether HEAD has moved.
+    pub fn head_only(&self) -> Self {
+        Self { tips: BTreeSet::new(), ..self.clone() }
+    }
+
+    pub fn hash(&self) -> gix::hash::Kind {
+        if self.sha256 { gix::hash::Kind::Sha256 } else { gix::hash::Kind::Sha1 }
+    }
+
+    fn objects(&self) -> Objects<'_> {
+        Objects::new(&self.object_folders, self.hash())
+    }
+
+    fn id(&self, text: &[u8]) -> Option<ObjectId> {
+        ObjectId::from_hex(text.get(..self.hash().len_in_hex())?).ok()
+    }
+
+    fn packed_refs(&self) -> Vec<u8> {
+        disk::read(&disk::join(&self.common_dir, "packed-refs"), FILE_LIMIT).unwrap_or_default()
+    }
+
+    pub fn head_now(&self) -> Option<ObjectId> {
+        let mut text = disk::read(&disk::join(&self.git_dir, "HEAD"), REF_LIMIT).ok()?;
+        for _ in 0..MOST_SYMBOLIC_REFS {
+            let Some(name) = text.strip_prefix(b"ref:").map(<[u8]>::trim_ascii) else {
+                return self.id(&text);
+            };
+            gix::validate::reference::name(name.as_bstr()).ok()?;
+            text = match disk::present(disk::read(&disk::join(&self.common_dir, name), REF_LIMIT)).ok()? {
+                Some(loose) => loose,
+                None => {
+                    let named =
+                        |line: &&[u8]| line.split_once_str(" ").is_some_and(|(_, found)| found == name);
+                    self.packed_refs().lines().find(named)?.to_vec()
+                }
+            };
+        }
+        None
+    }
+
+    fn tips_now(&self) -> BTreeSet<ObjectId> {
+        let mut tips: BTreeSet<_> = self.packed_refs().lines().filter_map(|line| self.id(line)).collect();
+        self.each_file_in("refs", REF_LIMIT, |text| tips.extend(self.id(text)));
+        tips.extend(self.head_now());
+        tips
+    }
+
+    fn each_file_in(&self, folder: &str, limit: u64, mut visit: impl FnMut(&[u8])) {
+        let mut cursor = Cursor::default();
+        let mut folders = vec![disk::join(&self.common_dir, folder)];
+        while let Some(folder) = folders.pop() {
+            let names = cursor.list(&folder).and_then(|fd| disk::names(fd.as_fd()));
+            for (name, kind) in names.unwrap_or_default() {
+                let path = disk::join(&folder, name.to_bytes());
+                match kind {
+                    FileType::Directory => folders.push(path),
+                    _ => visit(&disk::read(&path, limit).unwrap_or_default()),
+                }
+            }
+        }
+    }
+
+    /// Whether the commit that was HEAD is gone, or is held by no ref and no reflog, so that git will drop it.
+    pub fn lost_head(&self) -> bool {
+        let Some(hex) = &self.head else { return false };
+        let objects = self.objects();
+        let Some((head, _)) = self.id(hex.as_bytes()).and_then(|head| objects.commit(head)) else {
+            return true;
+        };
+        if self.head_now() == Some(head) {
+            return false;
+        }
+        let own_log = disk::read(&disk::join(&self.git_dir, "logs/HEAD"), FILE_LIMIT).unwrap_or_default();
+        let mut logged = own_log.contains_str(hex);
+        if !logged {
+            self.each_file_in("logs", FILE_LIMIT, |log| logged |= log.contains_str(hex));
+        }
+        let starts = || self.head_now().into_iter().chain(self.tips_now());
+        !logged && !Ancestry::new(&objects, starts()).search(|_| true).any(|(id, _)| id == head)
+    }
+
+    pub fn existing(&self) -> Existing<'_> {
+        Existing { history: self, objects: self.objects(), bases: OnceCell::new(), tips: OnceCell::new() }
+    }
+}
+
+/// Commits and their ancestors, nearest first.
+struct Ancestry<'o> {
+    objects: &'o Objects<'o>,
+    queue: VecDeque<ObjectId>,
+}
+
+impl<'o> Ancestry<'o> {
+    fn new(objects: &'o Objects<'o>, starts: impl Iterator<Item = ObjectId>) -> Self {
+        Self { objects, queue: starts.collect() }
+    }
+
+    /// Goes on to the parents of the commits for which `past` is true.
+    fn search(mut self, past: impl Fn(ObjectId) -> bool) -> impl Iterator<Item = (ObjectId, Commit)> {
+        let mut seen = HashSet::new();
+        std::iter::from_fn(move || {
+            while seen.len() < MOST_COMMITS {
+                let id = self.queue.pop_front()?;
+                if let Some((id, commit)) = seen.insert(id).then(|| self.objects.commit(id)).flatten() {
+                    self.queue.extend(commit.parents.iter().filter(|_| past(id)));
+                    return Some((id, commit));
+                }
+            }
+            None
+        })
+    }
+}
+
+/// Answers what the commits from before the launch hold. Ids cannot be forged, so neither can the answer.
+pub struct Existing<'h> {
+    history: &'h History,
+    objects: Objects<'h>,
+    bases: OnceCell<Vec<ObjectId>>,
+    tips: OnceCell<Vec<ObjectId>>,
+}
+
+impl Existing<'_> {
+    fn launch_tips(&self) -> impl Iterator<Item = ObjectId> {
+        let history = self.history;
+        history.head.iter().chain(&history.tips).filter_map(|hex| history.id(hex.as_bytes()))
+    }
+
+    /// The trees of the existing commits that HEAD now is, or is built on.
+    fn bases(&self) -> &[ObjectId] {
+        self.bases.get_or_init(|| {
+            let head = self.history.head_now();
+            let old: HashSet<_> = match head.filter(|head| self.history.tips.contains(&head.to_string())) {
+                Some(tip) => [tip].into(),
+                None => Ancestry::new(&self.objects, self.launch_tips())
+                    .search(|_| true)
+                    .map(|(id, _)| id)
+                    .collect(),
+            };
+            let reached = Ancestry::new(&self.objects, head.into_iter()).search(|id| !old.contains(&id));
+            reached.filter(|(id, _)| old.contains(id)).map(|(_, commit)| commit.tree).collect()
+        })
+    }
+
+    fn tips(&self) -> &[ObjectId] {
+        self.tips.get_or_init(|| {
+            let tips = Ancestry::new(&self.objects, self.launch_tips()).search(|_| false);
+            tips.map(|(_, commit)| commit.tree).collect()
+        })
+    }
+
+    /// Whether an existing commit has this file, with this content, at `path`.
+    pub fn holds(&self, path: &[u8], node: &Node, content: &[u8]) -> bool {
+        let Some(blob) = self.objects.id_of(Kind::Blob, content) else { return false };
+        let is_link = matches!(node.content, Content::Link(_));
+        let executable = !is_link && node.meta.mode & 0o100 != 0;
+        let held = |tree: &ObjectId| {
+            let entry = self.objects.entry(*tree, path).flatten();
+            entry.is_some_and(|(mode, id)| {
+                (id, mode.is_link(), mode.is_executable()) == (blob, is_link, executable)
+            })
+        };
+        self.bases().iter().any(held) || self.tips().iter().any(held)
+    }
+
+    /// Whether HEAD has moved onto an existing commit that has nothing at `path`.
+    pub fn moved_to_one_without(&self, path: &[u8]) -> bool {
+        let lacks = |tree: ObjectId| self.objects.entry(tree, path) == Some(None);
+        let head = self.history.head_now().filter(|head| Some(head.to_string()) != self.history.head);
+        head.and_then(|head| self.objects.commit(head)).is_some_and(|(_, commit)| lacks(commit.tree))
+            && self.bases().iter().any(|tree| lacks(*tree))
+    }
+}

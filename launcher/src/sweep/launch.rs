@@ -1,0 +1,215 @@
+//! The pass before the agent starts.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use super::clock::Moment;
+use super::contents::{self, Allowance};
+use super::frame::{self, Frame};
+use super::git::config::Settings;
+use super::git::history::History;
+use super::git::index::Tracked;
+use super::node::Content;
+use super::place::{Guard, Place};
+use super::rules::{Root, Rules};
+use super::snapshot::{self, Saved, Snapshot};
+use super::store::{self, Shelf, Store};
+use super::tree::{ROOTS, Tree};
+use super::walk::{Pass, Walk};
+use super::{Depth, Ground, Guarded, disk, format, guarded};
+use crate::dirs;
+
+/// Links to links are followed this far.
+const MOST_LINKS: usize = 8;
+
+/// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
+pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
+    let store = Store::open(ground.state).context("cannot open the store of snapshots")?;
+    let mut notices = Vec::new();
+    let worktree = disk::bytes(&ground.repo.worktree);
+    let git = ground.git_dirs();
+    let settings = Settings::read(worktree, git.map(|(_, common_dir)| common_dir));
+    let tracked = git.and_then(|(git_dir, _)| {
+        let unread =
+            |error| notices.push(format!("cannot read git's index ({error}), so nothing counts as ignored"));
+        Tracked::read(git_dir, settings.object_hash).map_err(unread).ok()
+    });
+    let rules = Rules {
+        policy: ground.policy.clone(),
+        scope: ground.scope.cloned(),
+        depth: ground.depth,
+        worktree: worktree.to_vec(),
+        operator_excludes: settings.operator_excludes,
+        excludes: tracked.is_some().then_some(settings.excludes),
+    };
+    let tracked = tracked.unwrap_or_default();
+
+    let latest = store.path(Shelf::Latest, &cache_name(&rules));
+    let (mut tree, roots) = {
+        let known = format::load(snapshot::TAG, &latest).unwrap_or_default();
+        let digest = digest(&rules, &tracked)?;
+        let walk = Walk {
+            rules: &rules,
+            known: &known,
+            pass: Pass::Launch,
+            tracked: &tracked,
+            digest,
+            moment: Moment::now(),
+        };
+        record(&walk, first_roots(ground), settings.potent)
+    };
+    on_guarded(guarded::find(&tree, &rules));
+
+    let max_size = rules.policy.undo_max_size();
+    let allowance = Allowance::new(max_size, tree.entries());
+    let failure = contents::fill(&mut tree, &store, |entry| allowance.need(entry));
+    notices.extend(not_kept(&tree, max_size, failure));
+    let saved = Saved {
+        absent: absent(&tracked, &tree, &rules),
+        history: git.map(|(git_dir, common_dir)| History::read(git_dir, common_dir, settings.object_hash)),
+        tree,
+        rules,
+        roots,
+    };
+    let path = store.path(Shelf::Snapshots, ground.session);
+    let file = save(&saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
+    // The cache is this same file. If it cannot be replaced, that costs only time.
+    let _ = fs::remove_file(&latest);
+    let _ = store::with_folders(&latest, || fs::hard_link(&path, &latest));
+    Ok(Snapshot {
+        saved,
+        state: ground.state.to_owned(),
+        session: ground.session.to_owned(),
+        notices,
+        _in_use: file,
+    })
+}
+
+fn save(saved: &Saved, path: &Path) -> Result<File> {
+    let mut file = store::create(path, File::options().create_new(true))?;
+    file.lock_shared()?;
+    file.write_all(&format::encode(snapshot::TAG, saved)?).inspect_err(|_| _ = fs::remove_file(path))?;
+    Ok(file)
+}
+
+fn cache_name(rules: &Rules) -> String {
+    format!("{:016x}", frame::digest(rules.depth as u64, &[&rules.worktree]))
+}
+
+/// Sums up all that decides a place, so that a cached one is used only under the same rules.
+fn digest(rules: &Rules, tracked: &Tracked) -> Result<u64> {
+    let policy = &rules.policy;
+    let lists =
+        (&policy.secret, &policy.protected, &policy.scratch, &rules.operator_excludes, &rules.excludes);
+    Ok(frame::digest(
+        0,
+        &[env!("CARGO_PKG_VERSION").as_bytes(), &postcard::to_stdvec(&lists)?, tracked.text()],
+    ))
+}
+
+fn first_roots(ground: &Ground) -> Vec<Root> {
+    let mut roots = Vec::new();
+    if ground.depth != Depth::Outside {
+        roots.push(Root { path: disk::bytes(&ground.repo.worktree).to_vec(), place: Place::default() });
+    }
+    if let Some((git_dir, common_dir)) = ground.git_dirs() {
+        let dot_git = disk::join(&roots[0].path, ".git");
+        let apart = |path: &[u8], from: &[u8]| disk::beneath(from, path).is_none();
+        let folders = [Some(common_dir), Some(git_dir).filter(|git_dir| apart(git_dir, common_dir))];
+        let folders = folders.into_iter().flatten().filter(|path| apart(path, &dot_git));
+        roots.extend(
+            folders
+                .map(|path| Root { path: path.to_vec(), place: Place { in_git: true, ..Place::default() } }),
+        );
+    }
+    let place = Place { guard: Some(Guard::Protected), imposed: true, outside: true, ..Place::default() };
+    for path in ground.outside.iter().map(|path| with_real_folder(path)) {
+        if roots.iter().all(|root| root.path != path) {
+            roots.push(Root { path, place });
+        }
+    }
+    roots
+}
+
+/// `path` with the links among its folders resolved, once and for all: later, a link there is a change.
+fn with_real_folder(path: &Path) -> Vec<u8> {
+    let (folder, name) = disk::split(disk::bytes(path));
+    disk::join(disk::bytes(&dirs::real(disk::as_path(folder))), name)
+}
+
+/// Walks the roots, then whatever in the worktree is as potent as a governing file because one leads to it.
+fn record(walk: &Walk, mut roots: Vec<Root>, mut potent: Vec<Vec<u8>>) -> (Tree, Vec<Root>) {
+    let mut tree = Tree::default();
+    walk.record(&roots, &mut tree);
+    for _ in 0..MOST_LINKS {
+        potent.extend(link_targets(&tree));
+        potent.sort();
+        potent.dedup();
+        let is_new = |path: &Vec<u8>| {
+            walk.rules.depth != Depth::Outside
+                && disk::beneath(&walk.rules.worktree, path).is_some()
+                && !tree.find(path).is_some_and(|entry| entry.place.governs())
+                && roots.iter().all(|root| root.path != *path)
+        };
+        let more: Vec<_> = potent.drain(..).filter(is_new).map(|path| imposed(walk, path)).collect();
+        if more.is_empty() {
+            break;
+        }
+        walk.record(&more, &mut tree);
+        roots.extend(more);
+    }
+    (tree, roots)
+}
+
+fn imposed(walk: &Walk, path: Vec<u8>) -> Root {
+    let tracked =
+        Frame::above(walk.rules, &path, walk.tracked, 0).tracks(&path, rustix::fs::FileType::Directory);
+    Root { path, place: Place { guard: Some(Guard::Protected), imposed: true, tracked, ..Place::default() } }
+}
+
+fn link_targets(tree: &Tree) -> Vec<Vec<u8>> {
+    let mut targets = Vec::new();
+    for (number, listing) in (0..).zip(&tree.listings) {
+        for entry in listing.entries.iter().filter(|entry| entry.place.governs()) {
+            if let Content::Link(target) = &entry.node.content {
+                let folder = if number == ROOTS {
+                    disk::split(entry.name.to_bytes()).0.to_vec()
+                } else {
+                    tree.path(number)
+                };
+                targets.extend(disk::resolve(&folder, target.to_bytes()));
+            }
+        }
+    }
+    targets
+}
+
+/// The tracked paths that are not on disk. They are no scratch either, should they come back.
+fn absent(tracked: &Tracked, tree: &Tree, rules: &Rules) -> Tracked {
+    let present = tree.entries().filter(|entry| entry.place.tracked && !entry.node.meta.is_folder()).count();
+    let nested = tree.listings.iter().any(|listing| listing.setting.nested.is_some());
+    if rules.depth != Depth::Whole || !nested && present == tracked.paths().len() {
+        return Tracked::default();
+    }
+    Tracked::from_sorted(
+        tracked.paths().filter(|path| tree.find(&disk::join(&rules.worktree, path)).is_none()),
+    )
+}
+
+fn not_kept(tree: &Tree, max_size: u64, failure: Option<std::io::Error>) -> Option<String> {
+    let left =
+        tree.entries().filter(|entry| matches!(entry.node.content, Content::Hashed { kept: false, .. }));
+    let sizes = left.filter(|entry| !entry.place.outside).map(|entry| entry.node.meta.size);
+    let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
+    let files = format!("{} ({})", super::counted(count, "file"), indicatif::DecimalBytes(bytes));
+    match failure {
+        Some(error) => Some(format!("undo cannot restore {files}: the store cannot be written: {error}")),
+        None if count == 0 || max_size == 0 => None,
+        None => {
+            Some(format!("undo cannot restore the largest {files}; raise undo.max_size to keep everything"))
+        }
+    }
+}

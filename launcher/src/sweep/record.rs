@@ -1,0 +1,67 @@
+//! What a session changed, kept for `diff` and `undo`.
+
+use std::collections::HashSet;
+use std::io::Write;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::git::history::History;
+use super::node::{ChangeKind, Node};
+use super::place::Place;
+use super::snapshot::Saved;
+use super::store::{self, Shelf, Store};
+use super::{Depth, format};
+
+const TAG: format::Tag = b"agent-shim record 1\n";
+
+#[derive(Serialize, Deserialize)]
+pub struct Record {
+    pub worktree: Vec<u8>,
+    pub depth: Depth,
+    pub history: Option<History>,
+    /// Sorted by path, so a folder comes before what it holds.
+    pub items: Vec<Item>,
+    pub incomplete: Vec<String>,
+    /// The absolute paths that the probe saw someone else change. `None` if no probe saw the whole run.
+    pub foreign: Option<HashSet<Vec<u8>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Item {
+    /// Absolute.
+    pub path: Vec<u8>,
+    pub before: Option<Node>,
+    pub after: Option<Node>,
+    pub kind: ChangeKind,
+    pub place: Place,
+    pub secret: bool,
+    /// A folder that came or went with what it holds.
+    pub implied: bool,
+    /// A folder of scratch or bookkeeping, recorded only in case something in it is undone.
+    pub incidental: bool,
+    pub violation: bool,
+}
+
+impl Record {
+    pub(super) fn begin(saved: &Saved) -> Self {
+        Self {
+            worktree: saved.rules.worktree.clone(),
+            depth: saved.rules.depth,
+            foreign: None,
+            history: saved.history.as_ref().map(History::head_only),
+            items: Vec::new(),
+            incomplete: Vec::new(),
+        }
+    }
+
+    pub fn save(&self, store: &Store, session: &str) -> Result<()> {
+        let bytes = format::encode(TAG, self)?;
+        store::replace(&store.path(Shelf::Records, session), |file| file.write_all(&bytes))?;
+        Ok(store.note_growth(bytes.len() as u64)?)
+    }
+
+    pub fn load(store: &Store, session: &str) -> Result<Self> {
+        format::load(TAG, &store.path(Shelf::Records, session))
+    }
+}

@@ -1,0 +1,187 @@
+//! A session's state at launch, and the comparison with it.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use gix::bstr::ByteSlice;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::clock::Moment;
+use super::contents::{self, Allowance, Need};
+use super::frame::Frame;
+use super::git::history::History;
+use super::git::index::Tracked;
+use super::judge::{self, Judge};
+use super::node::Content;
+use super::place::{Control, Marks, Place};
+use super::record::Record;
+use super::rules::{Root, Rules};
+use super::store::{Shelf, Store};
+use super::tree::{Entry, Listing, ROOTS, Tree};
+use super::walk::{Pass, Walk};
+use super::{Findings, compare, disk, format, prune};
+
+pub const TAG: format::Tag = b"agent-shim snapshot 1\n";
+
+/// A file this large whose size gives it away is not worth hashing.
+const TELLING_SIZE: u64 = 1 << 30;
+
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    /// First, so that it can be read without the rest.
+    pub tree: Tree,
+    pub rules: Rules,
+    pub roots: Vec<Root>,
+    /// Tracked paths that were not on disk.
+    pub absent: Tracked,
+    pub history: Option<History>,
+}
+
+pub struct Snapshot {
+    pub(super) saved: Saved,
+    pub(super) state: PathBuf,
+    pub(super) session: String,
+    pub(super) notices: Vec<String>,
+    /// Its lock keeps the saved snapshot from being pruned.
+    pub(super) _in_use: File,
+}
+
+impl Snapshot {
+    /// The saved snapshot of a session that was never closed.
+    pub fn load(state: &Path, session: &str) -> Result<Self> {
+        let path = Shelf::Snapshots.path(state).join(session);
+        let saved = format::load(TAG, &path)?;
+        let file = File::open(path)?;
+        file.lock_shared()?;
+        Ok(Self {
+            saved,
+            state: state.to_owned(),
+            session: session.to_owned(),
+            notices: Vec::new(),
+            _in_use: file,
+        })
+    }
+
+    /// Lines for the operator at launch, such as what undo will not be able to restore.
+    pub fn notices(&self) -> &[String] {
+        &self.notices
+    }
+
+    /// Compares the present with the launch, and records the changes for `diff` and `undo`.
+    pub fn sweep(&self) -> Findings {
+        let store = match Store::open(&self.state) {
+            Ok(store) => store,
+            Err(error) => {
+                return Findings {
+                    incomplete: vec![format!("cannot open the store: {error}")],
+                    ..Findings::default()
+                };
+            }
+        };
+        let now = self.record_again(&store);
+        let comparison = compare::compare(&self.saved.tree, &now);
+        let (mut findings, record) = Judge::new(&self.saved, &now, &store).judge(comparison);
+        if let Err(error) = record.save(&store, &self.session) {
+            findings.notices.push(format!("cannot record the changes for diff and undo: {error:#}"));
+        }
+        findings
+    }
+
+    fn record_again(&self, store: &Store) -> Tree {
+        let Saved { tree: known, rules, roots, absent, .. } = &self.saved;
+        let mut tree = Tree::default();
+        Walk { rules, known, pass: Pass::Sweep, tracked: absent, digest: 0, moment: Moment::now() }
+            .record(roots, &mut tree);
+
+        let unread = |entry: &Entry| entry.node.content == Content::Unread;
+        let allowance =
+            Allowance::new(rules.policy.undo_max_size(), tree.entries().filter(|entry| unread(entry)));
+        let large: HashSet<_> =
+            known.entries().map(|entry| entry.node.meta.size).filter(|size| *size > TELLING_SIZE).collect();
+        contents::fill(&mut tree, store, |entry| match (allowance.need(entry), entry.node.meta.size) {
+            (Need::Hash, size) if size > TELLING_SIZE && !large.contains(&size) => Need::Nothing,
+            (need, _) if unread(entry) => need,
+            _ => Need::Nothing,
+        });
+        tree
+    }
+
+    /// Notes, after a sweep, that the probe saw the whole run, and which absolute paths others changed.
+    pub fn attribute<'p>(&self, foreign: impl Iterator<Item = &'p Path>) -> Result<()> {
+        let store = Store::open(&self.state)?;
+        let foreign = Some(foreign.map(|path| disk::bytes(path).to_vec()).collect());
+        Record { foreign, ..Record::load(&store, &self.session)? }.save(&store, &self.session)
+    }
+
+    /// Forgets the saved snapshot, once the session's last sweep is in the trail.
+    pub fn close(self) {
+        let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
+        // Pruning is tried again when the next session closes.
+        let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());
+    }
+
+    /// The rule that writing the file at this absolute, normal path would break.
+    pub fn judge_write(&self, path: &Path) -> Option<String> {
+        self.judge(disk::bytes(path), FileType::RegularFile, |_| true)
+    }
+
+    /// The same for a write that the kernel saw, at a path that the sweep did not list as changed.
+    ///
+    /// Git rewrites its configuration and pointers in the course of ordinary work, so those are
+    /// judged only by what they hold at the end.
+    pub fn judge_observed(&self, path: &Path) -> Option<String> {
+        self.judge(disk::bytes(path), FileType::RegularFile, |control| control == Control::Hook)
+    }
+
+    fn judge(&self, path: &[u8], kind: FileType, counts: impl Fn(Control) -> bool) -> Option<String> {
+        let rules = &self.saved.rules;
+        let places: Vec<_> =
+            self.saved.roots.iter().filter_map(|root| self.place(root, path, kind)).collect();
+        let control = |place: &Place| {
+            place.control.filter(|control| counts(*control) && !judge::is_sample(path, *place))
+        };
+        (places.iter().find_map(|place| rules.guard_rule(path, *place, false)))
+            .or_else(|| {
+                places.iter().find_map(control).map(|control| judge::control_rule(control).to_owned())
+            })
+            .or_else(|| {
+                places.iter().find_map(|place| {
+                    rules.scope_rule(path, *place, false).filter(|_| place.control.is_none())
+                })
+            })
+    }
+
+    /// Takes the steps that a walk would take from `root` to `path`.
+    fn place(&self, root: &Root, path: &[u8], kind: FileType) -> Option<Place> {
+        let Saved { tree, rules, absent, .. } = &self.saved;
+        let rest = disk::beneath(&root.path, path)?;
+        let mut frame = Frame::above(rules, &root.path, absent, 0);
+        let (mut place, mut reached) = (root.place, root.path.clone());
+        let mut known: Option<&Listing> =
+            tree.listing(ROOTS).get(&root.path).and_then(|entry| tree.inside(entry));
+        for name in rest.split_str("/").filter(|name| !name.is_empty()) {
+            let marks = known.map_or_else(|| marks_on_disk(&reached), |known| known.marks);
+            let setting =
+                known.map_or_else(|| rules.setting_of_new(marks, tree), |known| known.setting.clone());
+            frame = frame.enter(rules, &reached, place, &setting, None);
+            disk::push(&mut reached, name);
+            let kind = if reached.len() == path.len() { kind } else { FileType::Directory };
+            let entry = known.and_then(|known| known.get(name));
+            let tracked = entry.map_or_else(|| frame.tracks(&reached, kind), |entry| entry.place.tracked);
+            place = frame.place(rules, marks, &reached, kind, tracked);
+            if place.in_git && kind == FileType::Directory && !rules.records(place, marks, name, kind) {
+                return Some(place);
+            }
+            known = entry.and_then(|entry| tree.inside(entry));
+        }
+        Some(place)
+    }
+}
+
+fn marks_on_disk(folder: &[u8]) -> Marks {
+    let Ok(folder) = disk::Cursor::default().enter(folder) else { return Marks::default() };
+    Marks::asking(|name| disk::stat(&folder, name).ok().map(|meta| meta.kind()))
+}

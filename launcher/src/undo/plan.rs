@@ -1,0 +1,142 @@
+//! What an undo would do to each path, given what is there now.
+
+use std::collections::HashSet;
+use std::io;
+
+use rustix::fs::FileType;
+use rustix::io::Errno;
+
+use crate::sweep::node::{self, ChangeKind, Content, Node};
+use crate::sweep::progress::Progress;
+use crate::sweep::record::{Item, Record};
+use crate::sweep::store::Store;
+use crate::sweep::{contents, disk, fingerprint};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Direction {
+    Undo,
+    /// Takes an undo back.
+    Redo,
+}
+
+impl Direction {
+    /// What is expected at the path, and what is to be put there.
+    pub fn ends(self, item: &Item) -> (Option<&Node>, Option<&Node>) {
+        let (before, after) = (item.before.as_ref(), item.after.as_ref());
+        if self == Self::Undo { (after, before) } else { (before, after) }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Action {
+    Remove,
+    Restore,
+    SetMode,
+}
+
+pub struct Step {
+    /// Its place in the record.
+    pub item: usize,
+    pub action: Action,
+    pub found: Option<Node>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// In the record's order.
+    pub steps: Vec<Step>,
+    /// The items that are left alone, each with the reason.
+    pub left: Vec<(usize, String)>,
+}
+
+pub fn make(store: &Store, record: &Record, direction: Direction, only_violations: bool) -> Plan {
+    let chosen = choose(record, only_violations);
+    let size = |item: &Item| direction.ends(item).0.map_or(0, |node| node.meta.size);
+    let progress = Progress::start("checking the worktree", chosen.iter().map(|(_, item)| size(item)).sum());
+    let mut plan = Plan::default();
+    for (position, item) in chosen {
+        let foreign = record.foreign.as_ref().is_some_and(|foreign| foreign.contains(&item.path));
+        match step(store, item, direction) {
+            Ok(Some(_)) if foreign => {
+                plan.left.push((position, "the probe saw someone else change it".into()))
+            }
+            Ok(Some((action, found))) => plan.steps.push(Step { item: position, action, found }),
+            Ok(None) => {}
+            Err(reason) => plan.left.push((position, reason.to_string())),
+        }
+        progress.advance(size(item));
+    }
+    plan
+}
+
+/// The items asked for, and the folders that came or went round them.
+fn choose(record: &Record, only_violations: bool) -> Vec<(usize, &Item)> {
+    let mut needed = HashSet::new();
+    let mut chosen = Vec::new();
+    for (position, item) in record.items.iter().enumerate().rev() {
+        let asked = item.violation || !only_violations && !item.incidental;
+        if asked || item.kind != ChangeKind::Mode && needed.contains(&item.path[..]) {
+            needed.insert(disk::split(&item.path).0);
+            chosen.push((position, item));
+        }
+    }
+    chosen.reverse();
+    chosen
+}
+
+fn step(store: &Store, item: &Item, direction: Direction) -> io::Result<Option<(Action, Option<Node>)>> {
+    let leave = |reason: &str| Err(io::Error::other(reason));
+    let (expected, wanted) = direction.ends(item);
+    let found = look(item, [expected, wanted])?;
+    if same(found.as_ref(), wanted) {
+        return Ok(None);
+    }
+    // To turn a folder into a file, or back, it is removed first. An earlier undo may have got that far.
+    let halfway = found.is_none() && item.kind == ChangeKind::Type;
+    if !halfway && !same(found.as_ref(), expected) {
+        return leave("it changed again after the run");
+    }
+    let Some(wanted) = wanted else { return Ok(Some((Action::Remove, found))) };
+    let action = match wanted.meta.kind() {
+        _ if node::change(found.as_ref(), Some(wanted)) == Some(ChangeKind::Mode)
+            && !hides_content(&found, wanted) =>
+        {
+            Action::SetMode
+        }
+        FileType::Directory | FileType::Symlink | FileType::Fifo => Action::Restore,
+        FileType::RegularFile if wanted.hash().is_some_and(|hash| store.holds(hash, wanted.meta.size)) => {
+            Action::Restore
+        }
+        FileType::RegularFile if item.kind == ChangeKind::Mode => Action::SetMode,
+        FileType::RegularFile => return leave("its content was not kept"),
+        _ => return leave("a socket or a device cannot be made again"),
+    };
+    Ok(Some((action, found)))
+}
+
+/// A file that was made unreadable may have been edited first.
+fn hides_content(found: &Option<Node>, wanted: &Node) -> bool {
+    wanted.hash().is_some() && found.as_ref().is_some_and(|found| found.hash().is_none())
+}
+
+fn same(found: Option<&Node>, other: Option<&Node>) -> bool {
+    node::change(other, found).is_none()
+}
+
+/// What is at the path now. Behind a link or a file there is nothing.
+fn look(item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
+    let mut found = match fingerprint::look(&item.path, false) {
+        Err(error)
+            if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) =>
+        {
+            return Ok(None);
+        }
+        found => found?,
+    };
+    if contents::is_program(item.place, &found.meta) {
+        found.content = Content::Hashed { hash: contents::program_hash(&found.meta), kept: false };
+    } else if ends.iter().flatten().any(|end| end.hash().is_some() && end.meta.size == found.meta.size) {
+        found = fingerprint::look(&item.path, true).unwrap_or(found);
+    }
+    Ok(Some(found))
+}

@@ -1,0 +1,119 @@
+//! `agent-shim undo`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::apply::{self, NOT_EMPTY};
+use super::plan::{self, Action, Direction, Plan};
+use crate::dirs::Dirs;
+use crate::sweep::record::Record;
+use crate::sweep::store::Shelf;
+use crate::sweep::{self, counted};
+use crate::terminal;
+use crate::trail::{Event, Session, Trail};
+
+/// The exit code when some path could not be put back.
+const PARTLY: u8 = 2;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A session's id, a unique prefix of it, or `last`
+    session: String,
+    /// Take back only the changes that broke a rule
+    #[arg(long)]
+    violations: bool,
+    /// Show the plan and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Undo an undo: put the session's changes back
+    #[arg(long)]
+    redo: bool,
+    /// Do not ask first
+    #[arg(long, short)]
+    yes: bool,
+}
+
+pub fn run(args: &Args) -> Result<ExitCode> {
+    let state = Dirs::find()?.state;
+    let trail = Trail::open(&state)?;
+    let session = trail.find_session(&args.session)?;
+    let id = &session.id;
+    let (store, mut record) = super::open_ended(&state, &session)?;
+    ensure!(
+        !args.redo || store.path(Shelf::Undone, id).exists(),
+        "session {id} has not been undone, so there is nothing to redo"
+    );
+    let direction = if args.redo { Direction::Redo } else { Direction::Undo };
+    let mut plan = plan::make(&store, &record, direction, args.violations);
+    warn(&trail, &session, &record)?;
+
+    let asks = record.foreign.is_none() && !args.yes && !plan.steps.is_empty() && terminal::is_interactive();
+    if args.dry_run || asks {
+        list(&record, &plan);
+    }
+    if !args.dry_run && !plan.steps.is_empty() {
+        let question = "no probe saw who made these changes, so some may be yours. Go on?";
+        ensure!(!asks || terminal::confirm(question), "nothing was changed");
+        plan = apply::apply(&store, id, &mut record, direction, plan)?;
+        if !asks {
+            list(&record, &plan);
+        }
+        let text =
+            format!("{} {}", if args.redo { "redid" } else { "undid" }, counted(plan.steps.len(), "change"));
+        let back = if args.redo { "" } else { " --redo" };
+        terminal::say(format_args!("{text}; to take that back: agent-shim undo {id}{back}"));
+        trail.log(Some(id.parse()?), &Event::Notice { text })?;
+    } else if plan.steps.is_empty() && plan.left.is_empty() {
+        terminal::say(format_args!("nothing to {}", if args.redo { "redo" } else { "undo" }));
+    }
+
+    for (item, reason) in &plan.left {
+        let item = &record.items[*item];
+        if reason != NOT_EMPTY || item.violation || !(args.violations || item.incidental) {
+            terminal::say(format_args!(
+                "left {}: {reason}",
+                sweep::shown(&record.worktree, &item.path).display()
+            ));
+        }
+    }
+    let whole = record.incomplete.is_empty() && plan.left.iter().all(|(_, reason)| reason == NOT_EMPTY);
+    Ok(if whole { ExitCode::SUCCESS } else { PARTLY.into() })
+}
+
+fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
+    if let Some(history) = &record.history {
+        let now = history.head_now().map(|head| head.to_string());
+        if now != history.head {
+            let [then, now] =
+                [&history.head, &now].map(|head| head.as_deref().map_or("no commit", |id| &id[..12]));
+            terminal::say(format_args!(
+                "HEAD has moved from {then} to {now}; undo leaves commits and the index alone"
+            ));
+        }
+    }
+    if record.foreign.is_none() {
+        for other in trail.overlapping(session)? {
+            terminal::say(format_args!(
+                "session {} ({}) ran here at the same time; some changes may be its own",
+                other.id, other.agent
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn list(record: &Record, plan: &Plan) {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    for step in &plan.steps {
+        let verb = match step.action {
+            Action::Remove => "remove",
+            Action::Restore => "restore",
+            Action::SetMode => "chmod",
+        };
+        let path = sweep::shown(&record.worktree, &record.items[step.item].path);
+        // A closed pipe must not stop an undo.
+        let _ = writeln!(out, "{verb:<8}{}", terminal::plain(path.display()));
+    }
+}
