@@ -24,6 +24,8 @@ pub mod record;
 mod rules;
 mod snapshot;
 pub mod store;
+#[cfg(test)]
+mod tests;
 mod tree;
 mod walk;
 
