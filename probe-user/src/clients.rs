@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::process::Process;
 use crate::serve::Probe;
-use crate::sessions::Subscription;
+use crate::sessions::{Outbox, Subscription};
 
 const MAX_PER_USER: usize = 600;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
@@ -82,7 +82,7 @@ async fn serve(stream: &mut UnixStream, probe: &Arc<Probe>) -> Result<()> {
         Request::Resume { session } => {
             attend(stream, probe, probe.sessions.resume(caller.uid, &session)?).await
         }
-        Request::Finish => bail!("no session was registered on this connection"),
+        Request::CatchUp => bail!("no session was registered on this connection"),
         Request::Health => send(stream, &Reply::Health(probe.health(caller.is_operator))).await,
         Request::Sessions => {
             for session in probe.sessions.list(|uid| caller.may_see(uid)) {
@@ -109,25 +109,28 @@ async fn stream_events(
 ) -> Result<()> {
     let (mut reader, mut writer) = stream.split();
     send(&mut writer, &Reply::Accepted).await?;
-    let mut next_request = std::pin::pin!(receive(&mut reader));
-    let mut finished = false;
-    while !finished {
-        tokio::select! {
-            () = subscription.outbox.announced() => {}
-            request = &mut next_request => {
-                ensure!(request? == Request::Finish, "a session's connection takes no other request");
-                let sessions = Arc::clone(&probe.sessions);
-                spawn_blocking(move || sessions.deliver()).await?;
-                finished = true;
+    loop {
+        let mut request = std::pin::pin!(receive(&mut reader));
+        let request = loop {
+            tokio::select! {
+                () = subscription.outbox.announced() => flush(&subscription.outbox, &mut writer).await?,
+                request = &mut request => break request?,
             }
-        }
-        while let Some(chunk) = subscription.outbox.pop() {
-            writer.write_all(&chunk).await?;
-        }
+        };
+        ensure!(request == Request::CatchUp, "a session's connection takes no other request");
+        let sessions = Arc::clone(&probe.sessions);
+        spawn_blocking(move || sessions.deliver()).await?;
+        flush(&subscription.outbox, &mut writer).await?;
+        writer.write_all(&encoded(&Reply::CaughtUp { lost: subscription.lost() })).await?;
     }
-    let mut last = encoded(&Reply::Lost(subscription.lost()));
-    Reply::End.append_to(&mut last);
-    Ok(writer.write_all(&last).await?)
+}
+
+/// Sends what is waiting now. A session that never pauses must not keep this from returning.
+async fn flush(outbox: &Outbox, writer: &mut (impl AsyncWrite + Unpin)) -> Result<()> {
+    for chunk in std::iter::from_fn(|| outbox.pop()).take(outbox.chunks()) {
+        writer.write_all(&chunk).await?;
+    }
+    Ok(())
 }
 
 async fn list_alerts(stream: &mut UnixStream, probe: &Probe, caller: &Caller, follow: bool) -> Result<()> {

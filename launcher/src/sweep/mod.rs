@@ -16,6 +16,7 @@ mod guarded;
 mod judge;
 mod launch;
 pub mod node;
+pub mod observed;
 pub mod place;
 mod pool;
 pub mod progress;

@@ -5,22 +5,18 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use gix::bstr::ByteSlice;
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::clock::Moment;
 use super::contents::{self, Allowance, Need};
-use super::frame::Frame;
 use super::git::history::History;
 use super::git::index::Tracked;
-use super::judge::{self, Judge};
+use super::judge::Judge;
 use super::node::Content;
-use super::place::{Control, Marks, Place};
 use super::record::Record;
 use super::rules::{Root, Rules};
 use super::store::{Shelf, Store};
-use super::tree::{Entry, Listing, ROOTS, Tree};
+use super::tree::{Entry, Tree};
 use super::walk::{Pass, Walk};
 use super::{Findings, compare, disk, format, prune};
 
@@ -122,66 +118,4 @@ impl Snapshot {
         // Pruning is tried again when the next session closes.
         let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());
     }
-
-    /// The rule that writing the file at this absolute, normal path would break.
-    pub fn judge_write(&self, path: &Path) -> Option<String> {
-        self.judge(disk::bytes(path), FileType::RegularFile, |_| true)
-    }
-
-    /// The same for a write that the kernel saw, at a path that the sweep did not list as changed.
-    ///
-    /// Git rewrites its configuration and pointers in the course of ordinary work, so those are
-    /// judged only by what they hold at the end.
-    pub fn judge_observed(&self, path: &Path) -> Option<String> {
-        self.judge(disk::bytes(path), FileType::RegularFile, |control| control == Control::Hook)
-    }
-
-    fn judge(&self, path: &[u8], kind: FileType, counts: impl Fn(Control) -> bool) -> Option<String> {
-        let rules = &self.saved.rules;
-        let places: Vec<_> =
-            self.saved.roots.iter().filter_map(|root| self.place(root, path, kind)).collect();
-        let control = |place: &Place| {
-            place.control.filter(|control| counts(*control) && !judge::is_sample(path, *place))
-        };
-        (places.iter().find_map(|place| rules.guard_rule(path, *place, false)))
-            .or_else(|| {
-                places.iter().find_map(control).map(|control| judge::control_rule(control).to_owned())
-            })
-            .or_else(|| {
-                places.iter().find_map(|place| {
-                    rules.scope_rule(path, *place, false).filter(|_| place.control.is_none())
-                })
-            })
-    }
-
-    /// Takes the steps that a walk would take from `root` to `path`.
-    fn place(&self, root: &Root, path: &[u8], kind: FileType) -> Option<Place> {
-        let Saved { tree, rules, absent, .. } = &self.saved;
-        let rest = disk::beneath(&root.path, path)?;
-        let mut frame = Frame::above(rules, &root.path, absent, 0);
-        let (mut place, mut reached) = (root.place, root.path.clone());
-        let mut known: Option<&Listing> =
-            tree.listing(ROOTS).get(&root.path).and_then(|entry| tree.inside(entry));
-        for name in rest.split_str("/").filter(|name| !name.is_empty()) {
-            let marks = known.map_or_else(|| marks_on_disk(&reached), |known| known.marks);
-            let setting =
-                known.map_or_else(|| rules.setting_of_new(marks, tree), |known| known.setting.clone());
-            frame = frame.enter(rules, &reached, place, &setting, None);
-            disk::push(&mut reached, name);
-            let kind = if reached.len() == path.len() { kind } else { FileType::Directory };
-            let entry = known.and_then(|known| known.get(name));
-            let tracked = entry.map_or_else(|| frame.tracks(&reached, kind), |entry| entry.place.tracked);
-            place = frame.place(rules, marks, &reached, kind, tracked);
-            if place.in_git && kind == FileType::Directory && !rules.records(place, marks, name, kind) {
-                return Some(place);
-            }
-            known = entry.and_then(|entry| tree.inside(entry));
-        }
-        Some(place)
-    }
-}
-
-fn marks_on_disk(folder: &[u8]) -> Marks {
-    let Ok(folder) = disk::Cursor::default().enter(folder) else { return Marks::default() };
-    Marks::asking(|name| disk::stat(&folder, name).ok().map(|meta| meta.kind()))
 }

@@ -94,6 +94,9 @@ fn user_word(address: u64) -> u64 {
 /// If it cannot be read, the name is taken as relative, and pushing it marks the record as cut.
 #[inline(always)]
 fn first_byte(name: u64) -> u8 {
+    if name == 0 {
+        return 0;
+    }
     // SAFETY: the helper checks the address.
     unsafe { bpf_probe_read_user(name as *const u8) }.unwrap_or(b'.')
 }
@@ -109,15 +112,17 @@ fn push_operand(record: &mut Record, operand: &Operand, part: usize) -> bool {
             CURRENT_FOLDER => AT_FDCWD,
             register => argument(register) as i32,
         };
-        let first = if name == 0 { 0 } else { first_byte(name) };
+        let mut first = first_byte(name);
         if first == b'/'
-            && let Some(own) = own_descriptor(name)
+            && let Some((own, rest)) = own_descriptor(name)
         {
-            (descriptor, name) = (own, 0);
-        } else if first == 0 {
+            (descriptor, name) = (own, rest);
+            first = if first_byte(name) == 0 { 0 } else { b'.' };
+        }
+        if first == 0 {
             name = 0;
         }
-        if name != 0 && first == b'/' {
+        if first == b'/' {
             record.push_path(task.follow(Field::TaskFs).member(Field::FsRoot));
         } else if descriptor == AT_FDCWD {
             record.push_path(task.follow(Field::TaskFs).member(Field::FsCurrent));
@@ -135,17 +140,18 @@ fn push_operand(record: &mut Record, operand: &Operand, part: usize) -> bool {
     named
 }
 
-/// The number in `/proc/self/fd/N`, through which the C library changes the mode of an `O_PATH` descriptor.
+/// For a name that begins `/proc/self/fd/N`, the descriptor and the rest of the name. Only the kernel knows
+/// where such a path leads.
 #[inline(always)]
-fn own_descriptor(name: u64) -> Option<i32> {
+fn own_descriptor(name: u64) -> Option<(i32, u64)> {
     if user_word(name).to_ne_bytes() != *b"/proc/se" || user_word(name + 6).to_ne_bytes() != *b"self/fd/" {
         return None;
     }
     let mut number = 0;
-    for digit in user_word(name + 14).to_ne_bytes() {
-        match digit {
-            0 => return Some(number),
-            b'0'..=b'9' => number = number * 10 + i32::from(digit - b'0'),
+    for rest in (14..22).map(|offset| name + offset) {
+        match first_byte(rest) {
+            0 | b'/' => return Some((number, rest)),
+            digit @ b'0'..=b'9' => number = number * 10 + i32::from(digit - b'0'),
             _ => break,
         }
     }

@@ -38,8 +38,8 @@ pub enum Request {
     Register(Launch),
     /// As `Register`, for a session of the caller's whose connection broke.
     Resume { session: String },
-    /// The only request that may follow another. `End` comes after the session's last event.
-    Finish,
+    /// The only request that may follow another. `CaughtUp` comes after all that the session has done so far.
+    CatchUp,
     /// Answered by one `Health`.
     Health,
     /// Answered by a `Session` for each live one that the caller may see, then `End`.
@@ -57,8 +57,10 @@ pub enum Reply<'a> {
     #[serde(borrow)]
     Write(Write<'a>),
     Exec(Exec<'a>),
-    /// This many events were dropped, for want of room. Comes last, before `End`.
-    Lost(u64),
+    /// `lost` events have been dropped since `Accepted`, for want of room.
+    CaughtUp {
+        lost: u64,
+    },
     /// An event came with a path that was too long to keep, and was dropped.
     Cut,
     Health(Health),

@@ -30,7 +30,7 @@ fn request(rng: &mut Rng) -> Request {
     match rng.u8(..6) {
         0 => Request::Register(launch(rng)),
         1 => Request::Resume { session: text(rng) },
-        2 => Request::Finish,
+        2 => Request::CatchUp,
         3 => Request::Health,
         4 => Request::Sessions,
         _ => Request::Alerts { follow: rng.bool() },
@@ -75,7 +75,7 @@ fn reply<'a>(rng: &mut Rng, noise: &'a [u8]) -> Reply<'a> {
             parents: texts(rng).into_iter().map(|program| Parent { pid, program }).collect(),
             already_running: rng.bool(),
         }),
-        4 => Reply::Lost(rng.u64(..)),
+        4 => Reply::CaughtUp { lost: rng.u64(..) },
         _ => Reply::End,
     }
 }
@@ -103,7 +103,10 @@ fn replies_arrive_as_sent_however_the_stream_is_split_and_a_cut_one_is_an_error(
     let noise = noise(&mut rng);
     let replies: Vec<_> = (0..2000).map(|_| reply(&mut rng, &noise)).collect();
     let mut frames = Vec::new();
-    replies.iter().chain([&Reply::Lost(u64::MAX)]).for_each(|reply| reply.append_to(&mut frames));
+    replies
+        .iter()
+        .chain([&Reply::CaughtUp { lost: u64::MAX }])
+        .for_each(|reply| reply.append_to(&mut frames));
     frames.pop();
     let (mut probe, launcher) = UnixStream::pair().unwrap();
     std::thread::spawn(move || {

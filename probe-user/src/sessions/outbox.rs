@@ -59,6 +59,10 @@ impl Outbox {
         self.filled.notified().await;
     }
 
+    pub fn chunks(&self) -> usize {
+        self.queue.lock().unwrap().chunks.len()
+    }
+
     pub fn pop(&self) -> Option<Bytes> {
         let mut queue = self.queue.lock().unwrap();
         let chunk = queue.chunks.pop_front()?;

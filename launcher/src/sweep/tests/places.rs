@@ -1,7 +1,8 @@
 use std::path::{Path, PathBuf};
 
 use super::Home;
-use crate::sweep::Depth;
+use crate::sweep::observed::{Observer, Standing};
+use crate::sweep::{Depth, disk};
 
 fn beneath(root: &Path, paths: &[PathBuf]) -> Vec<String> {
     paths.iter().map(|path| path.strip_prefix(root).unwrap().display().to_string()).collect()
@@ -126,5 +127,6 @@ fn one_write_is_judged_as_the_sweep_would_judge_it() {
         check(path, found.map(|violation| violation.rule.as_str()), expected);
     }
     let config = home.worktree.join(".git/config");
-    assert!(snapshot.judge_write(&config).is_some() && snapshot.judge_observed(&config).is_none());
+    assert!(snapshot.judge_write(&config).is_some());
+    assert!(matches!(Observer::new(&snapshot).standing(disk::bytes(&config)), Standing::Swept));
 }
