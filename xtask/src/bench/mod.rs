@@ -3,7 +3,9 @@
 //! A benchmark is one file with a `run(&Bench)`, listed in [`BENCHMARKS`]. No peer is built here.
 
 mod launch;
+mod linux;
 mod scratch;
+mod sweep;
 mod table;
 mod timing;
 
@@ -21,6 +23,8 @@ type Benchmark = fn(&Bench) -> Result<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     // In the order they run.
     ("launch", launch::run),
+    ("sweep-linux", sweep::on_linux),
+    ("sweep-shapes", sweep::on_shapes),
 ];
 
 #[derive(clap::Args)]

@@ -36,7 +36,6 @@ impl Table {
     }
 
     /// Compares with a fixed bound in the same unit.
-    #[allow(dead_code)]
     pub fn at_most(&self, bound: f64) -> &Self {
         self.line("target", Some(bound), verdict(self.ours.is_some_and(|ours| ours <= bound)));
         self
