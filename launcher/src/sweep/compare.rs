@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use super::disk;
-use super::node::{self, ChangeKind};
+use super::node::{self, ChangeKind, Node};
 use super::place::Place;
 use super::tree::{Access, Entry, Listing, ROOTS, Tree};
 
@@ -40,6 +40,11 @@ pub fn compare<'t>(old: &'t Tree, new: &'t Tree) -> Comparison<'t> {
         let Some(entry) = after.or(before) else { continue };
         path.truncate(*length);
         disk::push(&mut path, entry.name.to_bytes());
+        let unreached = |entry: &Entry| entry.node == Node::out_of_reach();
+        if before.into_iter().chain(after).any(unreached) && !entry.place.imposed {
+            found.gaps.push((path.clone(), "a folder above it is locked or has become a link"));
+            continue;
+        }
 
         let inside = (before.and_then(|entry| old.inside(entry)), after.and_then(|entry| new.inside(entry)));
         let listings = || inside.0.into_iter().chain(inside.1);

@@ -1,5 +1,6 @@
 //! The paths that a launch seals.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -47,8 +48,8 @@ pub fn find(tree: &Tree, rules: &Rules) -> Guarded {
                 _ if place.outside || place.tracked || entry.node.meta.kind() == FileType::Symlink => {
                     continue;
                 }
-                Some(Guard::Secret) if !hidden(listing.place) => &mut found.hidden,
-                _ if hidden(listing.place) || read_only(listing.place) => continue,
+                Some(Guard::Secret) => &mut found.hidden,
+                _ if read_only(listing.place) => continue,
                 _ if read_only(place) && !of_guest(tree, rules, number, listing, entry) => {
                     &mut found.read_only
                 }
@@ -60,15 +61,14 @@ pub fn find(tree: &Tree, rules: &Rules) -> Guarded {
             list.push(disk::as_path(&disk::join(&tree.path(number), entry.name.to_bytes())).to_owned());
         }
     }
+    // Nothing can be mounted inside a hidden folder, which is empty.
+    let hidden: HashSet<_> = found.hidden.iter().cloned().collect();
     for list in [&mut found.read_only, &mut found.hidden, &mut found.pinned] {
+        list.retain(|path| !path.ancestors().skip(1).any(|folder| hidden.contains(folder)));
         list.sort();
         list.dedup();
     }
     found
-}
-
-fn hidden(place: Place) -> bool {
-    place.guard == Some(Guard::Secret) && !place.tracked
 }
 
 fn read_only(place: Place) -> bool {

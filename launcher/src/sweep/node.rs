@@ -101,6 +101,11 @@ impl fmt::Display for ChangeKind {
 }
 
 impl Node {
+    /// Stands for a root behind a new link or a locked folder. It differs from anything that can be seen.
+    pub fn out_of_reach() -> Self {
+        Self { meta: Meta::default(), content: Content::Unread }
+    }
+
     pub fn hash(&self) -> Option<&Hash> {
         match &self.content {
             Content::Hashed { hash, .. } => Some(hash),

@@ -1,9 +1,9 @@
 //! Keeps the store within `undo.max_size`, dropping the oldest records and caches first.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use super::node::{Hash, Node};
@@ -32,9 +32,9 @@ pub fn if_due(state: &Path, max_size: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// A snapshot, record or cache.
 struct Holder {
     shelf: Shelf,
-    path: PathBuf,
     name: String,
     size: u64,
     written: SystemTime,
@@ -45,68 +45,76 @@ impl Holder {
         self.written.elapsed().is_ok_and(|age| age > LONGEST_KEPT)
     }
 
-    /// The kept contents that it refers to, with their sizes. `None` if it cannot be read.
-    fn contents(&self, store: &Store) -> Option<Vec<(Hash, u64)>> {
-        let kept = |node: &Node| Some((*node.kept()?, node.meta.size));
-        Some(match self.shelf {
-            Shelf::Records => {
-                let items = Record::load(store, &self.name).ok()?.items;
-                items.iter().flat_map(|item| item.before.iter().chain(&item.after)).filter_map(kept).collect()
-            }
-            _ => format::load::<Tree>(snapshot::TAG, &self.path)
-                .ok()?
-                .entries()
-                .filter_map(|entry| kept(&entry.node))
-                .collect(),
-        })
-    }
-
-    fn is_spared(&self, store: &Store) -> bool {
+    fn is_in_use(&self, store: &Store) -> bool {
+        let on = |shelf| store.path(shelf, &self.name);
         match self.shelf {
             Shelf::Snapshots => {
-                !self.is_old() || File::open(&self.path).is_ok_and(|file| file.try_lock().is_err())
+                !self.is_old() || File::open(on(self.shelf)).is_ok_and(|file| file.try_lock().is_err())
             }
-            Shelf::Records => {
-                [Shelf::Undone, Shelf::Snapshots].iter().any(|shelf| store.path(*shelf, &self.name).exists())
-            }
+            Shelf::Records => on(Shelf::Undone).exists() || on(Shelf::Snapshots).exists(),
             _ => false,
         }
     }
+
+    /// The kept contents that it refers to, with their sizes. `None` if it cannot be read.
+    fn contents(&self, store: &Store) -> Option<HashMap<Hash, u64>> {
+        let kept = |node: &Node| Some((*node.kept()?, node.meta.size));
+        if self.shelf == Shelf::Records {
+            let items = Record::load(store, &self.name).ok()?.items;
+            return Some(
+                items
+                    .iter()
+                    .flat_map(|item| item.before.iter().chain(&item.after))
+                    .filter_map(kept)
+                    .collect(),
+            );
+        }
+        let tree: Tree = format::load(snapshot::TAG, &store.path(self.shelf, &self.name)).ok()?;
+        Some(tree.entries().filter_map(|entry| kept(&entry.node)).collect())
+    }
 }
 
-fn prune(store: &Store, max_size: u64) -> io::Result<()> {
+/// Newest first.
+fn holders(store: &Store) -> io::Result<Vec<Holder>> {
     let mut holders = Vec::new();
     for shelf in [Shelf::Snapshots, Shelf::Records, Shelf::Latest] {
         for entry in entries(&shelf.path(&store.state))? {
             let Some(found) = disk::present(entry.metadata())? else { continue };
             let name = entry.file_name().to_string_lossy().into_owned();
-            holders.push(Holder {
-                shelf,
-                path: entry.path(),
-                name,
-                size: found.len(),
-                written: found.modified()?,
-            });
+            holders.push(Holder { shelf, name, size: found.len(), written: found.modified()? });
         }
     }
     holders.sort_by_key(|holder| std::cmp::Reverse(holder.written));
-    // The run that just ended can be undone however much it changed.
-    let newest_record = holders.iter().position(|holder| matches!(holder.shelf, Shelf::Records));
+    Ok(holders)
+}
+
+/// The largest limit that any worktree last had. One project's small limit must not cost the others their undo.
+fn shared_limit(store: &Store, holders: &[Holder]) -> u64 {
+    let records = holders.iter().rev().filter(|holder| holder.shelf == Shelf::Records && !holder.is_old());
+    let records = records.filter_map(|holder| Record::load(store, &holder.name).ok());
+    let limits: HashMap<_, _> = records.map(|record| (record.worktree, record.max_size)).collect();
+    limits.into_values().max().unwrap_or(0)
+}
+
+fn prune(store: &Store, max_size: u64) -> io::Result<()> {
+    let holders = holders(store)?;
+    let limit = shared_limit(store, &holders).max(max_size).saturating_add(LEAST_GROWTH);
+    // The run that just ended can be undone however much it changed, and the next need not copy it all again.
+    let newest =
+        [Shelf::Records, Shelf::Latest].map(|shelf| holders.iter().position(|holder| holder.shelf == shelf));
 
     let (mut wanted, mut total) = (HashSet::new(), 0);
     for (position, holder) in holders.iter().enumerate() {
-        let spared = holder.is_spared(store) || Some(position) == newest_record;
-        let mut contents = (spared || !holder.is_old()).then(|| holder.contents(store)).flatten();
-        contents.iter_mut().for_each(|contents| contents.retain(|(hash, _)| !wanted.contains(hash)));
-        let cost =
-            contents.iter().flatten().collect::<HashSet<_>>().into_iter().map(|(_, size)| size).sum::<u64>();
-        match contents {
-            Some(contents) if spared || total + cost <= max_size + LEAST_GROWTH => {
-                total += if matches!(holder.shelf, Shelf::Records) { cost + holder.size } else { cost };
-                wanted.extend(contents.into_iter().map(|(hash, _)| hash));
-            }
-            None if spared => {}
-            _ => _ = disk::present(fs::remove_file(&holder.path))?,
+        let spared = holder.is_in_use(store) || newest.contains(&Some(position));
+        let contents = (spared || !holder.is_old()).then(|| holder.contents(store)).flatten();
+        let own = if holder.shelf == Shelf::Records { holder.size } else { 0 };
+        let unshared = contents.iter().flatten().filter(|(hash, _)| !wanted.contains(*hash));
+        let cost = own + unshared.map(|(_, size)| size).sum::<u64>();
+        if spared || contents.is_some() && total + cost <= limit {
+            total += cost;
+            wanted.extend(contents.unwrap_or_default().into_keys());
+        } else {
+            disk::present(fs::remove_file(store.path(holder.shelf, &holder.name)))?;
         }
     }
     for folder in entries(&Shelf::Contents.path(&store.state))? {

@@ -19,6 +19,8 @@ const TAG: format::Tag = b"agent-shim record 1\n";
 pub struct Record {
     pub worktree: Vec<u8>,
     pub depth: Depth,
+    /// The session's `undo.max_size`.
+    pub max_size: u64,
     pub history: Option<History>,
     /// Sorted by path, so a folder comes before what it holds.
     pub items: Vec<Item>,
@@ -48,6 +50,7 @@ impl Record {
         Self {
             worktree: saved.rules.worktree.clone(),
             depth: saved.rules.depth,
+            max_size: saved.rules.policy.undo_max_size(),
             foreign: None,
             history: saved.history.as_ref().map(History::head_only),
             items: Vec::new(),

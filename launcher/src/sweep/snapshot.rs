@@ -80,7 +80,10 @@ impl Snapshot {
         let now = self.record_again(&store);
         let comparison = compare::compare(&self.saved.tree, &now);
         let (mut findings, record) = Judge::new(&self.saved, &now, &store).judge(comparison);
-        if let Err(error) = record.save(&store, &self.session) {
+        // A record that was undone is all that leads to what the undo replaced.
+        if !store.path(Shelf::Undone, &self.session).exists()
+            && let Err(error) = record.save(&store, &self.session)
+        {
             findings.notices.push(format!("cannot record the changes for diff and undo: {error:#}"));
         }
         findings
@@ -115,7 +118,9 @@ impl Snapshot {
     /// Forgets the saved snapshot, once the session's last sweep is in the trail.
     pub fn close(self) {
         let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
+        let max_size = self.saved.rules.policy.undo_max_size();
+        drop(self.saved);
         // Pruning is tried again when the next session closes.
-        let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());
+        let _ = prune::if_due(&self.state, max_size);
     }
 }

@@ -9,7 +9,7 @@ use super::disk;
 use super::node::Hash;
 
 /// The parts of the state folder that the sweep owns.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Shelf {
     /// The snapshot of each session that has not been closed.
     Snapshots,

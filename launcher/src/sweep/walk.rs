@@ -110,9 +110,7 @@ impl<'w> Walk<'w> {
             let (folder, _) = worker.folder(parent.as_fd())?;
             self.look(&folder, &CString::new(name)?, known)
         });
-        // What lies behind a new link or a locked folder is unknown, which differs from all else.
-        let unknown = Node { meta: Meta::default(), content: Content::Unread };
-        let (node, settled) = disk::present(found).unwrap_or(Some((unknown, false)))?;
+        let (node, settled) = disk::present(found).unwrap_or(Some((Node::out_of_reach(), false)))?;
         Some(Entry { name, place: root.place, settled, node })
     }
 

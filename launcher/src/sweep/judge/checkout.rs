@@ -1,0 +1,57 @@
+//! Changes that git made, from what was there before the launch.
+
+use super::Judge;
+use crate::sweep::compare::Difference;
+use crate::sweep::disk;
+use crate::sweep::git::history::History;
+use crate::sweep::node::{self, ChangeKind, Content};
+
+impl Judge<'_> {
+    /// Whether git brought the path to what a commit from before the launch holds.
+    pub(super) fn is_checkout(&self, difference: &Difference) -> bool {
+        let Difference { path, before, after, place, .. } = difference;
+        let root = if place.guest_root == 0 {
+            &self.saved.rules.worktree[..]
+        } else {
+            &path[..place.guest_root.into()]
+        };
+        let Some(relative) = disk::beneath(root, path) else { return false };
+        let existing =
+            || self.existing.get_or_init(|| self.saved.history.as_ref().map(History::existing)).as_ref();
+        if before.is_some_and(|before| !before.place.tracked || before.node.meta.is_folder()) {
+            return false;
+        }
+        let Some(after) = after else {
+            return place.guest_root == 0
+                && existing().is_some_and(|existing| existing.moved_to_one_without(relative));
+        };
+        let content = match &after.node.content {
+            Content::Link(target) => Some(target.to_bytes().to_vec()),
+            _ => self.text(path, Some(after)),
+        };
+        // Git knows only the owner's run bit, so any other change of mode is not its doing.
+        let by_hand = difference.kind == Some(ChangeKind::Mode)
+            && before.is_some_and(|before| (before.node.meta.mode ^ after.node.meta.mode) & 0o100 == 0);
+        !by_hand
+            && content.is_some_and(|content| {
+                existing().is_some_and(|found| found.holds(relative, &after.node, &content))
+            })
+    }
+
+    /// Whether the path came with a guest worktree, as a copy of ours or of a commit, or went with one.
+    pub(super) fn is_guest_checkout(&self, difference: &Difference) -> bool {
+        let Difference { path, before, after, place, .. } = difference;
+        let Some(twin) = self.saved.rules.twin(path, *place) else { return false };
+        match (before, after) {
+            (None, Some(after)) => {
+                let copied = self.saved.tree.find(&twin).is_some_and(|ours| {
+                    let change = node::change(Some(&ours.node), Some(&after.node));
+                    ours.place.guard == place.guard && matches!(change, None | Some(ChangeKind::Mode))
+                });
+                copied || after.node.meta.is_folder() || self.is_checkout(difference)
+            }
+            (_, None) => self.now.find(&path[..place.guest_root.into()]).is_none(),
+            _ => false,
+        }
+    }
+}
