@@ -92,6 +92,23 @@ pub struct Change {
     pub path: PathBuf,
     pub kind: ChangeKind,
     pub scratch: bool,
+    pub author: Author,
+}
+
+/// Who made a change. Only the probe can tell.
+#[derive(Debug, PartialEq)]
+pub enum Author {
+    Unknown,
+    /// One of the session's, by its executable's path.
+    Program(String),
+    /// A process outside the session.
+    Foreign,
+}
+
+impl Author {
+    pub fn program(&self) -> Option<&str> {
+        if let Self::Program(program) = self { Some(program) } else { None }
+    }
 }
 
 #[derive(Debug)]
@@ -102,6 +119,7 @@ pub struct Violation {
     pub governing: bool,
     /// Meaningful only if it is governing.
     pub was: Fingerprint,
+    pub author: Author,
 }
 
 /// A path as users see it.

@@ -11,7 +11,7 @@ use crate::sweep::node::ChangeKind;
 use crate::sweep::place::{Control, Guard, Place};
 use crate::sweep::snapshot::Saved;
 use crate::sweep::tree::Entry;
-use crate::sweep::{Findings, Fingerprint, Violation, disk};
+use crate::sweep::{Author, Findings, Fingerprint, Violation, disk};
 
 pub fn control_rule(control: Control) -> &'static str {
     match control {
@@ -107,6 +107,7 @@ impl Judge<'_> {
                 rule: format!("the commit that was HEAD at launch is lost: {head}"),
                 governing: false,
                 was: Fingerprint::absent(),
+                author: Author::Unknown,
             });
         }
     }
@@ -137,6 +138,7 @@ impl Judge<'_> {
                         rule,
                         governing: true,
                         was: Fingerprint::untracked(&rules.worktree),
+                        author: Author::Unknown,
                     });
                 }
             }

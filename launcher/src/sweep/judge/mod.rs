@@ -17,7 +17,7 @@ use super::record::{Item, Record};
 use super::snapshot::Saved;
 use super::store::Store;
 use super::tree::{Entry, Tree};
-use super::{Change, Depth, Findings, Violation, disk};
+use super::{Author, Change, Depth, Findings, Violation, disk};
 use crate::agents;
 pub use git::{control_rule, is_sample};
 
@@ -71,7 +71,12 @@ impl<'j> Judge<'j> {
         let scratch = place.is_scratch();
         if let Some(kind) = difference.kind {
             if listed {
-                findings.changes.push(Change { path: self.shown(path), kind, scratch });
+                findings.changes.push(Change {
+                    path: self.shown(path),
+                    kind,
+                    scratch,
+                    author: Author::Unknown,
+                });
             }
             let has_folder = before.iter().chain(after).any(|entry| entry.node.meta.is_folder());
             let incidental = scratch || verdict == Verdict::Bookkeeping || difference.implied && place.in_git;
@@ -95,7 +100,7 @@ impl<'j> Judge<'j> {
             _ => return,
         };
         let was = if governing { self.fingerprint(difference) } else { Fingerprint::absent() };
-        list.push(Violation { path: self.shown(path), rule, governing, was });
+        list.push(Violation { path: self.shown(path), rule, governing, was, author: Author::Unknown });
     }
 
     /// Whether the path is secret, or now holds what a secret file held.
