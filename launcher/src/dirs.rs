@@ -42,6 +42,10 @@ impl Dirs {
     }
 }
 
+pub fn current() -> Result<PathBuf> {
+    env::current_dir().context("the current folder is gone; change to one that exists")
+}
+
 /// The value of a variable, if it is a full path.
 pub fn from_variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute())

@@ -2,14 +2,47 @@
 #![allow(dead_code, unused_imports)]
 
 mod agents;
+mod cli;
 mod dirs;
+mod folder;
+mod gate;
 mod git;
 mod host;
+mod launch;
 mod members;
+mod plan;
 mod sweep;
 mod sys;
 mod terminal;
 mod trail;
 mod undo;
+mod wall;
+mod watcher;
+mod wire;
 
-fn main() {}
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use agents::Call;
+use plan::Order;
+
+fn main() -> ExitCode {
+    let mut args = std::env::args_os();
+    let argv0 = args.next().unwrap_or_default();
+    let args: Vec<_> = args.collect();
+    if let [flag, _script, args @ ..] = args.as_slice()
+        && let Some(name) = flag.to_str().and_then(|flag| flag.strip_prefix(gate::wrappers::FLAG))
+        && Path::new(&argv0).ends_with(agents::real::LAUNCHER)
+    {
+        gate::wrappers::run(Path::new(&argv0), name, args)
+    }
+    // Claude starts its own program under other names, so argv0 does not say which shim this is.
+    match sys::process::started_as().file_name().and_then(|name| agents::named(name.to_str()?)) {
+        Some(agent) => launch::start(Order {
+            agent: Some(agent),
+            call: Call { argv0, args, cwd: PathBuf::new() },
+            ..Order::default()
+        }),
+        None => cli::main(),
+    }
+}

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use crate::sys;
 
 const MARK: u64 = 0x5348 << 48;
+const GRACE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// 48 random bits, written as 12 hex digits.
@@ -42,29 +44,48 @@ impl SessionId {
         sys::process::lock_limit(pid).is_ok_and(|limit| limit == MARK | self.0)
     }
 
-    /// Signals every living member, and returns how many there were.
-    pub fn signal_all(self, signal: Signal) -> io::Result<usize> {
+    /// A pidfd for each member that has not ended.
+    pub fn living_members(self) -> io::Result<Vec<OwnedFd>> {
         let pids =
             std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let members = pids.filter_map(Pid::from_raw).filter(|&pid| self.has_member(pid));
         // Asking again once the pidfd is open rules out a reused pid.
         let pidfds = members
             .filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.has_member(pid)));
-        let is_zombie =
-            |pidfd: &_| poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
-        Ok(pidfds.filter(|pidfd| !is_zombie(pidfd) && pidfd_send_signal(pidfd, signal).is_ok()).count())
+        Ok(pidfds
+            .filter(|pidfd| {
+                poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) != Ok(1)
+            })
+            .collect())
+    }
+
+    /// Returns whether there was any member.
+    fn signal_all(self, signal: Signal) -> io::Result<bool> {
+        let members = self.living_members()?;
+        members.iter().for_each(|pidfd| _ = pidfd_send_signal(pidfd, signal));
+        Ok(!members.is_empty())
     }
 
     /// Kills members until none is left.
     pub fn end_all(self) -> io::Result<()> {
         let deadline = Instant::now() + PATIENCE;
-        while self.signal_all(Signal::KILL)? > 0 {
+        while self.signal_all(Signal::KILL)? {
             if Instant::now() > deadline {
                 return Err(io::Error::other("some of its processes did not end"));
             }
             std::thread::sleep(Duration::from_millis(1));
         }
         Ok(())
+    }
+
+    /// Asks the members to end, and kills those that do not. Returns whether there was any.
+    pub fn stop(self) -> io::Result<bool> {
+        let deadline = Instant::now() + GRACE;
+        let any = self.signal_all(Signal::TERM)?;
+        while self.signal_all(Signal::CONT)? && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(20));
+        }
+        self.end_all().map(|()| any)
     }
 }
 

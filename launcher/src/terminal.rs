@@ -7,13 +7,29 @@ use std::io::{BufRead, IsTerminal, Write};
 pub fn plain(text: impl Display) -> String {
     let mut plain = String::new();
     for character in text.to_string().chars() {
-        if character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+        if is_active(character) {
             plain.extend(character.escape_default());
         } else {
             plain.push(character);
         }
     }
     plain
+}
+
+/// JSON that is as safe on a terminal. serde_json leaves DEL and the C1 controls unescaped.
+pub fn plain_json(value: &impl serde::Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string(value)?;
+    if !json.contains(is_active) {
+        return Ok(json);
+    }
+    Ok(json
+        .chars()
+        .map(|it| if is_active(it) { format!("\\u{:04x}", it as u32) } else { it.into() })
+        .collect())
+}
+
+fn is_active(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line of the shim's own.

@@ -1,11 +1,14 @@
 //! Reading a policy or a manifest from disk.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use crate::Error;
+use serde::de::IgnoredAny;
+
+use crate::{Error, SCOPE_FILE, yaml};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -25,6 +28,12 @@ impl Document {
     /// Reads a file that an agent could have shaped, so a link is refused.
     pub fn read_untrusted(path: &Path) -> Result<Option<Self>, Error> {
         Self::open(path, libc::O_NOFOLLOW)
+    }
+
+    /// Whether this is meant as a scope manifest rather than a policy.
+    pub fn is_manifest(&self) -> bool {
+        let keys = yaml::parse::<BTreeMap<String, IgnoredAny>>(&self.text).unwrap_or_default();
+        self.name.ends_with(SCOPE_FILE) || keys.contains_key("write") || keys.contains_key("task")
     }
 
     fn open(path: &Path, flags: i32) -> Result<Option<Self>, Error> {

@@ -97,6 +97,10 @@ impl Policy {
         rules.rfind(|rule| rule.pattern.leads_through(path)).map(|rule| &rule.origin)
     }
 
+    pub fn is_secret(&self, path: &Path, facts: PathFacts) -> bool {
+        matches!(self.guard(path, facts), Some(Guard::Secret(_)))
+    }
+
     /// The entry that makes an absolute path secret or protected.
     pub fn guard(&self, path: &Path, facts: PathFacts) -> Option<Guard<'_>> {
         self.guarding(path, facts).guard(self)

@@ -113,6 +113,11 @@ impl PathPattern {
         }
     }
 
+    /// Whether it matches at any depth of the worktree.
+    pub fn floats(&self) -> bool {
+        self.floating_glob().is_some()
+    }
+
     pub(crate) fn floating_glob(&self) -> Option<&str> {
         if let Rest::Floating { glob, .. } = &self.rest { Some(glob) } else { None }
     }

@@ -53,6 +53,9 @@ pub trait Agent: Sync {
     /// and so does the launch of another agent that may start this one, with an empty call.
     fn needs(&self, setting: &Setting) -> Result<Needs>;
 
+    /// The files that hold its login, which sessions of other agents cannot read.
+    fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf>;
+
     /// The program to exec. `configured` is the policy's `real`.
     fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf>;
 
@@ -132,8 +135,6 @@ pub struct Needs {
     pub watched: Vec<PathBuf>,
     /// Folders that the session sees empty and may write; the writes end with it. Needs seals.
     pub throwaway: Vec<PathBuf>,
-    /// The agent's credential files, which other agents cannot read.
-    pub credential_files: Vec<PathBuf>,
     /// The agent's credential variables, which it keeps although the baseline removes them.
     pub credential_variables: Vec<String>,
     /// Why the worktree is read-only, if it is.

@@ -28,6 +28,29 @@ const MOST_LINKS: usize = 8;
 /// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
 pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
     let store = Store::open(ground.state).context("cannot open the store of snapshots")?;
+    let mut snapshot = survey(ground, Some(&store), on_guarded)?;
+    let saved = &mut snapshot.saved;
+    let max_size = saved.rules.policy.undo_max_size();
+    let allowance = Allowance::new(max_size, saved.tree.entries());
+    let failure = contents::fill(&mut saved.tree, &store, |entry| allowance.need(entry));
+    snapshot.notices.extend(not_kept(&saved.tree, max_size, failure));
+    let path = store.path(Shelf::Snapshots, ground.session);
+    let file = save(saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
+    // The cache is this same file. If it cannot be replaced, that costs only time.
+    let latest = store.path(Shelf::Latest, &cache_name(&saved.rules));
+    let _ = fs::remove_file(&latest);
+    let _ = store::with_folders(&latest, || fs::hard_link(&path, &latest));
+    Ok(Snapshot { _in_use: Some(file), ..snapshot })
+}
+
+impl Snapshot {
+    /// The walk alone, which is enough to judge paths. It reads no contents and saves nothing.
+    pub fn unsaved(ground: &Ground) -> Result<Self> {
+        survey(ground, None, drop)
+    }
+}
+
+fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
     let mut notices = Vec::new();
     let worktree = disk::bytes(&ground.repo.worktree);
     let git = ground.git_dirs();
@@ -47,9 +70,9 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
     };
     let tracked = tracked.unwrap_or_default();
 
-    let latest = store.path(Shelf::Latest, &cache_name(&rules));
-    let (mut tree, roots) = {
-        let known = format::load(snapshot::TAG, &latest).unwrap_or_default();
+    let latest = store.map(|store| store.path(Shelf::Latest, &cache_name(&rules)));
+    let (tree, roots) = {
+        let known = latest.and_then(|latest| format::load(snapshot::TAG, &latest).ok()).unwrap_or_default();
         let digest = digest(&rules, &tracked)?;
         let walk = Walk {
             rules: &rules,
@@ -62,11 +85,6 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
         record(&walk, first_roots(ground), settings.potent)
     };
     on_guarded(guarded::find(&tree, &rules));
-
-    let max_size = rules.policy.undo_max_size();
-    let allowance = Allowance::new(max_size, tree.entries());
-    let failure = contents::fill(&mut tree, &store, |entry| allowance.need(entry));
-    notices.extend(not_kept(&tree, max_size, failure));
     let saved = Saved {
         absent: absent(&tracked, &tree, &rules),
         history: git.map(|(git_dir, common_dir)| History::read(git_dir, common_dir, settings.object_hash)),
@@ -74,17 +92,12 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
         rules,
         roots,
     };
-    let path = store.path(Shelf::Snapshots, ground.session);
-    let file = save(&saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
-    // The cache is this same file. If it cannot be replaced, that costs only time.
-    let _ = fs::remove_file(&latest);
-    let _ = store::with_folders(&latest, || fs::hard_link(&path, &latest));
     Ok(Snapshot {
         saved,
         state: ground.state.to_owned(),
         session: ground.session.to_owned(),
         notices,
-        _in_use: file,
+        _in_use: None,
     })
 }
 

@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 
 use super::frame::Frame;
 use super::node::Meta;
-use super::place::{Control, Marks, Place};
+use super::place::{Control, Guard, Marks, Place};
 use super::rules::Root;
 use super::snapshot::{Saved, Snapshot};
 use super::tree::{Entry, Listing, ROOTS};
@@ -18,6 +18,14 @@ use crate::agents;
 const MAX_FOLDERS: usize = 1024;
 
 impl Snapshot {
+    /// The rule that makes the file at this absolute, normal path secret.
+    pub fn judge_read(&self, path: &Path) -> Option<String> {
+        let path = disk::bytes(path);
+        let places = Observer::new(self).places(path);
+        let secret = places.into_iter().find(|place| place.guard == Some(Guard::Secret))?;
+        self.saved.rules.guard_rule(path, secret, false)
+    }
+
     /// The rule that writing the file at this absolute, normal path would break.
     pub fn judge_write(&self, path: &Path) -> Option<String> {
         let (mut observer, path) = (Observer::new(self), disk::bytes(path));

@@ -42,7 +42,7 @@ pub struct Snapshot {
     pub(super) session: String,
     pub(super) notices: Vec<String>,
     /// Its lock keeps the saved snapshot from being pruned.
-    pub(super) _in_use: File,
+    pub(super) _in_use: Option<File>,
 }
 
 impl Snapshot {
@@ -57,7 +57,7 @@ impl Snapshot {
             state: state.to_owned(),
             session: session.to_owned(),
             notices: Vec::new(),
-            _in_use: file,
+            _in_use: Some(file),
         })
     }
 
@@ -116,11 +116,9 @@ impl Snapshot {
     }
 
     /// Forgets the saved snapshot, once the session's last sweep is in the trail.
-    pub fn close(self) {
+    pub fn close(&self) {
         let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
-        let max_size = self.saved.rules.policy.undo_max_size();
-        drop(self.saved);
         // Pruning is tried again when the next session closes.
-        let _ = prune::if_due(&self.state, max_size);
+        let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());
     }
 }

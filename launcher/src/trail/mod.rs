@@ -36,7 +36,7 @@ pub struct Trail {
 impl Trail {
     pub fn open(state: &Path) -> Result<Self> {
         let file = state.join("trail.db");
-        Self::connect(state, &file).with_context(|| unusable(&file))
+        Self::connect(state, &file).with_context(|| Unusable(file.clone()))
     }
 
     fn connect(state: &Path, file: &Path) -> Result<Self> {
@@ -91,7 +91,7 @@ impl Trail {
             transaction.commit()?;
             Ok(value)
         };
-        whole().with_context(|| unusable(&self.file))
+        whole().with_context(|| Unusable(self.file.clone()))
     }
 
     fn rows<T>(
@@ -101,16 +101,19 @@ impl Trail {
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
         let all = || self.db.prepare(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>();
-        all().with_context(|| unusable(&self.file))
+        all().with_context(|| Unusable(self.file.clone()))
     }
 }
 
-fn unusable(file: &Path) -> String {
-    format!(
-        "the trail {} cannot be used (make its folder writable, free some space, \
-         end what has it locked, or move it aside if it is damaged)",
-        file.display()
-    )
+/// Marks an error as the trail's own, so that nobody waits for the trail again to record it.
+#[derive(Debug)]
+pub struct Unusable(PathBuf);
+
+impl std::fmt::Display for Unusable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let remedy = "make its folder writable, free some space, end what has it locked, or move it aside if it is damaged";
+        write!(f, "the trail {} cannot be used ({remedy})", self.0.display())
+    }
 }
 
 /// SQLite's own back-off sleeps for far longer than a write here takes.

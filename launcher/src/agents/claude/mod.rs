@@ -57,7 +57,6 @@ impl Agent for Claude {
         let settings = Settings::read(&cli, setting)?;
         let mut needs = Needs {
             writable: vec![folder.clone()],
-            credential_files: vec![folder.join(".credentials.json")],
             credential_variables: CREDENTIALS.iter().map(ToString::to_string).collect(),
             network_sandboxed: settings.had_sandbox(),
             hosts: HOSTS.iter().map(ToString::to_string).collect(),
@@ -78,6 +77,10 @@ impl Agent for Claude {
             state::guard(&folder, &setting.repo.worktree, &mut needs);
         }
         Ok(needs)
+    }
+
+    fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf> {
+        vec![state::folder(dirs).join(".credentials.json")]
     }
 
     fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {

@@ -72,7 +72,6 @@ impl Agent for Codex {
         let config = Config::read(&cli, setting);
         let mut needs = Needs {
             writable: vec![home.clone()],
-            credential_files: vec![home.join("auth.json"), home.join(".credentials.json")],
             credential_variables: config.credential_variables(),
             hosts: config.hosts(&cli),
             ..Needs::default()
@@ -96,6 +95,10 @@ impl Agent for Codex {
             .writable
             .extend(cli.output().map(|file| output::grant("-o", &file, setting)).transpose()?.flatten());
         Ok(needs)
+    }
+
+    fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf> {
+        ["auth.json", ".credentials.json"].map(|name| home(dirs).join(name)).into()
     }
 
     fn real_program(&self, _call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {

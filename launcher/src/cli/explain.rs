@@ -1,0 +1,129 @@
+//! `agent-shim explain`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use agent_shim_policy::{Rule, RunMode};
+use anyhow::{Context, Result};
+
+use super::print;
+use crate::agents::{self, Call};
+use crate::dirs::{self, Dirs};
+use crate::gate::{Intent, shell};
+use crate::host::Host;
+use crate::plan::{Decision, Order, Plan, RUN};
+use crate::sweep::Snapshot;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent whose plan is meant
+    #[arg(long, global = true, value_name = "NAME", default_value = RUN)]
+    agent: String,
+    /// Use this file in place of the operator's policy
+    #[arg(long, global = true, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    /// Use this scope manifest
+    #[arg(long, global = true, value_name = "FILE")]
+    scope: Option<PathBuf>,
+    #[command(subcommand)]
+    question: Option<Question>,
+}
+
+#[derive(clap::Subcommand)]
+enum Question {
+    /// May a session change this path?
+    Write { path: PathBuf },
+    /// May a session read this path?
+    Read { path: PathBuf },
+    /// May a session run this shell line?
+    Command {
+        #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
+        line: Vec<String>,
+    },
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let unknown = || format!("there is no agent `{}`; name claude, codex or run", args.agent);
+    let agent = (args.agent != RUN).then(|| agents::named(&args.agent).with_context(unknown)).transpose()?;
+    let call = Call { cwd: dirs::current()?, ..Call::default() };
+    let order = Order { agent, call, policy_file: args.policy, scope_file: args.scope };
+    let plan = Plan::make(order, Dirs::find()?, Host::detect()?)?;
+    let place = |path: PathBuf| match path.strip_prefix("~") {
+        Ok(rest) => dirs::real(&plan.dirs.home.join(rest)),
+        Err(_) => dirs::real(&plan.order.call.cwd.join(path)),
+    };
+    let snapshot = || Snapshot::unsaved(&plan.ground(""));
+    let decision = match args.question {
+        None => return show(&plan).map(|()| ExitCode::SUCCESS),
+        Some(Question::Write { path }) => plan.may_write(&place(path), &snapshot()?),
+        Some(Question::Read { path }) => plan.may_read(&place(path), &snapshot()?),
+        Some(Question::Command { line }) => may_run(&plan, &line.join(" ")),
+    };
+    match &decision {
+        Ok(reason) => print(format_args!("allowed: {reason}"))?,
+        Err(reason) => print(format_args!("denied: {reason}"))?,
+    }
+    Ok(ExitCode::from(if decision.is_ok() { 0 } else { 2 }))
+}
+
+fn may_run(plan: &Plan, line: &str) -> Decision {
+    for intent in shell::intents(line, &plan.order.call.cwd) {
+        let Intent::Run(pipeline) = intent else { continue };
+        if let Some(rule) = plan.policy.denied_command(&pipeline) {
+            let alone = pipeline.chunks(1).any(|command| plan.policy.denied_command(command).is_some());
+            return Err(format!("{rule}{}", if alone { "" } else { PIPELINE }));
+        }
+    }
+    Ok("no entry of denied_commands matches what the text shows".into())
+}
+
+const PIPELINE: &str = "; only the hook sees a pipeline, so a script can still run it";
+
+fn show(plan: &Plan) -> Result<()> {
+    let (policy, files) = (&plan.policy, &plan.files);
+    let run = if plan.run == RunMode::Exec { "exec" } else { "supervise" };
+    print(format_args!("agent: {} ({run})", plan.order.agent_name()))?;
+    let access = plan.read_only.as_ref().map(|why| format!(" (read-only: {why})")).unwrap_or_default();
+    print(format_args!("worktree: {}{access}", plan.repo.worktree.display()))?;
+    let seals = if plan.host.has_seals() { "on" } else { "off" };
+    print(format_args!("host: Landlock ABI {}, seals {seals}", plan.host.landlock_abi))?;
+    section(
+        "scope",
+        plan.scope.iter().flat_map(|scope| scope.task.clone().into_iter().chain(entries(&scope.write))),
+    )?;
+    section(
+        "writable",
+        files.writable.iter().map(|grant| format!("{}: {}", grant.path.display(), grant.why)),
+    )?;
+    for (title, rules) in [
+        ("secret", &policy.secret),
+        ("protected", &policy.protected),
+        ("scratch", &policy.scratch),
+        ("sockets", &policy.sockets),
+    ] {
+        section(title, entries(rules))?;
+    }
+    section("also protected", files.protected.iter().map(|path| path.display().to_string()))?;
+    let command = |rule: &Rule<agent_shim_policy::CommandPattern>| {
+        format!("{}{}", rule.origin, if rule.pattern.is_pipeline() { PIPELINE } else { "" })
+    };
+    section("denied commands", policy.denied_commands.iter().map(command))?;
+    section("removed variables", entries(&policy.removed_variables))?;
+    section("on this host", plan.holds(true).into_iter().map(|(rule, holds)| format!("{rule}: {holds}")))?;
+    section("notices", plan.notices.iter().cloned())
+}
+
+/// An entry whose path goes through a link stands for two rules, and is shown once.
+fn entries<P>(rules: &[Rule<P>]) -> Vec<String> {
+    rules.chunk_by(|one, other| one.origin == other.origin).map(|same| same[0].origin.to_string()).collect()
+}
+
+fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Result<()> {
+    for (index, line) in lines.into_iter().enumerate() {
+        if index == 0 {
+            print(format_args!("{title}:"))?;
+        }
+        print(format_args!("  {line}"))?;
+    }
+    Ok(())
+}

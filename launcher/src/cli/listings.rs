@@ -1,0 +1,97 @@
+//! `agent-shim sessions` and `agent-shim log`.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+
+use crate::dirs::Dirs;
+use crate::terminal::{self, plain};
+use crate::trail::{Logged, Session, Trail};
+
+const BATCH: u32 = 1000;
+
+pub fn sessions(all: bool, json: bool) -> Result<()> {
+    let trail = Trail::open(&Dirs::find()?.state)?;
+    let sessions = if all { trail.all_sessions()? } else { trail.open_sessions()? };
+    match (json, sessions.is_empty()) {
+        (true, _) => {}
+        (false, true) if all => terminal::say("no session is on record"),
+        (false, true) => terminal::say("no session is active; `--all` lists earlier ones"),
+        (false, false) => super::print(session_line([
+            "ID", "AGENT", "USER", "PID", "STATE", "STARTED", "EXIT", "VERDICT", "WORKTREE",
+        ]))?,
+    }
+    list(&sessions, json, describe_session)
+}
+
+pub fn log(session: Option<&str>, follow: bool, json: bool) -> Result<()> {
+    let trail = Trail::open(&Dirs::find()?.state)?;
+    let session = session.map(|name| trail.find_session(name)).transpose()?.map(|session| session.id);
+    let mut seen = 0;
+    loop {
+        let events = trail.events_after(seen, session.as_deref(), BATCH)?;
+        list(&events, json, describe_event)?;
+        match events.last() {
+            Some(last) => seen = last.seq,
+            None if follow => std::thread::sleep(Duration::from_millis(100)),
+            None => return Ok(()),
+        }
+    }
+}
+
+/// One line for each item.
+pub fn list<T: Serialize>(items: &[T], json: bool, describe: impl Fn(&T) -> String) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for item in items {
+        let line = if json { terminal::plain_json(item)? } else { plain(describe(item)) };
+        writeln!(out, "{line}")?;
+    }
+    Ok(out.flush()?)
+}
+
+pub fn local(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+}
+
+fn session_line([id, agent, user, pid, state, started, exit, verdict, place]: [&str; 9]) -> String {
+    format!(
+        "{id:12}  {agent:6}  {user:8}  {pid:>7}  {state:6}  {started:19}  {exit:>4}  {verdict:10}  {place}"
+    )
+}
+
+fn describe_session(session: &Session) -> String {
+    let exit = session.exit.map_or("-".into(), |exit| exit.to_string());
+    let scope = session.scope.as_ref().map(|scope| format!(" [{}]", scope.join(", "))).unwrap_or_default();
+    session_line([
+        &session.id,
+        &session.agent,
+        &session.user,
+        &session.pid.to_string(),
+        session.state.into(),
+        &local(session.started),
+        &exit,
+        session.verdict.map_or("-", Into::into),
+        &format!("{}{scope}", session.worktree),
+    ])
+}
+
+fn describe_event(event: &Logged) -> String {
+    let value = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let detail: Vec<_> = event
+        .detail
+        .iter()
+        .filter(|(_, it)| !it.is_null())
+        .map(|(key, it)| format!("{key}: {}", value(it)))
+        .collect();
+    format!(
+        "{}  {:12}  {:16}  {}",
+        local(event.time),
+        event.session.as_deref().unwrap_or("-"),
+        event.event,
+        detail.join("; ")
+    )
+}

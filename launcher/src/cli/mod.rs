@@ -1,0 +1,129 @@
+//! The command `agent-shim`.
+
+mod check;
+mod explain;
+mod listings;
+mod sessions;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::agents::Call;
+use crate::folder::Folder;
+use crate::plan::Order;
+use crate::{gate, launch, terminal, undo};
+
+/// Runs coding agents inside kernel walls, on record.
+#[derive(Parser)]
+#[command(name = "agent-shim", version)]
+struct Cli {
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Subcommand)]
+enum Task {
+    /// Run any command inside the walls, and sweep after it
+    Run {
+        /// Use this file in place of the operator's policy
+        #[arg(long, value_name = "FILE")]
+        policy: Option<PathBuf>,
+        /// Use this scope manifest
+        #[arg(long, value_name = "FILE")]
+        scope: Option<PathBuf>,
+        #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Validate a policy or a scope manifest; without FILE, all that apply here
+    Check { file: Option<PathBuf> },
+    /// Show the plan for this folder, or one decision and its rule (exit 0 allowed, 2 denied)
+    Explain(explain::Args),
+    /// List the active sessions
+    Sessions {
+        /// List ended ones too
+        #[arg(long)]
+        all: bool,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show the events of one session, or of all
+    Log {
+        /// An id, a unique prefix or `last`
+        session: Option<String>,
+        /// Keep printing new events
+        #[arg(long, short)]
+        follow: bool,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
+    /// Accept the changed governing files that stop launches here
+    Ack,
+    /// End a session and all its processes
+    Stop {
+        /// An id, a unique prefix or `last`
+        session: String,
+    },
+    /// Show what a session changed, as a patch
+    Diff(undo::diff::Args),
+    /// Put back the state at a session's launch
+    Undo(undo::revert::Args),
+    /// The hook that the shims give the agents: a tool call on stdin, exit 2 to refuse it
+    Gate {
+        /// The session's folder, if not the one in AGENT_SHIM_SESSION
+        #[arg(long, value_name = "DIR")]
+        session: Option<PathBuf>,
+    },
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        let _ = error.print();
+        // Exit 2 is the sweep's.
+        std::process::exit(error.use_stderr().into())
+    });
+    match cli.task.run() {
+        Ok(code) => code,
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            terminal::say(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+impl Task {
+    fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Run { policy, scope, mut command } => {
+                let call = Call { argv0: command.remove(0), args: command, cwd: PathBuf::new() };
+                launch::start(Order { agent: None, call, policy_file: policy, scope_file: scope })
+            }
+            Self::Check { file } => check::run(file)?,
+            Self::Explain(args) => return explain::run(args),
+            Self::Sessions { all, json } => listings::sessions(all, json)?,
+            Self::Log { session, follow, json } => listings::log(session.as_deref(), follow, json)?,
+            Self::Ack => sessions::ack()?,
+            Self::Stop { session } => sessions::stop(&session)?,
+            Self::Diff(args) => return undo::diff::run(&args),
+            Self::Undo(args) => return undo::revert::run(&args),
+            Self::Gate { session } => gate::hook::run(session.map(Folder)),
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// One line of a command's result.
+pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", terminal::plain(text))
+}

@@ -1,0 +1,59 @@
+//! `agent-shim gate`: the agents' `PreToolUse` hook.
+
+use std::io::Read;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::{Door, Intent, Question, ask, shell};
+use crate::agents::{self, Action};
+use crate::folder::Folder;
+use crate::{dirs, terminal};
+
+/// Shorter than the agents' own, after which they let the call through.
+const DEADLINE: Duration = Duration::from_secs(10);
+const LONGEST_INPUT: u64 = 64 << 20;
+/// The shell parser recurses. Untouched pages cost nothing.
+const STACK: usize = 256 << 20;
+
+/// Exits 0 or 2, since the agents take any other ending for a yes.
+pub fn run(folder: Option<Folder>) -> ! {
+    let (sender, receiver) = mpsc::channel();
+    let _ = std::thread::Builder::new().stack_size(STACK).spawn(move || sender.send(judge(folder)));
+    let answer =
+        receiver.recv_timeout(DEADLINE).context("the gate reached no decision; make the call simpler");
+    match answer.flatten() {
+        Ok(()) => std::process::exit(0),
+        Err(error) => {
+            terminal::say(format_args!("{error:#}"));
+            std::process::exit(2)
+        }
+    }
+}
+
+fn judge(folder: Option<Folder>) -> Result<()> {
+    let mut input = Vec::new();
+    std::io::stdin().take(LONGEST_INPUT).read_to_end(&mut input)?;
+    ensure!((input.len() as u64) < LONGEST_INPUT, "the hook's input is over 64 MiB; make the call smaller");
+    let input = serde_json::from_slice(&input).context("the hook's input is not JSON")?;
+    let mut intents = Vec::new();
+    // No two agents give one tool's name different meanings.
+    for agent in agents::ALL {
+        if intents.is_empty() {
+            intents.extend(agent.actions(&input)?.into_iter().flat_map(intents_of));
+        }
+    }
+    let folder = folder.map_or_else(Folder::of_this_session, Ok)?;
+    ask::<Result<(), String>>(&folder, &Question::MayDo(Door::Hook, intents))?
+        .map_err(|reason| anyhow!(reason))
+}
+
+/// Links are resolved here, inside the wall, where the paths mean what they mean to the agent.
+fn intents_of(action: Action) -> Vec<Intent> {
+    match action {
+        Action::Shell { line, cwd } => shell::intents(&line, &cwd),
+        Action::Read(path) => vec![Intent::Read(dirs::real(&path))],
+        Action::Write(path) => vec![Intent::Write(dirs::real(&path))],
+    }
+}

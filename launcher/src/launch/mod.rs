@@ -1,0 +1,155 @@
+//! One launch: make the plan, then split into the watcher outside the wall and the agent inside it.
+
+mod inside;
+mod nested;
+mod refusal;
+mod report;
+
+use std::fs::DirBuilder;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+
+use agent_shim_policy::RunMode;
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
+use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
+use serde::{Deserialize, Serialize};
+
+use crate::agents::real::is_program;
+use crate::agents::{Call, Request, Setting};
+use crate::dirs::{self, Dirs};
+use crate::folder::Folder;
+use crate::host::Host;
+use crate::members::SessionId;
+use crate::plan::{Order, Plan};
+use crate::sys::{self, process::fork};
+use crate::wall::Slot;
+use crate::watcher;
+pub use inside::{exec, variable};
+pub use refusal::refuse;
+pub use report::Report;
+
+/// What both sides of the wall know.
+pub struct Launch {
+    pub plan: Plan,
+    pub id: SessionId,
+    pub folder: Folder,
+    program: PathBuf,
+    slot: Option<Slot>,
+}
+
+/// The inside's answer to the paths to seal. If `listener` is set, that descriptor follows.
+#[derive(Serialize, Deserialize)]
+pub struct Walled {
+    pub listener: bool,
+    pub redirected: Vec<usize>,
+}
+
+/// Becomes the agent or its watcher, or refuses.
+pub fn start(mut order: Order) -> ! {
+    let name = order.agent_name();
+    let report = Report::requested().unwrap_or_else(|error| refuse(name, &error, None));
+    order.call.cwd = dirs::current().unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
+    if sys::seccomp::is_walled() {
+        nested::start(order)
+    }
+    let launch = prepare(order).unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
+    let launch: &'static Launch = Box::leak(Box::new(launch));
+    let (sides, inherited) = split(launch).unwrap_or_else(|error| {
+        let _ = launch.folder.remove();
+        refuse(name, &error, report.as_ref())
+    });
+    match sides {
+        Side::Inside(channel) => inside::become_agent(launch, channel),
+        Side::Watcher { channel, agent } => {
+            drop(inherited);
+            watcher::watch(launch, channel, agent, report)
+        }
+    }
+}
+
+fn prepare(order: Order) -> Result<Launch> {
+    let plan = Plan::make(order, Dirs::find()?, Host::detect()?)?;
+    let setting = plan.setting();
+    let program = match plan.order.agent {
+        Some(agent) => agent.real_program(&plan.order.call, &plan.dirs, plan.policy.real.as_deref())?,
+        None => command_to_run(&plan.order)?,
+    };
+    plan.order.agent.iter().try_for_each(|agent| agent.prepare(&setting))?;
+    let (call, request) =
+        (&Call { cwd: plan.order.call.cwd.clone(), ..Call::default() }, &Request::default());
+    for guest in &plan.guests {
+        guest.agent.prepare(&Setting { call, request, policy: &guest.policy, ..setting })?;
+    }
+    // Landlock can grant, and seals can cover, only what exists.
+    for folder in [&plan.dirs.state, &plan.files.caches.own()] {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        made.with_context(|| {
+            format!("cannot create {}; make the folder above it writable", folder.display())
+        })?;
+    }
+    let slot = plan.host.has_seals().then(|| Slot::take(&plan.files.caches)).transpose();
+    let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
+    let id = SessionId::random()?;
+    Ok(Launch { folder: Folder::create(id, &plan)?, plan, id, program, slot })
+}
+
+/// The name stays as it was given, so that PATH inside the wall decides.
+fn command_to_run(order: &Order) -> Result<PathBuf> {
+    let name = PathBuf::from(&order.call.argv0);
+    let folders =
+        if name.components().count() > 1 { vec![order.call.cwd.clone()] } else { dirs::search_path() };
+    let found = folders.is_empty() || folders.iter().any(|folder| is_program(&folder.join(&name)));
+    ensure!(found, "`{}` is not a program here or on PATH; check its name and its run bit", name.display());
+    Ok(name)
+}
+
+enum Side {
+    Inside(UnixStream),
+    Watcher { channel: UnixStream, agent: Pid },
+}
+
+/// Also returns the caller's extra descriptors that the agent keeps.
+fn split(launch: &Launch) -> Result<(Side, Vec<OwnedFd>)> {
+    let mut inherited =
+        sys::process::adopt_inherited().context("cannot list the open descriptors; mount /proc")?;
+    inherited.retain(is_harmless);
+    let (inner, outer) = UnixStream::pair()?;
+    let shim = getpid();
+    let side = match launch.plan.run {
+        RunMode::Supervise => {
+            set_child_subreaper(Some(shim))?;
+            let ignored = sys::signal::set_ignored(libc::SIGCHLD, false);
+            match fork()? {
+                Some(agent) => Side::Watcher { channel: outer, agent },
+                None => {
+                    sys::signal::set_ignored(libc::SIGCHLD, ignored);
+                    Side::Inside(inner)
+                }
+            }
+        }
+        // Forking twice leaves the agent with no child that it did not start.
+        RunMode::Exec => match fork()? {
+            Some(middle) => {
+                let _ = waitpid(Some(middle), WaitOptions::empty());
+                Side::Inside(inner)
+            }
+            None if fork()?.is_some() => sys::process::exit_at_once(0),
+            None => Side::Watcher { channel: outer, agent: shim },
+        },
+    };
+    Ok((side, inherited))
+}
+
+/// Pipes and files open for reading serve `<(…)` and make's job server. Anything else would be a way past the wall.
+fn is_harmless(fd: &OwnedFd) -> bool {
+    match fstat(fd).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+        Ok(FileType::Fifo) => true,
+        Ok(FileType::RegularFile) => {
+            fcntl_getfl(fd).is_ok_and(|flags| flags & OFlags::ACCMODE == OFlags::RDONLY)
+        }
+        _ => false,
+    }
+}

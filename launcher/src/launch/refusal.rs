@@ -1,0 +1,20 @@
+//! Refusing to start: on stderr, in the trail and in the report.
+
+use super::Report;
+use crate::dirs::Dirs;
+use crate::terminal;
+use crate::trail::{Event, Trail};
+
+/// Exits 1. A trail that cannot take the event changes nothing: it may be the very cause.
+pub fn refuse(agent: &str, error: &anyhow::Error, report: Option<&Report>) -> ! {
+    let reason = format!("{error:#}");
+    terminal::say(format_args!("not starting: {reason}"));
+    if error.downcast_ref::<crate::trail::Unusable>().is_none() {
+        let event = Event::ShimInitFailed { agent: agent.into(), reason };
+        let _ = Dirs::find().and_then(|dirs| Trail::open(&dirs.state)?.log(None, &event));
+    }
+    if let Some(report) = report {
+        report.refused();
+    }
+    std::process::exit(1)
+}

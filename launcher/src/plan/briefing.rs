@@ -1,0 +1,26 @@
+//! What the model is told at the start.
+
+use super::Plan;
+
+impl Plan {
+    pub fn briefing(&self) -> String {
+        let worktree = self.repo.worktree.display();
+        let writes = match (&self.read_only, &self.scope) {
+            (Some(_), _) => format!("{worktree} is read-only in this session."),
+            (None, None) => format!("You may write in {worktree} and $TMPDIR."),
+            (None, Some(scope)) => format!(
+                "In {worktree} this task may change only {:?} and what git ignores. Any other change fails the run.",
+                scope.entries()
+            ),
+        };
+        format!(
+            "You run inside agent-shim's walls. {writes}\n\
+             Secrets such as .env files, ~/.ssh and credential variables are hidden: they read as empty or fail \
+             with a permission error. They are intact outside, so do not recreate them or change code to do without.\n\
+             Leave git's hooks and config, agent settings and the policy files as they are. Some commands and hosts \
+             are denied.\n\
+             If the task needs something that is refused, do not work around it. Ask the operator to run \
+             `agent-shim allow read|write|host|env NAME` outside this session and to start a new one."
+        )
+    }
+}

@@ -1,0 +1,67 @@
+//! The decision on one path, for the hook and for `explain`.
+
+use std::path::Path;
+
+use agent_shim_policy::{Guard, PathFacts};
+
+use super::{Plan, lies_in};
+use crate::sweep::Snapshot;
+
+/// The reason, whether the answer is yes or no. `path` is absolute and free of links.
+pub type Decision = Result<String, String>;
+
+impl Plan {
+    pub fn may_read(&self, path: &Path, snapshot: &Snapshot) -> Decision {
+        if self.has_project() && path.starts_with(&self.repo.worktree) {
+            return snapshot.judge_read(path).map_or_else(|| Ok("no rule hides it".into()), Err);
+        }
+        if !self.files.is_hidden(path) {
+            return Ok("no rule hides it".into());
+        }
+        Err(match self.policy.guard(path, PathFacts { is_dir: true, ..PathFacts::default() }) {
+            Some(Guard::Secret(origin)) => origin.to_string(),
+            _ if path.starts_with(&self.dirs.state) => "it is the shim's own state".into(),
+            _ => "it is another agent's credential, or a link to it is secret".into(),
+        })
+    }
+
+    /// The rule that forbids a write even where something grants it.
+    pub fn guard_against_write(&self, path: &Path, snapshot: &Snapshot) -> Option<String> {
+        let is_guarded = lies_in(path, &self.files.protected) || lies_in(path, &self.files.ours);
+        let guard = self.policy.guard(path, PathFacts { is_dir: true, ..PathFacts::default() });
+        let rule = || guard.map_or("it governs the agents".into(), |guard| guard.origin().to_string());
+        self.may_read(path, snapshot)
+            .err()
+            .or_else(|| snapshot.judge_write(path))
+            .or_else(|| is_guarded.then(rule))
+    }
+
+    pub fn may_write(&self, path: &Path, snapshot: &Snapshot) -> Decision {
+        let files = &self.files;
+        self.guard_against_write(path, snapshot).map_or(Ok(()), Err)?;
+        if let Some(grant) = files.grant_of(path) {
+            return Ok(grant.why.clone());
+        }
+        if let Some(why) =
+            self.read_only.as_ref().filter(|_| self.has_project() && path.starts_with(&self.repo.worktree))
+        {
+            return Err(format!("the worktree is read-only: {why}"));
+        }
+        let mut private = ["/tmp", "/dev/shm"]
+            .map(Path::new)
+            .into_iter()
+            .chain(files.caches.each.iter().map(|cache| &*cache.operators));
+        let holds_home =
+            |folder: &Path| self.dirs.home.starts_with(folder) && path.starts_with(&self.dirs.home);
+        if self.host.has_seals() && private.any(|folder| path.starts_with(folder) && !holds_home(folder)) {
+            return Ok("the session writes to a copy of its own".into());
+        }
+        if path.starts_with(files.caches.own()) || lies_in(path, &crate::wall::devices()) {
+            return Ok("the baseline grants it".into());
+        }
+        Err(format!(
+            "no rule grants it; `agent-shim allow write {}` would, as `filesystem.writable`",
+            path.display()
+        ))
+    }
+}

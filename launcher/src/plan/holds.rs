@@ -1,0 +1,31 @@
+//! What holds on this host, rule by rule.
+
+use std::collections::BTreeMap;
+
+use super::Plan;
+
+const ENFORCED: &str = "enforced";
+const DETECTED: &str = "detected";
+const NOT_COVERED: &str = "not covered";
+
+impl Plan {
+    /// `listener` says whether the watcher sees every exec.
+    pub fn holds(&self, listener: bool) -> BTreeMap<String, String> {
+        let seals = self.host.has_seals();
+        let enforced_or = |enforced, otherwise| if enforced { ENFORCED } else { otherwise };
+        let rules = [
+            ("outside writes", ENFORCED),
+            ("outside modes and times", enforced_or(seals, NOT_COVERED)),
+            ("outside secrets", ENFORCED),
+            ("worktree secrets", enforced_or(seals, NOT_COVERED)),
+            ("untracked protected files", enforced_or(seals, DETECTED)),
+            ("tracked or new protected files", DETECTED),
+            ("scope", DETECTED),
+            ("outside signals", enforced_or(self.host.landlock_stops_signals(), NOT_COVERED)),
+            ("outside sockets", ENFORCED),
+            ("other terminals", enforced_or(seals, NOT_COVERED)),
+            ("denied commands", enforced_or(listener, NOT_COVERED)),
+        ];
+        rules.into_iter().map(|(rule, holds)| (rule.to_owned(), holds.to_owned())).collect()
+    }
+}

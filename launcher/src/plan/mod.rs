@@ -1,0 +1,223 @@
+//! The plan: what one launch will enforce, as a plain value.
+
+mod briefing;
+pub mod caches;
+mod decide;
+mod environment;
+mod files;
+mod holds;
+mod paths;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::{Context, Document, Layers, NetworkMode, Policy, RunMode, SCOPE_FILE, Scope};
+use anyhow::{Context as _, Result, bail, ensure};
+
+use crate::agents::{self, Agent, Call, Needs, Purpose, Request, Setting};
+use crate::dirs::{self, Dirs};
+use crate::git::Repo;
+use crate::host::Host;
+use crate::sweep::{Depth, Ground};
+pub use decide::Decision;
+pub use files::{Files, Grant};
+pub use paths::{around, lies_in};
+
+/// The agent's name for a command that `agent-shim run` starts.
+pub const RUN: &str = "run";
+const SCOPE_VARIABLE: &str = "AGENT_SHIM_SCOPE";
+
+/// What the operator asked for.
+#[derive(Default)]
+pub struct Order {
+    /// `None` for `agent-shim run`.
+    pub agent: Option<&'static dyn Agent>,
+    pub call: Call,
+    pub policy_file: Option<PathBuf>,
+    pub scope_file: Option<PathBuf>,
+}
+
+impl Order {
+    pub fn agent_name(&self) -> &'static str {
+        self.agent.map_or(RUN, |agent| agent.name())
+    }
+}
+
+pub struct Plan {
+    pub order: Order,
+    pub request: Request,
+    pub dirs: Dirs,
+    pub host: Host,
+    pub repo: Repo,
+    pub policy_file: PathBuf,
+    pub policy: Policy,
+    pub scope: Option<Scope>,
+    pub run: RunMode,
+    pub needs: Needs,
+    /// The agents that this one may start.
+    pub guests: Vec<Guest>,
+    /// Why the worktree is read-only, if it is.
+    pub read_only: Option<String>,
+    pub network: NetworkMode,
+    pub files: Files,
+    /// What the operator is told at launch, a line each.
+    pub notices: Vec<String>,
+}
+
+pub struct Guest {
+    pub agent: &'static dyn Agent,
+    pub policy: Policy,
+    pub needs: Needs,
+}
+
+/// Runs `read` with what policies and manifests are read against.
+pub fn with_context<T>(dirs: &Dirs, worktree: &Path, agent: &str, read: impl FnOnce(&Context) -> T) -> T {
+    let agents: Vec<_> = agents::ALL.iter().map(|agent| agent.name()).chain([RUN]).collect();
+    let (variable, resolve) = (&|name: &_| env::var_os(name), &dirs::through_links);
+    read(&Context { home: &dirs.home, worktree, agent, agents: &agents, variable, resolve })
+}
+
+/// The worktree that a call works in.
+pub fn find_repo(call: &Call, request: &Request, dirs: &Dirs) -> Result<Repo> {
+    let Some(folder) = &request.folder else { return Ok(Repo::discover(&call.cwd, &dirs.home)) };
+    let start = call.cwd.join(folder).canonicalize();
+    Ok(Repo::discover(&start.with_context(|| format!("cannot work in {}", folder.display()))?, &dirs.home))
+}
+
+impl Plan {
+    pub fn make(order: Order, dirs: Dirs, host: Host) -> Result<Self> {
+        let request = order.agent.map(|agent| agent.request(&order.call)).transpose()?.unwrap_or_default();
+        let repo = find_repo(&order.call, &request, &dirs)?;
+        let policy_file =
+            order.policy_file.as_ref().map_or_else(|| dirs.policy(), |file| order.call.cwd.join(file));
+        let layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
+        let merge = |agent| with_context(&dirs, &repo.worktree, agent, |context| layers.merge(context));
+        let policy = merge(order.agent_name())?;
+        let scope = read_scope(&order, &dirs, &repo)?;
+
+        let setting =
+            Setting { call: &order.call, request: &request, dirs: &dirs, repo: &repo, policy: &policy };
+        let needs = order.agent.map(|agent| agent.needs(&setting)).transpose()?.unwrap_or_default();
+        let (mut guests, mut strangers) = (Vec::new(), Vec::new());
+        let (call, request_of_others) =
+            (&Call { cwd: order.call.cwd.clone(), ..Call::default() }, &Request::default());
+        for &agent in agents::ALL.iter().filter(|agent| agent.name() != order.agent_name()) {
+            if policy.may_start.deciding(|name| name == agent.name()).is_some() {
+                let policy = merge(agent.name())?;
+                let needs =
+                    agent.needs(&Setting { call, request: request_of_others, policy: &policy, ..setting })?;
+                guests.push(Guest { agent, policy, needs });
+            } else {
+                strangers.extend(agent.credential_files(&dirs));
+            }
+        }
+
+        let sandboxed = if needs.network_sandboxed { NetworkMode::Allowlist } else { NetworkMode::Open };
+        let wanted =
+            order.agent.map_or(RunMode::Supervise, |agent| policy.run.unwrap_or(agent.default_run()));
+        let mut plan = Self {
+            run: if host.only_ancestors_inspect { RunMode::Supervise } else { wanted },
+            network: policy.network_mode.unwrap_or(sandboxed),
+            read_only: needs.read_only.clone(),
+            files: Files::default(),
+            notices: Vec::new(),
+            order,
+            request,
+            dirs,
+            host,
+            repo,
+            policy_file,
+            policy,
+            scope,
+            needs,
+            guests,
+        };
+        plan.lay_out_files(strangers)?;
+        plan.check_requested_writes()?;
+        plan.add_notices();
+        Ok(plan)
+    }
+
+    pub fn setting(&self) -> Setting<'_> {
+        Setting {
+            call: &self.order.call,
+            request: &self.request,
+            dirs: &self.dirs,
+            repo: &self.repo,
+            policy: &self.policy,
+        }
+    }
+
+    /// The needs of the agent and of those that it may start.
+    pub fn all_needs(&self) -> impl Iterator<Item = &Needs> {
+        [&self.needs].into_iter().chain(self.guests.iter().map(|guest| &guest.needs))
+    }
+
+    pub fn is_upkeep(&self) -> bool {
+        self.request.purpose == Purpose::Upkeep
+    }
+
+    /// Whether Landlock alone cannot judge the session's connections.
+    pub fn watcher_connects(&self) -> bool {
+        !self.host.landlock_stops_sockets()
+    }
+
+    pub fn ground<'a>(&'a self, session: &'a str) -> Ground<'a> {
+        let depth = match (&self.read_only, self.run, &self.scope) {
+            _ if self.is_upkeep() || self.dirs.home.starts_with(&self.repo.worktree) => Depth::Outside,
+            (Some(_), ..) | (None, RunMode::Exec, None) => Depth::Governing,
+            _ => Depth::Whole,
+        };
+        let (policy, scope, outside) = (&self.policy, self.scope.as_ref(), &self.files.watched);
+        Ground { policy, scope, repo: &self.repo, depth, outside, state: &self.dirs.state, session }
+    }
+
+    fn check_requested_writes(&self) -> Result<()> {
+        for (flag, path) in &self.request.writes {
+            let path = dirs::real(&self.order.call.cwd.join(path));
+            ensure!(
+                self.files.grant_of(&path).is_some() || path.starts_with(&self.repo.worktree),
+                "`{flag}` asks to write {shown}, which the policy does not grant; run `agent-shim allow write {shown}`, \
+                 or add `filesystem: {{writable: [{shown}]}}` to {}",
+                self.policy_file.display(),
+                shown = path.display(),
+            );
+        }
+        Ok(())
+    }
+
+    fn add_notices(&mut self) {
+        if !self.host.has_seals() {
+            self.notices.push(
+                "seals are off, since this host denies namespaces; `agent-shim doctor` has the remedy".into(),
+            );
+        }
+        if self.repo.has_unproven_pointer() && !self.dirs.home.starts_with(&self.repo.worktree) {
+            self.notices.push(
+                "`.git` points to a folder that does not point back, so that is not writable; \
+                 run `git worktree repair`, or `agent-shim allow write` with the folder"
+                    .into(),
+            );
+        }
+        let guards = |key: &str| matches!(key, "filesystem.secret" | "filesystem.protected");
+        let inert = self.policy.inert.iter().filter(|(origin, _)| guards(&origin.key));
+        self.notices
+            .extend(inert.map(|(origin, name)| format!("{origin} guards nothing, since ${name} is not set")));
+    }
+}
+
+fn read_scope(order: &Order, dirs: &Dirs, repo: &Repo) -> Result<Option<Scope>> {
+    let from_variable = env::var_os(SCOPE_VARIABLE).filter(|file| !file.is_empty()).map(PathBuf::from);
+    let named = order.scope_file.clone().or(from_variable).map(|file| order.call.cwd.join(file));
+    let file = named.clone().unwrap_or_else(|| repo.worktree.join(SCOPE_FILE));
+    let read = if file.starts_with(&repo.worktree) { Document::read_untrusted } else { Document::read };
+    match read(&file)? {
+        Some(document) => {
+            Ok(Some(with_context(dirs, &repo.worktree, RUN, |context| Scope::parse(&document, context))?))
+        }
+        None if named.is_some() => {
+            bail!("{}: there is no such scope manifest; create it, or name another", file.display())
+        }
+        None => Ok(None),
+    }
+}

@@ -1,0 +1,196 @@
+//! The seals: a private mount namespace in which all is read-only but the granted paths.
+
+use std::env;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::{FileType, fstat};
+use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
+use rustix::stdio::{stderr, stdin, stdout};
+
+use super::handle;
+use super::layers::{self, Slot, new_mount};
+use crate::dirs;
+use crate::folder::Folder;
+use crate::host::Namespaces;
+use crate::plan::{Plan, around, lies_in};
+use crate::sweep::Guarded;
+use crate::sys::sandbox::make_read_only;
+
+pub struct Sealed {
+    /// The folders that now show a copy or a stand-in, which the session may write.
+    pub copies: Vec<PathBuf>,
+    empty_file: OwnedFd,
+    empty_folder: OwnedFd,
+}
+
+/// A detached mount, and where it goes.
+type Mounts = Vec<(PathBuf, OwnedFd)>;
+
+pub fn apply(plan: &Plan, namespaces: Namespaces, folder: &Folder, slot: &Slot) -> Result<Sealed> {
+    let files = &plan.files;
+    let (empty_file, empty_folder) = (folder.0.join("empty-file"), folder.0.join("empty"));
+    File::create(&empty_file)?;
+    fs::create_dir(&empty_folder)?;
+    namespaces.enter().context("cannot enter a mount namespace")?;
+
+    // Every source is taken while the tree is still whole and writable.
+    let mut mounts = stand_ins(plan, folder, slot)?;
+    let copies: Vec<_> = mounts.iter().map(|(path, _)| path.clone()).collect();
+    for path in files.granted().into_iter().chain([folder.tmp(), files.caches.own()]) {
+        mounts.extend(copy_of(&path)?.map(|mount| (path, mount)));
+    }
+    let writable: Vec<_> = mounts.iter().map(|(path, _)| path.clone()).collect();
+    mounts.extend(own_terminal()?);
+    for path in read_only_within(plan, folder, &copies, &writable) {
+        mounts.extend(read_only_copy_of(&path)?.map(|mount| (path, mount)));
+    }
+    let opened = |path: &Path| handle(path)?.with_context(|| format!("{} has gone", path.display()));
+    make_read_only(opened(Path::new("/"))?.as_fd())?;
+
+    mounts.sort_by_key(|(path, _)| path.components().count());
+    for (path, mount) in &mounts {
+        // A mount on top of the root would not be entered.
+        ensure!(path.parent().is_some(), "`/` cannot be writable; grant the folders beneath it");
+        attach(mount, path)?;
+    }
+    let sealed = Sealed { copies, empty_file: opened(&empty_file)?, empty_folder: opened(&empty_folder)? };
+    for path in files.hidden.iter().flat_map(|hidden| around(hidden, &files.revealed)) {
+        // Landlock already refuses a file outside the grants, with an error that says more than emptiness.
+        if lies_in(&path, &writable) || path.is_dir() {
+            sealed.hide(&path)?;
+        }
+    }
+    Ok(sealed)
+}
+
+/// The session's own /tmp, ptys, shared memory, caches and throwaway folders.
+fn stand_ins(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Mounts> {
+    let (files, tmp) = (&plan.files, Path::new("/tmp"));
+    let option = |key, value: &str| (key, value.to_owned());
+    let mut mounts = vec![
+        ("/dev/pts".into(), new_mount("devpts", &[option("ptmxmode", "0666"), option("mode", "0600")], &[])?),
+        (dirs::real(Path::new("/dev/shm")), new_mount("tmpfs", &[], &[])?),
+    ];
+    if files.grant_of(tmp).is_none() {
+        // No overlay can be made on some file systems, nor over another user's mounts. TMPDIR then stands in.
+        let layer = layers::overlay(tmp, &folder.0, 0o1777).ok();
+        mounts.extend(
+            layer.map_or_else(|| copy_of(&folder.tmp()), |layer| Ok(Some(layer)))?.map(|it| (tmp.into(), it)),
+        );
+    }
+    for cache in files
+        .caches
+        .each
+        .iter()
+        .filter(|cache| !files.is_hidden(&cache.operators) && cache.operators.is_dir())
+    {
+        mounts.extend(slot.layer_over(cache).ok().map(|layer| (cache.operators.clone(), layer)));
+    }
+    for path in &files.throwaway {
+        fs::create_dir_all(path).with_context(|| format!("{} is in the way; remove it", path.display()))?;
+        ensure!(!path.is_symlink(), "{} is a link; remove it", path.display());
+        mounts.push((path.clone(), new_mount("tmpfs", &[option("mode", "0700")], &[])?));
+    }
+    Ok(mounts)
+}
+
+/// What must stay as it is although something writable is mounted above it.
+fn read_only_within(plan: &Plan, folder: &Folder, copies: &[PathBuf], writable: &[PathBuf]) -> Vec<PathBuf> {
+    let (files, dirs) = (&plan.files, &plan.dirs);
+    let guarded = files.protected.iter().chain(&files.ours).chain([&folder.0, &dirs.cache]);
+    let mut paths: Vec<_> = guarded.filter(|path| lies_in(path, writable)).cloned().collect();
+    if plan.read_only.is_some() && plan.has_project() && !writable.contains(&plan.repo.worktree) {
+        let git = plan.repo.common_dir.iter();
+        paths.extend(git.chain([&plan.repo.worktree]).filter(|path| lies_in(path, writable)).cloned());
+    }
+    // In a copy, a write to these would seem to work. A socket cannot be reached through one.
+    let real =
+        [dirs.home.clone()].into_iter().chain(dirs::search_path()).chain(files.sockets.iter().cloned());
+    paths.extend(
+        real.filter(|path| lies_in(path, copies) && !copies.contains(path) && files.grant_of(path).is_none()),
+    );
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+/// The caller's terminal has no name among the session's own ptys, so it appears as the console.
+fn own_terminal() -> Result<Option<(PathBuf, OwnedFd)>> {
+    let name = [stdin(), stdout(), stderr()]
+        .into_iter()
+        .find_map(|fd| rustix::termios::ttyname(fd, Vec::new()).ok());
+    let Some(name) = name else { return Ok(None) };
+    Ok(read_only_copy_of(Path::new(std::ffi::OsStr::from_bytes(name.as_bytes())))?
+        .map(|mount| ("/dev/console".into(), mount)))
+}
+
+impl Sealed {
+    pub fn guard_worktree(&self, plan: &Plan, guarded: &Guarded) -> Result<()> {
+        let rewritten =
+            |path: &Path| plan.all_needs().any(|needs| needs.watched.iter().any(|own| own == path));
+        for path in &guarded.pinned {
+            copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))?;
+        }
+        for path in guarded.read_only.iter().filter(|path| !rewritten(path)) {
+            read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))?;
+        }
+        guarded.hidden.iter().try_for_each(|path| self.hide(path))?;
+        // The old working folder lies beneath the new mounts.
+        let cwd = &plan.order.call.cwd;
+        env::set_current_dir(cwd)
+            .with_context(|| format!("cannot enter {}; start in another folder", cwd.display()))
+    }
+
+    fn hide(&self, path: &Path) -> Result<()> {
+        let Some(target) = handle(path)? else { return Ok(()) };
+        let cover = match FileType::from_raw_mode(fstat(&target)?.st_mode) {
+            FileType::Symlink => return Ok(()),
+            FileType::Directory => &self.empty_folder,
+            _ => &self.empty_file,
+        };
+        let mount = clone_tree(cover)?;
+        make_read_only(mount.as_fd())?;
+        attach(&mount, path)
+    }
+}
+
+fn clone_tree(source: &OwnedFd) -> rustix::io::Result<OwnedFd> {
+    use OpenTreeFlags as Flags;
+    open_tree(
+        source,
+        "",
+        Flags::OPEN_TREE_CLONE | Flags::OPEN_TREE_CLOEXEC | Flags::AT_EMPTY_PATH | Flags::AT_RECURSIVE,
+    )
+}
+
+fn copy_of(path: &Path) -> Result<Option<OwnedFd>> {
+    handle(path)?
+        .as_ref()
+        .map(clone_tree)
+        .transpose()
+        .with_context(|| format!("cannot bind {}", path.display()))
+}
+
+fn read_only_copy_of(path: &Path) -> Result<Option<OwnedFd>> {
+    let mount = copy_of(path)?;
+    mount.iter().try_for_each(|mount| make_read_only(mount.as_fd()))?;
+    Ok(mount)
+}
+
+/// A target that a stand-in has covered is made anew, so that a worktree in /dev/shm still shows.
+fn attach(mount: &OwnedFd, path: &Path) -> Result<()> {
+    let mut target = handle(path)?;
+    if target.is_none()
+        && FileType::from_raw_mode(fstat(mount)?.st_mode) == FileType::Directory
+        && fs::create_dir_all(path).is_ok()
+    {
+        target = handle(path)?;
+    }
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    let moved = target.map_or(Ok(()), |target| move_mount(mount, "", target, "", flags));
+    moved.with_context(|| format!("cannot mount on {}", path.display()))
+}

@@ -1,0 +1,140 @@
+//! Looking into the process whose call waits: its memory, descriptors and view of the disk.
+
+use std::cell::RefCell;
+use std::fs;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+use crate::sys::process::read_memory;
+use crate::sys::seccomp::{Listener, Notification};
+
+const PAGE: usize = 4096;
+/// The kernel's own limits on one argument and on all of them.
+const LONGEST_TEXT: usize = 32 * PAGE;
+const LONGEST_ARGUMENTS: usize = 6 << 20;
+
+pub struct Caller {
+    listener: &'static Listener,
+    pub call: Notification,
+    /// The page read last, since arguments mostly lie side by side.
+    page: RefCell<(u64, Vec<u8>)>,
+}
+
+pub fn errno(error: std::io::Error) -> Errno {
+    Errno::from_io_error(&error).unwrap_or(Errno::IO)
+}
+
+/// The path of an open file, as its own mount namespace names it.
+pub fn path_of(fd: &OwnedFd) -> Result<PathBuf> {
+    fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).map_err(errno)
+}
+
+impl Caller {
+    pub fn new(listener: &'static Listener, call: Notification) -> Self {
+        Self { listener, call, page: RefCell::new((u64::MAX, Vec::new())) }
+    }
+
+    /// Call it after looking and before acting: until then the pid could have been another process's.
+    pub fn confirm(&self) -> Result<()> {
+        if self.listener.is_waiting(&self.call) { Ok(()) } else { Err(Errno::SRCH) }
+    }
+
+    pub fn proc(&self, entry: &str) -> PathBuf {
+        format!("/proc/{}/{entry}", self.call.thread.as_raw_pid()).into()
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; length];
+        let read = read_memory(self.call.thread, address, &mut bytes).map_err(errno)?;
+        if read == length { Ok(bytes) } else { Err(Errno::FAULT) }
+    }
+
+    /// Reads items of `width` bytes up to one that is all zero.
+    fn terminated(&self, mut address: u64, width: usize, limit: usize) -> Result<Vec<u8>> {
+        let (mut bytes, mut searched) = (Vec::new(), 0);
+        let mut page = self.page.borrow_mut();
+        while bytes.len() <= limit {
+            let offset = address as usize % PAGE;
+            if page.0 != address - offset as u64 {
+                *page = (address - offset as u64, self.bytes(address - offset as u64, PAGE)?);
+            }
+            let end = PAGE.min(offset + 256);
+            bytes.extend_from_slice(&page.1[offset..end]);
+            if let Some(item) =
+                bytes[searched..].chunks_exact(width).position(|item| item.iter().all(|&byte| byte == 0))
+            {
+                bytes.truncate(searched + item * width);
+                return Ok(bytes);
+            }
+            searched = bytes.len() - bytes.len() % width;
+            address = address.checked_add((end - offset) as u64).ok_or(Errno::FAULT)?;
+        }
+        Err(Errno::TOOBIG)
+    }
+
+    pub fn text(&self, address: u64) -> Result<Vec<u8>> {
+        self.terminated(address, 1, LONGEST_TEXT)
+    }
+
+    /// A list such as argv.
+    pub fn texts(&self, address: u64) -> Result<Vec<String>> {
+        let pointers =
+            if address == 0 { Vec::new() } else { self.terminated(address, 8, LONGEST_ARGUMENTS)? };
+        let mut room = LONGEST_ARGUMENTS;
+        let read = |pointer: &[u8; 8]| {
+            let text = self.text(u64::from_ne_bytes(*pointer))?;
+            room = room.checked_sub(text.len()).ok_or(Errno::TOOBIG)?;
+            Ok(String::from_utf8_lossy(&text).into_owned())
+        };
+        pointers.as_chunks().0.iter().map(read).collect()
+    }
+
+    /// The caller's own open file, not a new opening of it.
+    pub fn descriptor(&self, number: u64) -> Result<OwnedFd> {
+        let process = pidfd_open(self.call.thread, PidfdFlags::empty())
+            .or_else(|_| pidfd_open(self.leader()?, PidfdFlags::empty()))?;
+        self.confirm()?;
+        pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())
+    }
+
+    fn leader(&self) -> Result<Pid> {
+        let status = fs::read(self.proc("status")).map_err(errno)?;
+        let status = String::from_utf8_lossy(&status);
+        status
+            .lines()
+            .find_map(|line| Pid::from_raw(line.strip_prefix("Tgid:")?.trim().parse().ok()?))
+            .ok_or(Errno::SRCH)
+    }
+
+    /// The absolute path that the caller means, given the folder descriptor of an `…at` call.
+    pub fn absolute(&self, folder: i32, path: &Path) -> Result<PathBuf> {
+        let link = |entry: &Path| fs::read_link(self.proc("").join(entry)).map_err(errno);
+        let mut parts =
+            path.strip_prefix("/proc/self").or(path.strip_prefix("/dev")).unwrap_or(Path::new("")).iter();
+        let own = |first: &str| first == "exe" || first == "cwd";
+        Ok(match parts.next().and_then(|first| first.to_str()) {
+            Some("fd") => {
+                link(&Path::new("fd").join(parts.next().ok_or(Errno::NOENT)?))?.iter().chain(parts).collect()
+            }
+            Some(first) if own(first) => link(Path::new(first))?.iter().chain(parts).collect(),
+            _ if path.is_absolute() => path.to_owned(),
+            _ if folder == libc::AT_FDCWD => link(Path::new("cwd"))?.join(path),
+            _ => link(&Path::new("fd").join(folder.to_string()))?.iter().chain(path).collect(),
+        })
+    }
+
+    /// A handle on what an absolute path names in the caller's mount namespace. It gives no access.
+    pub fn resolve(&self, path: &Path) -> Result<OwnedFd> {
+        let flags = OFlags::PATH | OFlags::CLOEXEC;
+        let root = open(self.proc("root"), flags, Mode::empty())?;
+        // The kernel asks for another try whenever a rename anywhere races with a `..`.
+        let attempts = (0..16).map(|_| {
+            openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
+        });
+        attempts.into_iter().find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+    }
+}

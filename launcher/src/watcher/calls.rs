@@ -1,0 +1,50 @@
+//! The system calls that the filter hands to the watcher.
+
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+use super::Watch;
+use super::caller::Caller;
+use super::connect::Connections;
+use super::exec::Execs;
+use crate::sys::seccomp::{Answer, Listener};
+
+/// What to do with a call. Whatever could wait on the agent gets a thread of its own.
+pub enum Reply {
+    Now(Answer),
+    Later(Box<dyn FnOnce() -> Answer + Send>),
+}
+
+pub fn serve(watch: &'static Watch, listener: &'static Listener) {
+    let (mut execs, mut connections) = (Execs::new(watch), Connections::new(watch));
+    loop {
+        let call = match listener.receive() {
+            Ok(call) => call,
+            Err(_) if has_hung_up(listener) => return,
+            // The caller was killed first.
+            Err(_) => continue,
+        };
+        let caller = Caller::new(listener, call);
+        let reply = match call.syscall {
+            libc::SYS_execve | libc::SYS_execveat => execs.check(&caller),
+            libc::SYS_bind => connections.bind(&caller),
+            libc::SYS_connect => connections.connect(&caller),
+            _ => Err(Errno::NOSYS),
+        };
+        // A call that cannot be read is refused.
+        match reply.unwrap_or_else(|errno| Reply::Now(Answer::Fail(errno))) {
+            Reply::Now(answer) => listener.answer(&call, answer),
+            Reply::Later(work) => {
+                if std::thread::Builder::new().spawn(move || listener.answer(&call, work())).is_err() {
+                    listener.answer(&call, Answer::Fail(Errno::AGAIN));
+                }
+            }
+        }
+    }
+}
+
+fn has_hung_up(listener: &impl AsFd) -> bool {
+    poll(&mut [PollFd::new(listener, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
+}

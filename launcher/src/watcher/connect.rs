@@ -1,0 +1,109 @@
+//! The connect check.
+//!
+//! A second thread could change the address or the descriptor after a look at them, so the watcher
+//! connects on the caller's behalf. That skips Landlock's socket rules, and so every case is judged here.
+
+use std::ffi::OsStr;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
+use rustix::io::{Errno, Result};
+use rustix::net::{AddressFamily, sockopt};
+
+use super::Watch;
+use super::caller::{Caller, errno, path_of};
+use super::calls::Reply;
+use super::own_sockets::OwnSockets;
+use crate::sys::{self, seccomp::Answer};
+use crate::trail::Event;
+
+const LONGEST_ADDRESS: u64 = size_of::<libc::sockaddr_storage>() as u64;
+const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
+
+pub struct Connections {
+    watch: &'static Watch,
+    own: OwnSockets,
+    /// Many programs try the same outside sockets, such as nscd's, and one event for each is enough.
+    refused: Vec<String>,
+}
+
+/// Where to connect, and the handle that the address stands for.
+type Target = (Vec<u8>, Option<OwnedFd>);
+
+impl Connections {
+    pub fn new(watch: &'static Watch) -> Self {
+        Self { watch, own: OwnSockets::default(), refused: Vec::new() }
+    }
+
+    /// Notes the socket as the session's own. A swapped descriptor is no less its own.
+    pub fn bind(&mut self, caller: &Caller) -> Result<Reply> {
+        let socket = caller.descriptor(caller.call.args[0])?;
+        if sockopt::socket_domain(&socket)? == AddressFamily::UNIX {
+            self.own.add(&socket)?;
+        }
+        Ok(Reply::Now(Answer::Continue))
+    }
+
+    pub fn connect(&mut self, caller: &Caller) -> Result<Reply> {
+        let [number, pointer, length, ..] = caller.call.args;
+        let length = u64::from(length as u32);
+        let socket = caller.descriptor(number)?;
+        let address = if length <= LONGEST_ADDRESS {
+            caller.bytes(pointer, length as usize)?
+        } else {
+            return Err(Errno::INVAL);
+        };
+        let (address, handle) = match (sockopt::socket_domain(&socket)?, address.strip_prefix(&UNIX)) {
+            (AddressFamily::UNIX, Some(name @ [0, ..])) => {
+                self.abstract_target(name).map(|()| (address, None))?
+            }
+            (AddressFamily::UNIX, Some(path)) => self.path_target(caller, path)?,
+            _ => (address, None),
+        };
+        caller.confirm()?;
+        let blocks = !fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
+        let connect = move || {
+            let _held = handle;
+            sys::process::connect(socket.as_fd(), &address)
+                .map_or_else(|error| Answer::Fail(errno(error)), |()| Answer::Done)
+        };
+        Ok(if blocks { Reply::Later(Box::new(connect)) } else { Reply::Now(connect()) })
+    }
+
+    fn abstract_target(&mut self, name: &[u8]) -> Result<()> {
+        // Nothing tells a name that nobody has from an outsider's, and clients wait for their own servers.
+        if self.own.has_name(name) { Ok(()) } else { Err(Errno::CONNREFUSED) }
+    }
+
+    fn path_target(&mut self, caller: &Caller, path: &[u8]) -> Result<Target> {
+        let path = Path::new(OsStr::from_bytes(path.split(|&byte| byte == 0).next().unwrap_or_default()));
+        let file = caller.resolve(&caller.absolute(libc::AT_FDCWD, path)?)?;
+        let (found, real, launch) = (fstat(&file)?, path_of(&file)?, self.watch.launch);
+        if FileType::from_raw_mode(found.st_mode) != FileType::Socket {
+            return Err(Errno::CONNREFUSED);
+        }
+        let is_granted =
+            real == launch.folder.socket() || crate::plan::lies_in(&real, &launch.plan.files.sockets);
+        if !is_granted && !self.own.has_file(caller, &file) {
+            // A server of the session's that has ended leaves its file, and clients know this answer.
+            return Err(if real.starts_with(launch.folder.tmp()) {
+                Errno::CONNREFUSED
+            } else {
+                self.refuse(&real)
+            });
+        }
+        let by_handle = format!("/proc/self/fd/{}", file.as_raw_fd());
+        Ok(([&UNIX, by_handle.as_bytes()].concat(), Some(file)))
+    }
+
+    fn refuse(&mut self, socket: &Path) -> Errno {
+        let path = socket.to_string_lossy().into_owned();
+        if self.refused.len() < 100 && !self.refused.contains(&path) {
+            self.refused.push(path.clone());
+            self.watch.deny(Event::SocketDenied { path, rule: "not in filesystem.sockets".into() });
+        }
+        Errno::ACCESS
+    }
+}

@@ -1,0 +1,104 @@
+//! The exec check: the real argv of every program that the session starts.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::Command;
+use rustix::fs::fstat;
+use rustix::io::{Errno, Result};
+use rustix::process::Pid;
+
+use super::Watch;
+use super::caller::{Caller, path_of};
+use super::calls::Reply;
+use crate::gate::{self, Door, wrappers};
+use crate::sys::seccomp::Answer;
+use crate::terminal;
+
+pub struct Execs {
+    watch: &'static Watch,
+    /// The programs that the rules name, by device and inode, to know a hard link. Filled on first need.
+    named: Option<HashMap<(u64, u64), PathBuf>>,
+    /// A shell tries each folder on PATH in turn, and that is one refusal.
+    last_denied: Option<(Pid, Vec<String>)>,
+}
+
+impl Execs {
+    pub fn new(watch: &'static Watch) -> Self {
+        Self { watch, named: None, last_denied: None }
+    }
+
+    pub fn check(&mut self, caller: &Caller) -> Result<Reply> {
+        let [first, second, third, ..] = caller.call.args;
+        let (folder, path, argv) = if caller.call.syscall == libc::SYS_execve {
+            (libc::AT_FDCWD, first, second)
+        } else {
+            (first as i32, second, third)
+        };
+        let called = PathBuf::from(OsStr::from_bytes(&caller.text(path)?));
+        let absolute = caller.absolute(folder, &called).unwrap_or_else(|_| called.clone());
+        let file = caller.resolve(&absolute);
+        // A search along PATH tries many names that lead nowhere. A deleted file or a memfd also has none.
+        let is_plain =
+            folder == libc::AT_FDCWD && !called.starts_with("/proc") && !called.starts_with("/dev");
+        if is_plain && matches!(file, Err(Errno::NOENT)) {
+            return Ok(Reply::Now(Answer::Continue));
+        }
+        let mut args = caller.texts(argv)?;
+        let argv0 = if args.is_empty() { PathBuf::new() } else { args.remove(0).into() };
+        let real = file.as_ref().ok().and_then(|file| path_of(file).ok()).unwrap_or(absolute);
+        let twin = file.ok().and_then(|file| self.twin(&fstat(file).ok()?, &real));
+        let paths = [&called, &argv0, &real].into_iter().chain(&twin);
+        let mut names: Vec<_> =
+            paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect();
+        names.dedup();
+        self.judge(caller, Command { names, args })
+    }
+
+    /// A hard link in the same folder is another tool of a multi-call program, not this one in disguise.
+    fn twin(&mut self, file: &rustix::fs::Stat, real: &Path) -> Option<PathBuf> {
+        if file.st_nlink < 2 {
+            return None;
+        }
+        let named = self.named.get_or_insert_with(|| {
+            let programs = wrappers::named_programs(&self.watch.launch.plan.policy).into_iter();
+            let identify =
+                |path: PathBuf| path.metadata().ok().map(|found| ((found.dev(), found.ino()), path));
+            programs.filter_map(|path| identify(path.canonicalize().ok()?)).collect()
+        });
+        named.get(&(file.st_dev, file.st_ino)).filter(|known| known.parent() != real.parent()).cloned()
+    }
+
+    fn judge(&mut self, caller: &Caller, command: Command) -> Result<Reply> {
+        let watch = self.watch;
+        let pipeline = std::slice::from_ref(&command);
+        let Some(rule) = watch.launch.plan.policy.denied_command(pipeline) else {
+            return Ok(watch.seeds.before(watch, &command.names).map_or(
+                Reply::Now(Answer::Continue),
+                |seed| {
+                    Reply::Later(Box::new(move || {
+                        seed();
+                        Answer::Continue
+                    }))
+                },
+            ));
+        };
+        caller.confirm()?;
+        let (event, reason) = gate::denial(pipeline, rule, Door::Exec);
+        let denied = Some((caller.call.thread, command.args));
+        if denied == self.last_denied {
+            return Err(Errno::PERM);
+        }
+        self.last_denied = denied;
+        let stderr = caller.descriptor(2);
+        Ok(Reply::Later(Box::new(move || {
+            watch.deny(event);
+            let line = terminal::plain(format_args!("agent-shim: {reason}")) + "\n";
+            let _ = stderr.and_then(|stderr| rustix::io::write(stderr, line.as_bytes()));
+            Answer::Fail(Errno::PERM)
+        })))
+    }
+}

@@ -1,0 +1,158 @@
+//! The watcher: the side of a launch that stays outside the wall.
+//!
+//! It takes the snapshot, opens the row, answers the session's calls, sweeps and closes the row.
+
+mod answers;
+mod caller;
+mod calls;
+mod connect;
+pub mod earlier;
+mod ending;
+mod exec;
+mod job;
+mod own_sockets;
+mod seed;
+mod verdict;
+
+use std::fs::{self, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use agent_shim_policy::RunMode;
+use anyhow::{Context, Result, anyhow};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
+
+use crate::launch::{Launch, Report, Walled, refuse};
+use crate::sweep::{self, Snapshot};
+use crate::sys::seccomp::Listener;
+use crate::trail::{self, Event, Session, State, Trail};
+use crate::{sys, terminal, wire};
+
+/// A program that loops on a refusal must not fill the disk.
+const MOST_DENIALS: usize = 10_000;
+
+/// One live session, shared by the watcher's threads.
+pub struct Watch {
+    pub launch: &'static Launch,
+    pub snapshot: Snapshot,
+    agent: Pid,
+    agent_handle: OwnedFd,
+    listener: Option<Listener>,
+    seeds: seed::Seeds,
+    /// This program's file and its mode at launch.
+    launcher: (PathBuf, Permissions),
+    trail: Mutex<Trail>,
+    denials: Mutex<Vec<Event>>,
+}
+
+pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: Option<Report>) -> ! {
+    let job = job::Job::begin(launch, agent);
+    let watch = open(launch, &channel, agent, job).unwrap_or_else(|error| {
+        let _ = launch.folder.remove();
+        refuse(launch.plan.order.agent_name(), &error, report.as_ref())
+    });
+    drop(channel);
+    match launch.plan.run {
+        RunMode::Supervise => ending::supervise(watch, job, report),
+        RunMode::Exec => ending::follow(watch),
+    }
+}
+
+/// Everything up to the moment when the agent may start.
+fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Job) -> Result<&'static Watch> {
+    let plan = &launch.plan;
+    let agent_handle = pidfd_open(agent, PidfdFlags::empty())?;
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+
+    let trail = Trail::open(&plan.dirs.state)?;
+    earlier::settle(&trail, &plan.dirs)?;
+    earlier::refuse_while_blocked(&trail, &plan.dirs.state, &plan.repo.worktree)?;
+    // If the inside has failed, its own message follows.
+    let snapshot =
+        sweep::before(&plan.ground(&launch.id.to_string()), |guarded| _ = wire::send(channel, &guarded))?;
+    let gate = UnixListener::bind(launch.folder.socket()).context("cannot open the gate's socket")?;
+    let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
+    let walled = walled.map_err(|reason| anyhow!(reason))?;
+    let listener = walled.listener.then(|| wire::receive_descriptor(channel)).transpose()?.map(Listener::new);
+
+    let launcher = std::env::current_exe()?;
+    let watch: &Watch = Box::leak(Box::new(Watch {
+        launch,
+        snapshot,
+        agent,
+        agent_handle,
+        listener,
+        seeds: seed::Seeds::new(walled.redirected),
+        launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
+        trail: Mutex::new(trail),
+        denials: Mutex::default(),
+    }));
+    if let Some(listener) = &watch.listener {
+        thread::Builder::new().spawn(move || calls::serve(watch, listener))?;
+    }
+    thread::Builder::new().spawn(move || answers::serve(watch, &gate))?;
+    watch.open_row()?;
+    job.start()?;
+    // An inside that died meanwhile is seen as the agent's end.
+    let _ = wire::send(channel, &());
+    Ok(watch)
+}
+
+impl Watch {
+    fn open_row(&self) -> Result<()> {
+        let Launch { plan, id, folder, .. } = self.launch;
+        let session = Session {
+            id: id.to_string(),
+            agent: plan.order.agent_name().into(),
+            user: sys::process::user_name(geteuid().as_raw()),
+            pid: self.agent.as_raw_pid(),
+            worktree: plan.repo.worktree.to_string_lossy().into(),
+            task: plan.scope.as_ref().and_then(|scope| scope.task.clone()),
+            scope: plan.scope.as_ref().map(|scope| scope.entries()),
+            run: if plan.run == RunMode::Exec { "exec" } else { "supervise" }.into(),
+            holds: plan.holds(self.listener.is_some()),
+            state: State::Active,
+            started: trail::now(),
+            ended: None,
+            exit: None,
+            verdict: None,
+        };
+        let notices = || plan.notices.iter().chain(self.snapshot.notices());
+        let trail = self.trail();
+        trail.write(|| {
+            trail.open_session(&session, &folder.0)?;
+            let (agent, worktree) = (session.agent.clone(), session.worktree.clone());
+            trail.log(Some(*id), &Event::SessionStarted { agent, worktree })?;
+            notices().try_for_each(|text| trail.log(Some(*id), &Event::Notice { text: text.clone() }))
+        })?;
+        notices().for_each(terminal::say);
+        Ok(())
+    }
+
+    pub fn trail(&self) -> MutexGuard<'_, Trail> {
+        locked(&self.trail)
+    }
+
+    /// Records a refusal. It has had its effect even if the trail cannot take it.
+    pub fn deny(&self, event: Event) {
+        let mut denials = locked(&self.denials);
+        let event = match denials.len() {
+            ..MOST_DENIALS => event,
+            MOST_DENIALS => {
+                Event::Notice { text: format!("refusals past the first {MOST_DENIALS} are not recorded") }
+            }
+            _ => return,
+        };
+        let _ = self.trail().log(Some(self.launch.id), &event);
+        denials.push(event);
+    }
+}
+
+/// A thread that panicked must not keep the others from the sweep.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,60 @@
+//! A sweep's findings, on record and on the terminal.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::members::SessionId;
+use crate::sweep::{Findings, counted};
+use crate::terminal::{detail, say};
+use crate::trail::{Block, Event, Trail, Verdict};
+
+pub fn of(findings: &Findings) -> Verdict {
+    match (findings.violations.is_empty(), findings.incomplete.is_empty()) {
+        (_, false) => Verdict::Incomplete,
+        (false, true) => Verdict::Violations,
+        (true, true) => Verdict::Clean,
+    }
+}
+
+/// The session that was swept.
+pub struct Subject<'a> {
+    pub id: SessionId,
+    pub worktree: &'a Path,
+}
+
+impl Subject<'_> {
+    pub fn record(&self, trail: &Trail, findings: &Findings, verdict: Verdict) -> Result<()> {
+        let violations = findings
+            .violations
+            .iter()
+            .map(|it| Event::Violation { path: it.path.to_string_lossy().into(), rule: it.rule.clone() });
+        let gaps = findings.incomplete.iter().map(|reason| Event::SweepIncomplete { reason: reason.clone() });
+        let notices = findings.notices.iter().map(|text| Event::Notice { text: text.clone() });
+        violations.chain(gaps).chain(notices).try_for_each(|event| trail.log(Some(self.id), &event))?;
+        for change in findings.violations.iter().filter(|it| it.governing).chain(&findings.awaiting_ack) {
+            trail.add_block(&Block {
+                path: self.worktree.join(&change.path),
+                worktree: self.worktree.into(),
+                session: self.id.to_string(),
+                rule: change.rule.clone(),
+                was: serde_json::to_value(&change.was)?,
+            })?;
+        }
+        trail.set_verdict(self.id, verdict)
+    }
+
+    pub fn tell(&self, findings: &Findings) {
+        findings.notices.iter().for_each(say);
+        for reason in &findings.incomplete {
+            say(format_args!("the sweep of session {} is incomplete: {reason}", self.id));
+        }
+        if !findings.violations.is_empty() {
+            say(format_args!("{} in session {}:", counted(findings.violations.len(), "violation"), self.id));
+            findings
+                .violations
+                .iter()
+                .for_each(|it| detail(format_args!("{}: {}", it.path.display(), it.rule)));
+        }
+    }
+}
