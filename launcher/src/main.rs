@@ -11,6 +11,7 @@ mod host;
 mod launch;
 mod members;
 mod plan;
+mod probe;
 mod sweep;
 mod sys;
 mod terminal;

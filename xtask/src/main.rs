@@ -22,6 +22,9 @@ enum Task {
     BuildEbpf(ebpf::Args),
     /// Time the product beside the peers found on PATH
     Bench(bench::Args),
+    /// What the probe's benchmarks run
+    #[command(hide = true)]
+    Workload(bench::probe::workload::Args),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -31,5 +34,6 @@ fn main() -> anyhow::Result<()> {
         Task::Vm(args) => vm::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Workload(args) => bench::probe::workload::run(&args),
     }
 }

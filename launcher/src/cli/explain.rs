@@ -109,7 +109,12 @@ fn show(plan: &Plan) -> Result<()> {
     };
     section("denied commands", policy.denied_commands.iter().map(command))?;
     section("removed variables", entries(&policy.removed_variables))?;
-    section("on this host", plan.holds(true).into_iter().map(|(rule, holds)| format!("{rule}: {holds}")))?;
+    section(
+        "on this host",
+        plan.holds(true, crate::probe::answers(&plan.policy))
+            .into_iter()
+            .map(|(rule, holds)| format!("{rule}: {holds}")),
+    )?;
     section("notices", plan.notices.iter().cloned())
 }
 

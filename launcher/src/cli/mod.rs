@@ -1,5 +1,6 @@
 //! The command `agent-shim`.
 
+mod alerts;
 mod check;
 mod explain;
 mod listings;
@@ -63,6 +64,15 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// List the agents that started outside a shim, as the probe saw them
+    Alerts {
+        /// Keep printing new alerts
+        #[arg(long, short)]
+        follow: bool,
+        /// Print one JSON object a line
+        #[arg(long)]
+        json: bool,
+    },
     /// Accept the changed governing files that stop launches here
     Ack,
     /// End a session and all its processes
@@ -113,6 +123,7 @@ impl Task {
             Self::Explain(args) => return explain::run(args),
             Self::Sessions { all, json } => listings::sessions(all, json)?,
             Self::Log { session, follow, json } => listings::log(session.as_deref(), follow, json)?,
+            Self::Alerts { follow, json } => alerts::run(follow, json)?,
             Self::Ack => sessions::ack()?,
             Self::Stop { session } => sessions::stop(&session)?,
             Self::Diff(args) => return undo::diff::run(&args),

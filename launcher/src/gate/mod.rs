@@ -65,13 +65,17 @@ pub fn ask<T: DeserializeOwned>(folder: &Folder, question: &Question) -> Result<
     exchange().context("the session's watcher does not answer; the operator has to start a new session")
 }
 
-/// The event for a denied command, and the reason that its caller is given.
-pub fn denial(pipeline: &[Command], rule: &Origin, door: Door) -> (Event, String) {
+/// A pipeline as a user would have typed it.
+pub fn line_of(pipeline: &[Command]) -> String {
     let words = |command: &Command| {
         command.names.iter().take(1).chain(&command.args).cloned().collect::<Vec<_>>().join(" ")
     };
-    let command: String =
-        pipeline.iter().map(words).collect::<Vec<_>>().join(" | ").chars().take(LONGEST_SHOWN).collect();
+    pipeline.iter().map(words).collect::<Vec<_>>().join(" | ").chars().take(LONGEST_SHOWN).collect()
+}
+
+/// The event for a denied command, and the reason that its caller is given.
+pub fn denial(pipeline: &[Command], rule: &Origin, door: Door) -> (Event, String) {
+    let command = line_of(pipeline);
     let reason = format!(
         "`{command}` is denied by {rule}. Do not try another route to it: finish the rest, \
          and ask the operator to run it."

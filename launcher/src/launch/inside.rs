@@ -20,6 +20,7 @@ use crate::sys::process::exit_at_once;
 use crate::{terminal, wall, wire};
 
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
+    launch.probe.register(&launch.plan, launch.id);
     let command = raise(launch, &channel);
     if let Err(error) = &command {
         let _ = wire::send(&channel, &Err::<Walled, _>(format!("{error:#}")));

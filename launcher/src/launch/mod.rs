@@ -24,6 +24,7 @@ use crate::folder::Folder;
 use crate::host::Host;
 use crate::members::SessionId;
 use crate::plan::{Order, Plan};
+use crate::probe::Line;
 use crate::sys::{self, process::fork};
 use crate::wall::Slot;
 use crate::watcher;
@@ -36,6 +37,7 @@ pub struct Launch {
     pub plan: Plan,
     pub id: SessionId,
     pub folder: Folder,
+    pub probe: Line,
     program: PathBuf,
     slot: Option<Slot>,
 }
@@ -93,7 +95,7 @@ fn prepare(order: Order) -> Result<Launch> {
     let slot = plan.host.has_seals().then(|| Slot::take(&plan.files.caches)).transpose();
     let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
     let id = SessionId::random()?;
-    Ok(Launch { folder: Folder::create(id, &plan)?, plan, id, program, slot })
+    Ok(Launch { probe: Line::new()?, folder: Folder::create(id, &plan)?, plan, id, program, slot })
 }
 
 /// The name stays as it was given, so that PATH inside the wall decides.

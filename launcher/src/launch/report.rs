@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use serde_json::{Value, json};
 
 use crate::members::SessionId;
-use crate::sweep::Findings;
+use crate::sweep::{Author, Findings};
 use crate::terminal;
 use crate::trail::{Event, Verdict};
 
@@ -62,10 +62,14 @@ impl Report {
         findings: &Findings,
         denials: &[Event],
     ) {
-        let changes =
-            findings.changes.iter().map(|it| json!({"path": it.path.to_string_lossy(), "kind": it.kind}));
-        let violations =
-            findings.violations.iter().map(|it| json!({"path": it.path.to_string_lossy(), "rule": it.rule}));
+        let changes = findings
+            .changes
+            .iter()
+            .map(|it| with_author(json!({"path": it.path.to_string_lossy(), "kind": it.kind}), &it.author));
+        let violations = findings
+            .violations
+            .iter()
+            .map(|it| with_author(json!({"path": it.path.to_string_lossy(), "rule": it.rule}), &it.author));
         let report = json!({
             "session": session.map(|id| id.to_string()),
             "agent_exit": agent_exit,
@@ -89,6 +93,13 @@ impl Report {
             }
         }
     }
+}
+
+fn with_author(mut entry: Value, author: &Author) -> Value {
+    if let (Value::Object(entry), Value::Object(fields)) = (&mut entry, json!(author)) {
+        entry.extend(fields);
+    }
+    entry
 }
 
 fn remove(folder: &OwnedFd, name: &std::ffi::OsStr) -> Result<(), Errno> {

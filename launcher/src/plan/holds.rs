@@ -9,8 +9,8 @@ const DETECTED: &str = "detected";
 const NOT_COVERED: &str = "not covered";
 
 impl Plan {
-    /// `listener` says whether the watcher sees every exec.
-    pub fn holds(&self, listener: bool) -> BTreeMap<String, String> {
+    /// `listener` says whether the watcher sees every exec, and `probe` whether the probe sees the session.
+    pub fn holds(&self, listener: bool, probe: bool) -> BTreeMap<String, String> {
         let seals = self.host.has_seals();
         let enforced_or = |enforced, otherwise| if enforced { ENFORCED } else { otherwise };
         let rules = [
@@ -21,6 +21,7 @@ impl Plan {
             ("untracked protected files", enforced_or(seals, DETECTED)),
             ("tracked or new protected files", DETECTED),
             ("scope", DETECTED),
+            ("writes that were put back", if probe { DETECTED } else { NOT_COVERED }),
             ("outside signals", enforced_or(self.host.landlock_stops_signals(), NOT_COVERED)),
             ("outside sockets", ENFORCED),
             ("other terminals", enforced_or(seals, NOT_COVERED)),

@@ -32,7 +32,7 @@ pub fn governing_part(path: &[u8], content: &[u8], is_git_config: bool) -> Optio
 }
 
 impl Fingerprint {
-    pub(super) fn absent() -> Self {
+    pub fn absent() -> Self {
         Self(ABSENT.into())
     }
 

@@ -4,6 +4,7 @@
 //! whose metadata does not prove them unchanged are then hashed ([`contents`]). The sweep compares
 //! the two trees ([`compare`]), judges the differences ([`judge`]) and leaves a [`record`].
 
+mod author;
 mod clock;
 mod compare;
 pub mod contents;
@@ -36,6 +37,7 @@ use agent_shim_policy::{Policy, Scope};
 use serde::{Deserialize, Serialize};
 
 use crate::git::Repo;
+pub use author::Author;
 pub use fingerprint::Fingerprint;
 pub use guarded::Guarded;
 pub use launch::before;
@@ -93,22 +95,6 @@ pub struct Change {
     pub kind: ChangeKind,
     pub scratch: bool,
     pub author: Author,
-}
-
-/// Who made a change. Only the probe can tell.
-#[derive(Debug, PartialEq)]
-pub enum Author {
-    Unknown,
-    /// One of the session's, by its executable's path.
-    Program(String),
-    /// A process outside the session.
-    Foreign,
-}
-
-impl Author {
-    pub fn program(&self) -> Option<&str> {
-        if let Self::Program(program) = self { Some(program) } else { None }
-    }
 }
 
 #[derive(Debug)]

@@ -66,6 +66,10 @@ impl Snapshot {
         &self.notices
     }
 
+    pub fn policy(&self) -> &agent_shim_policy::Policy {
+        &self.saved.rules.policy
+    }
+
     /// Compares the present with the launch, and records the changes for `diff` and `undo`.
     pub fn sweep(&self) -> Findings {
         let store = match Store::open(&self.state) {

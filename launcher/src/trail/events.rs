@@ -8,6 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Trail, Verdict, json_at, now, time_at};
 use crate::members::SessionId;
+use crate::sweep::Author;
 
 /// An event to record. Its fields are stored as JSON, so adding one changes no format.
 #[derive(Debug, Clone, Serialize)]
@@ -29,9 +30,12 @@ pub enum Event {
     SessionLost {
         verdict: Verdict,
     },
+    /// `program` and `foreign` are the probe's word on who made the change.
     Violation {
         path: String,
         rule: String,
+        #[serde(flatten)]
+        author: Author,
     },
     SweepIncomplete {
         reason: String,
@@ -42,9 +46,12 @@ pub enum Event {
         rule: String,
         door: String,
     },
+    /// The hook's refusals have no `program`.
     WriteDenied {
         path: String,
         rule: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        program: Option<String>,
     },
     ReadDenied {
         path: String,

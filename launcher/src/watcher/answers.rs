@@ -72,7 +72,7 @@ impl Watch {
             "{path} may not be changed: {rule}. Change only what the task's scope and the policy allow, \
              keep temporary files in $TMPDIR, and tell the operator what else would have to change."
         );
-        Some((Event::WriteDenied { path, rule }, reason))
+        Some((Event::WriteDenied { path, rule, program: None }, reason))
     }
 
     fn shown(&self, path: &Path) -> String {

@@ -50,6 +50,11 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished) -> Result<()> {
             Findings { incomplete: vec![format!("its snapshot is gone: {error:#}")], ..Findings::default() }
         }
     };
+    if let Ok(snapshot) = &snapshot
+        && snapshot.policy().probe_required
+    {
+        findings.incomplete.push("what the probe saw was lost with the watcher".into());
+    }
     findings.incomplete.extend(quiet.as_ref().err().map(ToString::to_string));
     let (subject, verdict) =
         (Subject { id: lost.id, worktree: Path::new(&session.worktree) }, verdict::of(&findings));

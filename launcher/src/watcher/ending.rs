@@ -94,7 +94,8 @@ impl Watch {
     }
 
     fn sweep(&self) -> Findings {
-        let findings = self.snapshot.sweep();
+        let mut findings = self.snapshot.sweep();
+        self.witness.get().into_iter().for_each(|witness| witness.testify(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;
         if fs::metadata(launcher).is_ok_and(|now| now.permissions() != *mode) {

@@ -18,7 +18,7 @@ use std::fs::{self, Permissions};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
 use agent_shim_policy::RunMode;
@@ -26,6 +26,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
 
 use crate::launch::{Launch, Report, Walled, refuse};
+use crate::probe::{Answer, Witness};
 use crate::sweep::{self, Snapshot};
 use crate::sys::seccomp::Listener;
 use crate::trail::{self, Event, Session, State, Trail};
@@ -41,6 +42,8 @@ pub struct Watch {
     agent: Pid,
     agent_handle: OwnedFd,
     listener: Option<Listener>,
+    /// Set if the probe watches the session.
+    witness: OnceLock<&'static Witness>,
     seeds: seed::Seeds,
     /// This program's file and its mode at launch.
     launcher: (PathBuf, Permissions),
@@ -86,6 +89,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         agent,
         agent_handle,
         listener,
+        witness: OnceLock::new(),
         seeds: seed::Seeds::new(walled.redirected),
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
         trail: Mutex::new(trail),
@@ -95,7 +99,14 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         thread::Builder::new().spawn(move || calls::serve(watch, listener))?;
     }
     thread::Builder::new().spawn(move || answers::serve(watch, &gate))?;
-    watch.open_row()?;
+    // Last, since the kernel takes longer to move the agent into its cgroup than all of the above.
+    let mut unwatched = None;
+    match launch.probe.answer(plan)? {
+        Answer::Accepted(connection) => _ = watch.witness.set(Witness::start(watch, connection)?),
+        Answer::Failure(reason) => unwatched = Some(reason),
+        Answer::Silence => {}
+    }
+    watch.open_row(unwatched)?;
     job.start()?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
@@ -103,7 +114,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
 }
 
 impl Watch {
-    fn open_row(&self) -> Result<()> {
+    fn open_row(&self, unwatched: Option<String>) -> Result<()> {
         let Launch { plan, id, folder, .. } = self.launch;
         let session = Session {
             id: id.to_string(),
@@ -114,14 +125,14 @@ impl Watch {
             task: plan.scope.as_ref().and_then(|scope| scope.task.clone()),
             scope: plan.scope.as_ref().map(|scope| scope.entries()),
             run: if plan.run == RunMode::Exec { "exec" } else { "supervise" }.into(),
-            holds: plan.holds(self.listener.is_some()),
+            holds: plan.holds(self.listener.is_some(), self.witness.get().is_some()),
             state: State::Active,
             started: trail::now(),
             ended: None,
             exit: None,
             verdict: None,
         };
-        let notices = || plan.notices.iter().chain(self.snapshot.notices());
+        let notices = || plan.notices.iter().chain(self.snapshot.notices()).chain(&unwatched);
         let trail = self.trail();
         trail.write(|| {
             trail.open_session(&session, &folder.0)?;

@@ -25,10 +25,11 @@ pub struct Subject<'a> {
 
 impl Subject<'_> {
     pub fn record(&self, trail: &Trail, findings: &Findings, verdict: Verdict) -> Result<()> {
-        let violations = findings
-            .violations
-            .iter()
-            .map(|it| Event::Violation { path: it.path.to_string_lossy().into(), rule: it.rule.clone() });
+        let violations = findings.violations.iter().map(|it| Event::Violation {
+            path: it.path.to_string_lossy().into(),
+            rule: it.rule.clone(),
+            author: it.author.clone(),
+        });
         let gaps = findings.incomplete.iter().map(|reason| Event::SweepIncomplete { reason: reason.clone() });
         let notices = findings.notices.iter().map(|text| Event::Notice { text: text.clone() });
         violations.chain(gaps).chain(notices).try_for_each(|event| trail.log(Some(self.id), &event))?;
@@ -54,7 +55,7 @@ impl Subject<'_> {
             findings
                 .violations
                 .iter()
-                .for_each(|it| detail(format_args!("{}: {}", it.path.display(), it.rule)));
+                .for_each(|it| detail(format_args!("{}{}: {}", it.path.display(), it.author, it.rule)));
         }
     }
 }

@@ -77,8 +77,8 @@ pub struct Launch {
     pub agent: String,
     pub worktree: String,
     pub task: Option<String>,
-    /// The patterns of the claimed scope. Empty for the whole worktree.
-    pub scope: Vec<String>,
+    /// The patterns of the claimed scope. `None` is the whole worktree.
+    pub scope: Option<Vec<String>>,
     /// The names of the layers that hold.
     pub layers: Vec<String>,
 }

@@ -21,7 +21,7 @@ fn launch(rng: &mut Rng) -> Launch {
         agent,
         worktree,
         task: rng.bool().then(|| text(rng)),
-        scope: texts(rng),
+        scope: rng.bool().then(|| texts(rng)),
         layers: texts(rng),
     }
 }

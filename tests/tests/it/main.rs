@@ -3,6 +3,7 @@
 mod faults;
 mod jobs;
 mod policy;
+mod probe;
 mod support;
 mod trail;
 mod walls;

@@ -4,6 +4,7 @@
 
 mod launch;
 mod linux;
+pub mod probe;
 mod scratch;
 mod sweep;
 mod table;
@@ -25,6 +26,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("launch", launch::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
+    ("probe-syscalls", probe::on_syscalls),
+    ("probe-work", probe::on_work),
+    ("probe-launch", probe::on_launch),
 ];
 
 #[derive(clap::Args)]
@@ -50,6 +54,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(!chosen.is_empty(), "no benchmark has such a name; there are: {}", names.join(", "));
 
     let programs = if args.debug {
+        crate::ebpf::build()?;
         workspace::run(workspace::cargo().args(["build", "--workspace"]))?;
         workspace::target()?.join("debug")
     } else {

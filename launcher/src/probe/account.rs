@@ -1,0 +1,201 @@
+//! What the probe has said of one session, and what that adds to a sweep.
+
+use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::Command;
+use agent_shim_probe_protocol::{Action, Exec, Reply, Write};
+
+use super::ledger::{Call, Ledger};
+use super::links::Links;
+use crate::gate;
+use crate::sweep::{self, Author, Findings, Fingerprint, Violation, counted, disk};
+use crate::trail::Event;
+use crate::watcher::Watch;
+
+/// Of refused paths and of denied commands that ran, this many are recorded.
+const MOST_RECORDED: usize = 1000;
+
+pub struct Account {
+    watch: &'static Watch,
+    links: Links,
+    ledger: Ledger<'static>,
+    refused: HashSet<Vec<u8>>,
+    /// Each denied command that ran: its program, and what to say of it.
+    commands: Vec<(PathBuf, String)>,
+    /// Events that the probe dropped, on this connection and on earlier ones.
+    lost: (u64, u64),
+    unresolved: u64,
+    interruptions: usize,
+}
+
+impl Account {
+    pub fn new(watch: &'static Watch) -> Self {
+        let (links, refused, commands) = Default::default();
+        let ledger = Ledger::new(&watch.snapshot);
+        Self { watch, links, ledger, refused, commands, lost: (0, 0), unresolved: 0, interruptions: 0 }
+    }
+
+    pub fn take(&mut self, reply: &Reply) {
+        match reply {
+            Reply::Write(write) if write.errno != 0 => self.take_refusal(write),
+            Reply::Write(write) => self.unresolved += u64::from(self.take_write(write).is_none()),
+            Reply::Exec(exec) => self.take_exec(exec),
+            Reply::CaughtUp { lost } => self.lost.0 = *lost,
+            _ => self.unresolved += 1,
+        }
+    }
+
+    pub fn interrupt(&mut self) {
+        self.interruptions += 1;
+        self.lost = (0, self.lost.0 + self.lost.1);
+    }
+
+    fn take_write(&mut self, write: &Write) -> Option<()> {
+        let Write { action, modified, program, .. } = *write;
+        let first = &self.links.resolve(write.first)?;
+        let second = &match action {
+            Action::Rename | Action::Exchange | Action::Link => self.links.resolve(write.second)?,
+            _ => write.second.rest.to_vec(),
+        };
+        let moves_folder = matches!(action, Action::Rename | Action::Exchange)
+            && (self.links.is_folder(first)
+                || self.ledger.was_folder(first)
+                || disk::as_path(second).symlink_metadata().is_ok_and(|now| now.is_dir()));
+        self.links.apply(action, first, second);
+        self.ledger.note(&Call { action, first, second, modified, program, moves_folder });
+        Some(())
+    }
+
+    /// A file's own permissions give the same errors as the wall, so the plan is asked whether it was the wall.
+    fn take_refusal(&mut self, write: &Write) {
+        let names = match write.action {
+            Action::Rename | Action::Exchange => &[write.first, write.second][..],
+            Action::Link => &[write.second],
+            _ => &[write.first],
+        };
+        for name in names {
+            let Some(path) = self.links.resolve(*name) else { continue };
+            if self.refused.len() < MOST_RECORDED
+                && !self.refused.contains(&path)
+                && let Err(rule) =
+                    self.watch.launch.plan.may_write(disk::as_path(&path), &self.watch.snapshot)
+            {
+                let (shown, program) =
+                    (self.shown(&path).to_string_lossy().into(), Some(text(write.program)));
+                self.watch.deny(Event::WriteDenied { path: shown, rule, program });
+                self.refused.insert(path);
+            }
+        }
+    }
+
+    /// The exec check sees only what a process asks for. This is what the kernel then ran.
+    fn take_exec(&mut self, exec: &Exec) {
+        let launch = self.watch.launch;
+        let words: Vec<_> = exec
+            .arguments
+            .split_inclusive(|&byte| byte == 0)
+            .filter_map(|word| word.strip_suffix(b"\0"))
+            .collect();
+        let Some((argv0, arguments)) = words.split_first() else { return };
+        let mut commands = vec![command(&[exec.program, argv0], arguments)];
+        if let Some(script) = exec.script {
+            let real = self.links.resolve(script).unwrap_or_default();
+            // A wrapper runs under the denied program's name in order to refuse it.
+            if disk::as_path(script.rest).starts_with(launch.folder.bin()) {
+                return;
+            }
+            let own = arguments
+                .iter()
+                .position(|word| *word == script.rest)
+                .map_or(&[][..], |at| &arguments[at + 1..]);
+            commands.insert(0, command(&[script.rest, &real], own));
+        }
+        let denied = commands
+            .chunks(1)
+            .find_map(|command| Some((command, launch.plan.policy.denied_command(command)?)));
+        if let Some((command, rule)) = denied.filter(|_| self.commands.len() < MOST_RECORDED) {
+            let rule = format!("`{}` ran, though it is denied by {rule}", gate::line_of(command));
+            self.commands.push((disk::as_path(exec.program).into(), rule));
+        }
+    }
+
+    fn shown<'p>(&self, path: &'p [u8]) -> &'p Path {
+        sweep::shown(disk::bytes(&self.watch.launch.plan.repo.worktree), path)
+    }
+
+    fn gaps(&self, is_caught_up: bool) -> Vec<String> {
+        let count = |number: u64, noun| (number > 0).then(|| counted(number as usize, noun));
+        let gaps = [
+            count(self.interruptions as u64, "time")
+                .map(|times| format!("the probe stopped {times} during the session")),
+            count(self.lost.0 + self.lost.1, "event").map(|events| format!("the probe lost {events}")),
+            count(self.unresolved, "event")
+                .map(|events| format!("the path of {events} was too long or could not be followed")),
+            count(self.ledger.overflow, "write")
+                .map(|writes| format!("there was no room to judge {writes} to forbidden files")),
+            (!is_caught_up).then(|| "the probe did not send the session's last events in time".into()),
+        ];
+        gaps.into_iter().flatten().collect()
+    }
+
+    pub fn add_to(&self, findings: &mut Findings, is_caught_up: bool) {
+        let plan = &self.watch.launch.plan;
+        let gaps = self.gaps(is_caught_up);
+        let absolute = |path: &Path| plan.repo.worktree.join(path);
+        let author = |path: &Path| match self.ledger.author(disk::bytes(&absolute(path))) {
+            Some(b"") => Author::Unknown,
+            Some(program) => Author::Program(text(program)),
+            None if gaps.is_empty() && !has_other_names(&absolute(path)) => Author::Foreign,
+            None => Author::Unknown,
+        };
+        findings.changes.iter_mut().for_each(|change| change.author = author(&change.path));
+        for violation in &mut findings.violations {
+            violation.author = author(&violation.path);
+        }
+        if gaps.is_empty() {
+            let foreign = findings.changes.iter().filter(|change| change.author == Author::Foreign);
+            let foreign: Vec<_> = foreign.map(|change| absolute(&change.path)).collect();
+            if !findings.changes.is_empty()
+                && let Err(error) = self.watch.snapshot.attribute(foreign.iter().map(PathBuf::as_path))
+            {
+                findings.notices.push(format!("cannot record for undo who made the changes: {error:#}"));
+            }
+        }
+
+        let judged =
+            findings.violations.iter().chain(&findings.awaiting_ack).map(|violation| &*violation.path);
+        let listed: HashSet<_> = findings.changes.iter().map(|change| &*change.path).chain(judged).collect();
+        let undone = self.ledger.undone(|path| listed.contains(self.shown(path)));
+        let undone = undone.map(|undone| violation(self.shown(undone.path), undone.rule, undone.program));
+        let ran = self
+            .commands
+            .iter()
+            .map(|(program, rule)| violation(program, rule.clone(), disk::bytes(program)));
+        let added: Vec<_> = undone.chain(ran).collect();
+        findings.violations.extend(added);
+        if plan.policy.probe_required { &mut findings.incomplete } else { &mut findings.notices }
+            .extend(gaps);
+    }
+}
+
+/// Nothing is left to put back, so it stops no later launch.
+fn violation(path: &Path, rule: String, program: &[u8]) -> Violation {
+    let author = if program.is_empty() { Author::Unknown } else { Author::Program(text(program)) };
+    Violation { path: path.into(), rule, governing: false, was: Fingerprint::absent(), author }
+}
+
+/// The session may have written a hard-linked file under another of its names.
+fn has_other_names(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|now| now.is_file() && now.nlink() > 1)
+}
+
+fn command(paths: &[&[u8]], arguments: &[&[u8]]) -> Command {
+    let names = paths.iter().map(|path| text(disk::split(path).1)).collect();
+    Command { names, args: arguments.iter().map(|word| text(word)).collect() }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}

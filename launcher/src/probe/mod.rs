@@ -1,0 +1,44 @@
+//! The launcher's side of the probe: registering a session, and adding what the kernel saw to the sweep.
+//!
+//! The probe only ever adds findings. It never clears one.
+
+mod account;
+mod authors;
+mod ledger;
+mod line;
+mod links;
+mod suspect;
+mod witness;
+
+use std::path::{Path, PathBuf};
+
+use agent_shim_policy::{Layers, Policy};
+use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
+use anyhow::Result;
+
+use crate::dirs::{self, Dirs};
+use crate::git::Repo;
+use crate::plan::{RUN, with_context};
+pub use line::{Answer, Line};
+pub use witness::Witness;
+
+/// How to get a probe, for the end of a message.
+pub const REMEDY: &str = "`sudo agent-shim-probe install` sets it up";
+
+pub fn socket(policy: &Policy) -> &Path {
+    policy.probe_socket.as_deref().unwrap_or(Path::new(DEFAULT_SOCKET))
+}
+
+/// The socket for a command that launches nothing, and that an operator with no policy may run too.
+pub fn configured_socket(dirs: &Dirs) -> Result<PathBuf> {
+    if !dirs.policy().exists() {
+        return Ok(DEFAULT_SOCKET.into());
+    }
+    let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
+    let layers = Layers { worktree: None, ..Layers::read(&dirs.policy(), &dirs.config, &worktree)? };
+    Ok(socket(&with_context(dirs, &worktree, RUN, |context| layers.merge(context))?).into())
+}
+
+pub fn answers(policy: &Policy) -> bool {
+    Connection::health(socket(policy)).is_ok()
+}

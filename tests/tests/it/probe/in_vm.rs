@@ -1,0 +1,72 @@
+//! The probe as it is deployed: installed, under systemd, watching the whole machine.
+
+use std::process::{Command, Stdio};
+
+use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
+use agent_shim_tests::{Machine, Outcome, Run, built, cannot_run, wait_for, wait_until};
+
+use super::{cgroup_of, listed_alerts, notices};
+
+fn as_root(script: &str) -> Outcome {
+    let mut shell = Command::new("sh");
+    shell.args(["-ec", script]).stdout(Stdio::piped()).stderr(Stdio::piped()).finish()
+}
+
+/// Alone in its round, since it sees the agents of other tests.
+#[test]
+#[ignore = "needs the VM"]
+fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
+    if std::env::var_os("AGENT_SHIM_TEST_VM").is_none() {
+        return cannot_run("it installs a service, so it runs only under `cargo xtask vm`");
+    }
+    let machine = Machine::new();
+    machine.policy("probe: {required: true}");
+    machine.write("AGENT_SCOPE.yaml", "write: [src/]\n");
+    let agent = machine.copy_program("/bin/cat".as_ref(), "~/native/claude");
+    let mut early = machine.command(&agent).stdin(Stdio::piped()).start();
+    early.send("running\n");
+    early.expect("running");
+
+    let program = built("agent-shim-probe");
+    let journal = "journalctl --sync; journalctl -u agent-shim-probe -o cat";
+    as_root(&format!("{} install || {{ {journal}; false; }}; getent group agent-shim", program.display()))
+        .succeeds();
+    assert_eq!(Connection::health(DEFAULT_SOCKET.as_ref()).unwrap().watched_cgroup, None);
+    as_root("grep CapEff /proc/$(systemctl show -P MainPID agent-shim-probe)/status").prints("c000080002");
+
+    // A service with a cgroup that is handed to its user, as a desktop's terminal has.
+    let in_service = |script: &str| {
+        let mut command = Command::new("systemd-run");
+        command.args(["--quiet", "--pipe", "--wait", "-pUser=nobody", "-pDelegate=yes"]);
+        command.arg(format!("-pWorkingDirectory={}", machine.worktree.display()));
+        command.arg(format!("-EHOME={}", machine.home.display())).arg(machine.root.join("bin/agent-shim"));
+        command.args(["run", "--", "sh", "-c", script]);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).start()
+    };
+    let script = "cut -d' ' -f4 /proc/self/stat; ~/native/claude; ~/native/claude; : >stray; rm stray";
+    let session = in_service(script);
+    let pid = session.first_line().parse().unwrap();
+    let cgroup = cgroup_of(pid);
+    assert!(cgroup.to_str().unwrap().contains(".service/agent-shim-"), "{cgroup:?}");
+    as_root("systemctl daemon-reload").succeeds();
+    assert_eq!(cgroup_of(pid), cgroup);
+    session.finish().exits(2).says("stray").never_shows("the probe stopped");
+
+    let session = in_service(script);
+    session.first_line();
+    as_root("systemctl restart agent-shim-probe").succeeds();
+    wait_until("the session to be taken up again", || notices(&machine).contains("came back"));
+    session.finish().exits(2).says("stray").says("the probe stopped");
+
+    let late = machine.script("~/late/codex", "#!/bin/sh\n");
+    let link = machine.symlink(&late, "~/renamed");
+    machine.command(link).finish().succeeds();
+    let alerts =
+        wait_for("the last alert", || Some(listed_alerts(&machine)).filter(|alerts| alerts.len() > 1));
+    let programs: Vec<_> = alerts.iter().map(|alert| alert["program"].as_str()).collect();
+    assert_eq!(programs, [agent.to_str(), late.to_str()]);
+    as_root(journal).prints("unshimmed-agent").prints(late.to_str().unwrap());
+
+    as_root(&format!("{} uninstall; ! systemctl is-active agent-shim-probe", program.display())).succeeds();
+    assert!(Connection::health(DEFAULT_SOCKET.as_ref()).is_err());
+}
