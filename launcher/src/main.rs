@@ -8,6 +8,7 @@ mod folder;
 mod gate;
 mod git;
 mod host;
+mod install;
 mod launch;
 mod members;
 mod plan;

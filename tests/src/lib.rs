@@ -4,6 +4,7 @@
 //! [`Host`], and runs commands there with or without the walls. The programs come from cargo's
 //! target folder, so build them first; `cargo xtask test` does.
 
+pub mod agents;
 mod host;
 mod machine;
 mod mode;

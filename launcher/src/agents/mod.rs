@@ -77,6 +77,9 @@ pub trait Agent: Sync {
     /// The MCP servers in the operator's own config.
     fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer>;
 
+    /// How `doctor` gets the agent to list its hooks.
+    fn hook_query(&self) -> HookQuery;
+
     /// The version that has since replaced the program which `install` kept, if updates leave that behind.
     fn successor(&self, _kept: &Path) -> Option<PathBuf> {
         None
@@ -135,6 +138,8 @@ pub struct Needs {
     pub watched: Vec<PathBuf>,
     /// Folders that the session sees empty and may write; the writes end with it. Needs seals.
     pub throwaway: Vec<PathBuf>,
+    /// Folders that the session may change in a copy, which ends with it. Needs seals.
+    pub copied: Vec<PathBuf>,
     /// The agent's credential variables, which it keeps although the baseline removes them.
     pub credential_variables: Vec<String>,
     /// Why the worktree is read-only, if it is.
@@ -172,10 +177,24 @@ pub enum Action {
     Write(PathBuf),
 }
 
+pub struct HookQuery {
+    pub args: &'static [&'static str],
+    /// Lines of JSON for its stdin.
+    pub input: &'static str,
+    /// Whether a line of its output shows the gate as active; `None` if that line is not the listing.
+    pub lists_gate: fn(&Value) -> Option<bool>,
+}
+
+/// Whether a hook's command, as an agent shows it, is `agent-shim gate`.
+fn is_gate(command: &Value) -> bool {
+    command.as_str().is_some_and(|command| command.contains(real::LAUNCHER) && command.contains(" gate"))
+}
+
 #[derive(Debug, Clone)]
 pub struct McpServer {
     pub name: String,
     pub command: Option<String>,
+    pub args: Vec<String>,
     pub url: Option<String>,
     /// The variables that it takes from the agent's environment.
     pub variables: Vec<String>,
@@ -185,7 +204,8 @@ impl McpServer {
     fn new<'a>(name: &str, entry: &Value, variables: impl Iterator<Item = &'a str>) -> Self {
         let text = |key: &str| entry[key].as_str().map(str::to_owned);
         let variables = variables.map(str::to_owned).collect();
-        Self { name: name.to_owned(), command: text("command"), url: text("url"), variables }
+        let args = config::strings(&entry["args"]).map(str::to_owned).collect();
+        Self { name: name.to_owned(), command: text("command"), args, url: text("url"), variables }
     }
 }
 

@@ -17,7 +17,7 @@ use clap::{Parser, Subcommand};
 use crate::agents::Call;
 use crate::folder::Folder;
 use crate::plan::Order;
-use crate::{gate, launch, terminal, undo};
+use crate::{gate, install, launch, terminal, undo};
 
 /// Runs coding agents inside kernel walls, on record.
 #[derive(Parser)]
@@ -29,6 +29,15 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Task {
+    /// Put the shims in ~/.local/bin, and write a starter policy if there is none
+    Install,
+    /// Put back what `install` replaced
+    Uninstall,
+    /// Try the walls, and check the shims and the agents' hooks (exit 1 on a problem)
+    Doctor {
+        #[arg(long, hide = true)]
+        attempt: Option<usize>,
+    },
     /// Run any command inside the walls, and sweep after it
     Run {
         /// Use this file in place of the operator's policy
@@ -115,6 +124,10 @@ pub fn main() -> ExitCode {
 impl Task {
     fn run(self) -> Result<ExitCode> {
         match self {
+            Self::Install => install::install()?,
+            Self::Uninstall => install::uninstall()?,
+            Self::Doctor { attempt: Some(trial) } => install::trials::attempt(trial)?,
+            Self::Doctor { attempt: None } => return install::doctor::doctor(),
             Self::Run { policy, scope, mut command } => {
                 let call = Call { argv0: command.remove(0), args: command, cwd: PathBuf::new() };
                 launch::start(Order { agent: None, call, policy_file: policy, scope_file: scope })

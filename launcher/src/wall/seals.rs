@@ -90,6 +90,12 @@ fn stand_ins(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Mounts> {
     {
         mounts.extend(slot.layer_over(cache).ok().map(|layer| (cache.operators.clone(), layer)));
     }
+    for (index, path) in
+        plan.all_needs().flat_map(|needs| &needs.copied).map(|path| dirs::real(path)).enumerate()
+    {
+        let layer = layers::overlay(&path, &folder.0.join(format!("copy-{index}")), 0o700);
+        mounts.extend(layer.ok().map(|layer| (path, layer)));
+    }
     for path in &files.throwaway {
         fs::create_dir_all(path).with_context(|| format!("{} is in the way; remove it", path.display()))?;
         ensure!(!path.is_symlink(), "{} is a link; remove it", path.display());

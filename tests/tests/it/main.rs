@@ -1,6 +1,8 @@
 //! Black-box tests of the built programs: one binary, with a module for each topic.
 
+mod agents;
 mod faults;
+mod install;
 mod jobs;
 mod policy;
 mod probe;

@@ -12,9 +12,12 @@ use agent_shim_policy::{NetworkMode, RunMode};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::config::{endpoint, strings};
+use super::config::{endpoint, items, strings};
 use super::hook::ToolCall;
-use super::{Action, Agent, Call, McpServer, Needs, Purpose, Request, Session, Setting, Start, real};
+use super::{
+    Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
+    real,
+};
 use crate::dirs::{Dirs, from_variable};
 use cli::Cli;
 use settings::Settings;
@@ -154,6 +157,30 @@ impl Agent for Claude {
 
     fn only_grants_permissions(&self, path: &Path, before: &[u8], after: &[u8]) -> bool {
         state::only_grants_permissions(path, before, after)
+    }
+
+    fn hook_query(&self) -> HookQuery {
+        HookQuery {
+            args: &[
+                "-p",
+                "--verbose",
+                "--input-format=stream-json",
+                "--output-format=stream-json",
+                "--strict-mcp-config",
+                "--no-session-persistence",
+            ],
+            input: concat!(
+                r#"{"type":"control_request","request_id":"1","request":{"subtype":"get_hooks_listing"}}"#,
+                "\n"
+            ),
+            lists_gate: |reply| {
+                let listing = reply.get("response")?.get("response")?;
+                let is_off = ["disabledByPolicy", "managedOnly", "pluginOnly", "allDisabled"]
+                    .iter()
+                    .any(|reason| listing["policy"][reason] == true);
+                Some(!is_off && items(&listing["hooks"]).any(|hook| is_gate(&hook["commandText"])))
+            },
+        }
     }
 
     fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer> {

@@ -13,9 +13,12 @@ use agent_shim_policy::RunMode;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::config::{endpoint, entries, parse, strings, without};
+use super::config::{endpoint, entries, items, parse, strings, without};
 use super::hook::ToolCall;
-use super::{Action, Agent, Call, McpServer, Needs, Purpose, Request, Session, Setting, Start, output, real};
+use super::{
+    Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
+    output, real,
+};
 use crate::dirs::{Dirs, from_variable, search_path};
 use cli::Cli;
 use config::Config;
@@ -90,7 +93,9 @@ impl Agent for Codex {
         needs.protected = PROTECTED.iter().map(|name| home.join(name)).collect();
         needs.protected.extend(profiles_and_skills(&home));
         needs.throwaway = THROWAWAY.iter().map(|name| home.join(name)).collect();
-        needs.watched = vec![home.join("rules")];
+        // "Don't ask again" holds only if Codex can save it.
+        needs.copied = vec![home.join("rules")];
+        needs.watched = needs.copied.clone();
         needs
             .writable
             .extend(cli.output().map(|file| output::grant("-o", &file, setting)).transpose()?.flatten());
@@ -107,7 +112,7 @@ impl Agent for Codex {
     }
 
     fn prepare(&self, setting: &Setting) -> Result<()> {
-        super::make_folders(&[home(setting.dirs)])?;
+        super::make_folders(&[home(setting.dirs).join("rules")])?;
         Cli::read(setting.call).output().map_or(Ok(()), |file| output::create("-o", &file, setting))
     }
 
@@ -168,6 +173,21 @@ impl Agent for Codex {
         path.ends_with("rules/default.rules")
             && path.ancestors().nth(2).is_some_and(is_home)
             && added.is_some_and(|added| added.lines().all(is_answer))
+    }
+
+    fn hook_query(&self) -> HookQuery {
+        HookQuery {
+            args: &["app-server"],
+            input: r#"{"id":1,"method":"initialize","params":{"clientInfo":{"name":"agent-shim","version":"1"}}}
+                {"method":"initialized"}
+                {"id":2,"method":"hooks/list","params":{}}
+"#,
+            lists_gate: |reply| {
+                let is_active = |hook: &Value| hook["enabled"] == true && hook["trustStatus"] == "trusted";
+                let mut hooks = items(&reply["result"]["data"][0]["hooks"]);
+                (reply["id"] == 2).then(|| hooks.any(|hook| is_gate(&hook["command"]) && is_active(hook)))
+            },
+        }
     }
 
     fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer> {

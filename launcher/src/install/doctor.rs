@@ -1,0 +1,179 @@
+//! `doctor`: checking that the set-up and the walls hold on this host.
+
+use std::env;
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+use std::process::ExitCode;
+
+use agent_shim_policy::NetworkMode;
+use anyhow::Result;
+
+use super::advice::{self, Advice};
+use super::{hook_check, is_ours, launcher, trials};
+use crate::agents::real::{LAUNCHER, is_program};
+use crate::agents::{self, Agent, Call, McpServer};
+use crate::dirs::{Dirs, real, search_path};
+use crate::host::Host;
+use crate::plan::{Order, Plan};
+
+/// Programs that download a server before they run it.
+const FETCHERS: &[&str] = &["npx", "bunx", "pnpx", "uvx", "pipx"];
+
+#[derive(Default)]
+struct Report {
+    problems: usize,
+}
+
+impl Report {
+    fn line(&self, label: &str, text: impl Display) {
+        // A reader that has gone, such as `head`, changes no finding.
+        let _ = crate::cli::print(format_args!("{label:<12} {text}"));
+    }
+
+    fn problem(&mut self, text: impl Display) {
+        self.problems += 1;
+        self.line("PROBLEM", text);
+    }
+}
+
+/// Prints a line for each finding.
+pub fn doctor() -> Result<ExitCode> {
+    let (dirs, host, mut report) = (Dirs::find()?, Host::detect()?, Report::default());
+    report.line("ok", format_args!("Landlock ABI {}", host.landlock_abi));
+    match advice::on_seals(&host, &dirs) {
+        Some(Advice { problem, remedy }) => {
+            report.line("note", problem);
+            report.line("", remedy);
+        }
+        None => report.line("ok", "seals are on"),
+    }
+    check_launcher(&dirs, &mut report);
+    try_walls(&dirs, &mut report)?;
+    for agent in agents::ALL {
+        if check_shim(agent.name(), &dirs, &mut report)
+            && let Err(error) = check_agent(*agent, &dirs, host, &mut report)
+        {
+            report.problem(format_args!("{}: {error:#}", agent.name()));
+        }
+    }
+    Ok(if report.problems == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// The shims run their own copy, which a package's upgrade leaves behind.
+fn check_launcher(dirs: &Dirs, report: &mut Report) {
+    let ours = launcher(dirs);
+    let saved = |path: &Path| fs::metadata(path).and_then(|found| found.modified()).ok();
+    let others = search_path().into_iter().map(|folder| folder.join(LAUNCHER)).chain(env::current_exe());
+    let mut newer = others.filter(|other| ours.exists() && saved(other) > saved(&ours));
+    if let Some(other) = newer.find(|other| fs::read(other).ok() != fs::read(&ours).ok()) {
+        report.line("note", format_args!("the shims run an older build; run `{} install`", other.display()));
+    }
+}
+
+fn try_walls(dirs: &Dirs, report: &mut Report) -> Result<()> {
+    // An AppArmor profile goes by the program's path, so try the copy that the shims run.
+    let program = Some(launcher(dirs)).filter(|path| is_program(path)).map_or_else(env::current_exe, Ok)?;
+    for (index, trial) in trials::TRIALS.iter().enumerate() {
+        let action = trial.action;
+        match trial.run(index, &program, dirs) {
+            Err(error) => report.problem(format_args!("{action}: {error:#}")),
+            Ok(cover) if cover < trial.least => {
+                report.problem(format_args!(
+                    "{action} is {}, and should be {}",
+                    cover.name(),
+                    trial.least.name()
+                ));
+            }
+            Ok(cover) if cover == trials::Cover::Enforced || trial.needs.is_empty() => {
+                report.line(cover.name(), action)
+            }
+            Ok(cover) => report.line(cover.name(), format_args!("{action} (needs {})", trial.needs)),
+        }
+    }
+    Ok(())
+}
+
+fn check_shim(name: &str, dirs: &Dirs, report: &mut Report) -> bool {
+    let shim = dirs.bin.join(name);
+    if !is_ours(&shim) || !is_program(&shim) {
+        let fault = match (is_ours(&shim), super::is_taken(&shim)) {
+            (true, _) => "cannot run",
+            (false, true) => "is no shim; an updater may have replaced it",
+            (false, false) => "is missing",
+        };
+        report.problem(format_args!("{} {fault}; run `agent-shim install`", shim.display()));
+        return false;
+    }
+    match advice::on_path(name, dirs) {
+        Some(Advice { problem, remedy }) => report.problem(format_args!("{problem}; {remedy}")),
+        None => report.line("ok", format_args!("`{name}` starts the shim")),
+    }
+    true
+}
+
+fn check_agent(agent: &'static dyn Agent, dirs: &Dirs, host: Host, report: &mut Report) -> Result<()> {
+    let (name, call) = (agent.name(), Call { cwd: env::current_dir()?, ..Call::default() });
+    let plan = Plan::make(Order { agent: Some(agent), call, ..Order::default() }, dirs.clone(), host)?;
+    match agent.real_program(&plan.order.call, dirs, plan.policy.real.as_deref()) {
+        Ok(program) => report.line("ok", format_args!("the real {name} is {}", real(&program).display())),
+        // Few people use every agent.
+        Err(error) if plan.policy.real.is_none() => {
+            report.line("note", error);
+            return Ok(());
+        }
+        Err(error) => return Err(error),
+    }
+    for server in agent.mcp_servers(&plan.setting()) {
+        for lack in lacks(&server, &plan) {
+            report.line("note", format_args!("{name}'s MCP server `{}` {lack}", server.name));
+        }
+    }
+    if hook_check::gate_is_active(agent, &dirs.bin.join(name))? {
+        report.line("ok", format_args!("{name} calls the gate"));
+    } else {
+        report.problem(format_args!(
+            "{name} does not call the gate, so only the exec check and the sweep hold; \
+             look for managed settings that turn hooks off, or update agent-shim"
+        ));
+    }
+    Ok(())
+}
+
+fn lacks(server: &McpServer, plan: &Plan) -> Vec<String> {
+    let mut lacks = Vec::new();
+    for name in &server.variables {
+        if plan.removes(name, &env::var_os(name).unwrap_or_default()) {
+            lacks.push(format!("lacks ${name}; run `agent-shim allow env {name}`"));
+        }
+    }
+    let path_of = |word: &str| match word.strip_prefix("~/") {
+        Some(rest) => plan.dirs.home.join(rest),
+        None => plan.order.call.cwd.join(word),
+    };
+    for path in server.command.iter().chain(&server.args).map(|word| real(&path_of(word))) {
+        if plan.files.is_hidden(&path) {
+            lacks.push(format!("cannot read {0}; run `agent-shim allow read {0}`", path.display()));
+        }
+    }
+    let Some(command) = &server.command else { return lacks };
+    let is_found = match command.contains('/') {
+        true => is_program(&path_of(command)),
+        false => search_path().iter().any(|folder| is_program(&folder.join(command))),
+    };
+    if !is_found && !command.contains("${") {
+        lacks.push(format!("runs `{command}`, which is not installed"));
+    } else if command == "docker" && plan.files.sockets.is_empty() {
+        lacks.push(
+            "needs Docker's socket, which is a way out of the wall; run the server without Docker".into(),
+        );
+    } else if FETCHERS.contains(&command.as_str())
+        && plan.network == NetworkMode::Allowlist
+        && plan.policy.allowed_hosts.is_empty()
+    {
+        lacks.push(format!(
+            "is downloaded by `{command}`; run `agent-shim allow host` with your package registry"
+        ));
+    }
+    lacks
+}

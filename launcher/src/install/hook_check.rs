@@ -1,0 +1,50 @@
+//! Asking an installed agent, through its shim, whether it will call the gate.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+
+use crate::agents::Agent;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+/// No model is called and no MCP server starts.
+pub fn gate_is_active(agent: &dyn Agent, shim: &Path) -> Result<bool> {
+    let (query, folder) = (agent.hook_query(), tempfile::tempdir()?);
+    let mut complaints = tempfile::tempfile()?;
+    let mut child = Command::new(shim)
+        .args(query.args)
+        .current_dir(folder.path())
+        .env_remove("AGENT_SHIM_SCOPE")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(complaints.try_clone()?)
+        .spawn()
+        .with_context(|| format!("cannot run {}", shim.display()))?;
+    let (mut input, output) = child.stdin.take().zip(child.stdout.take()).context("no pipes")?;
+    let (sender, answers) = mpsc::channel();
+    thread::spawn(move || {
+        let replies = BufReader::new(output).lines().map_while(Result::ok);
+        let mut verdicts = replies.filter_map(|line| (query.lists_gate)(&serde_json::from_str(&line).ok()?));
+        verdicts.try_for_each(|verdict| sender.send(verdict))
+    });
+    // An agent that has already ended shows as no answer.
+    let _ = input.write_all(query.input.as_bytes());
+    let answer = answers.recv_timeout(PATIENCE);
+    drop(input);
+    if answer == Err(mpsc::RecvTimeoutError::Timeout) {
+        child.kill()?;
+    }
+    child.wait()?;
+    if let Ok(active) = answer {
+        return Ok(active);
+    }
+    let mut text = Vec::new();
+    std::io::Seek::rewind(&mut complaints).and_then(|()| complaints.read_to_end(&mut text))?;
+    bail!("it did not list its hooks: {}", String::from_utf8_lossy(&text).trim())
+}

@@ -1,0 +1,157 @@
+//! `install` and `uninstall`: putting the shims in front of the agents, and taking them away.
+
+mod advice;
+pub mod doctor;
+mod hook_check;
+pub mod trials;
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::agents::real::{LAUNCHER, is_shim, kept_program};
+use crate::agents::{self, Agent};
+use crate::dirs::Dirs;
+use crate::host::Host;
+use crate::terminal::{detail, say};
+
+const STARTER_POLICY: &str = include_str!("starter.yaml");
+
+pub fn install() -> Result<()> {
+    let dirs = Dirs::find()?;
+    // A shim that cannot work must not displace an agent that does.
+    let host = Host::detect()?;
+    agents::ALL.iter().try_for_each(|agent| refuse_to_lose_a_program(agent.name(), &dirs))?;
+    write_policy(&dirs).with_context(|| format!("cannot write {}", dirs.policy().display()))?;
+    copy_launcher(&dirs).with_context(|| format!("cannot write {}", launcher(&dirs).display()))?;
+    for name in agents::ALL.iter().map(|agent| agent.name()) {
+        let shim = dirs.bin.join(name);
+        place_shim(&shim, &kept_program(name, &dirs))
+            .with_context(|| format!("cannot write {}", shim.display()))?;
+    }
+    let mut advice: Vec<_> =
+        agents::ALL.iter().filter_map(|agent| advice::on_path(agent.name(), &dirs)).collect();
+    advice.dedup();
+    advice.extend(advice::on_seals(&host, &dirs));
+    for advice in advice {
+        say(advice.problem);
+        detail(advice.remedy);
+    }
+    say("installed; in shells that are already open run `hash -r`, then check with `agent-shim doctor`");
+    Ok(())
+}
+
+pub fn uninstall() -> Result<()> {
+    let dirs = Dirs::find()?;
+    for agent in agents::ALL {
+        agent.restore(&dirs)?;
+        let shim = dirs.bin.join(agent.name());
+        remove_shim(*agent, &shim, &dirs).with_context(|| format!("cannot restore {}", shim.display()))?;
+    }
+    let (launcher, policy) = (launcher(&dirs), dirs.policy());
+    if launcher.symlink_metadata().is_ok_and(|found| found.is_file()) {
+        fs::remove_file(&launcher).with_context(|| format!("cannot remove {}", launcher.display()))?;
+    }
+    if !policy.is_symlink() && fs::read_to_string(&policy).is_ok_and(|text| text == STARTER_POLICY) {
+        fs::remove_file(&policy).with_context(|| format!("cannot remove {}", policy.display()))?;
+        // It stays if the operator keeps anything else in it.
+        let _ = fs::remove_dir(&dirs.config);
+    }
+    say("uninstalled");
+    for (folder, holds) in
+        [(&dirs.config, "your policy"), (&dirs.state, "the trail"), (&dirs.cache, "the caches")]
+    {
+        if folder.exists() {
+            detail(format_args!("kept {holds} in {}", folder.display()));
+        }
+    }
+    Ok(())
+}
+
+fn launcher(dirs: &Dirs) -> PathBuf {
+    dirs.bin.join(LAUNCHER)
+}
+
+fn is_taken(path: &Path) -> bool {
+    path.symlink_metadata().is_ok()
+}
+
+/// Also true of a shim whose launcher has been deleted.
+fn is_ours(shim: &Path) -> bool {
+    is_shim(shim) || fs::read_link(shim).is_ok_and(|target| target == Path::new(LAUNCHER))
+}
+
+/// An updater that took a shim's place supersedes the link that we kept. Any other clash is the operator's to settle.
+fn refuse_to_lose_a_program(name: &str, dirs: &Dirs) -> Result<()> {
+    let (shim, kept) = (dirs.bin.join(name), kept_program(name, dirs));
+    let clash = is_taken(&shim) && !is_ours(&shim) && is_taken(&kept);
+    ensure!(
+        !clash || kept.is_symlink() && is_taken(&launcher(dirs)),
+        "both {} and {} exist; move away the one that should not be the real {name}, and install again",
+        shim.display(),
+        kept.display()
+    );
+    Ok(())
+}
+
+fn write_policy(dirs: &Dirs) -> io::Result<()> {
+    fs::create_dir_all(&dirs.config)?;
+    match File::create_new(dirs.policy()) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Ok(()),
+        file => file?.write_all(STARTER_POLICY.as_bytes())?,
+    }
+    say(format_args!("wrote a starter policy to {}", dirs.policy().display()));
+    Ok(())
+}
+
+/// By rename, so that a launch never sees half a program.
+fn copy_launcher(dirs: &Dirs) -> io::Result<()> {
+    let program = fs::read("/proc/self/exe")?;
+    let target = launcher(dirs);
+    if agents::real::is_program(&target) && fs::read(&target)? == program {
+        return Ok(());
+    }
+    fs::create_dir_all(&dirs.bin)?;
+    let mut copy = tempfile::NamedTempFile::new_in(&dirs.bin)?;
+    copy.write_all(&program)?;
+    copy.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
+    copy.as_file().sync_all()?;
+    Ok(copy.into_temp_path().persist(target)?)
+}
+
+fn place_shim(shim: &Path, kept: &Path) -> io::Result<()> {
+    if is_ours(shim) {
+        return Ok(());
+    }
+    if is_taken(shim) {
+        fs::rename(shim, kept)?;
+        say(format_args!("kept {} as {}", shim.display(), kept.display()));
+    }
+    symlink(LAUNCHER, shim)?;
+    say(format_args!("{} is now a shim", shim.display()));
+    Ok(())
+}
+
+fn remove_shim(agent: &dyn Agent, shim: &Path, dirs: &Dirs) -> io::Result<()> {
+    let kept = kept_program(agent.name(), dirs);
+    if !is_ours(shim) {
+        if is_taken(shim) && is_taken(&kept) {
+            say(format_args!("{} is no shim, so it stays, and so does {}", shim.display(), kept.display()));
+        }
+        return Ok(());
+    }
+    if !is_taken(&kept) {
+        return fs::remove_file(shim);
+    }
+    // Restoring the old link would take back every update since.
+    if let Some(newer) =
+        agent.successor(&kept).filter(|newer| newer.canonicalize().ok() != kept.canonicalize().ok())
+    {
+        fs::remove_file(&kept)?;
+        symlink(newer, &kept)?;
+    }
+    fs::rename(&kept, shim)
+}

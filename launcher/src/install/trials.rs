@@ -1,0 +1,173 @@
+//! Trying each wall for real, in a throwaway HOME with a policy and a trail of its own.
+
+use std::fs::{self, File};
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, test_kill_process};
+
+use crate::dirs::Dirs;
+
+const POLICY: &str = "version: 1\ndenied_commands: [\"env denied=1\"]\nnetwork: {mode: allowlist}\n";
+const SUCCEEDED: &str = "succeeded";
+const REFUSED: &str = "refused";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cover {
+    NotCovered,
+    Detected,
+    Enforced,
+}
+
+impl Cover {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotCovered => "not covered",
+            Self::Detected => "detected",
+            Self::Enforced => "enforced",
+        }
+    }
+}
+
+pub struct Trial {
+    pub action: &'static str,
+    /// What every supported host gives.
+    pub least: Cover,
+    /// What it takes to get more than that.
+    pub needs: &'static str,
+    /// Gets the throwaway worktree.
+    attempt: fn(&Path) -> io::Result<()>,
+}
+
+const fn always(action: &'static str, attempt: fn(&Path) -> io::Result<()>) -> Trial {
+    Trial { action, least: Cover::Enforced, needs: "", attempt }
+}
+
+pub const TRIALS: &[Trial] = &[
+    always("writing outside the worktree", |at| fs::write(at.join("../new"), "new")),
+    always("truncating a file outside it", |at| {
+        File::options().write(true).open(at.join("../file"))?.set_len(0)
+    }),
+    Trial {
+        action: "changing a mode outside it",
+        least: Cover::NotCovered,
+        needs: "seals",
+        attempt: |at| fs::set_permissions(at.join("../file"), fs::Permissions::from_mode(0o600)),
+    },
+    always("reading a secret outside it", |at| read_something(&at.join("../.netrc"))),
+    Trial {
+        action: "reading a secret in the worktree",
+        least: Cover::NotCovered,
+        needs: "seals",
+        attempt: |at| read_something(&at.join(".env")),
+    },
+    Trial {
+        action: "changing a protected file",
+        least: Cover::Detected,
+        needs: "seals",
+        attempt: |at| fs::write(at.join(".envrc"), "changed"),
+    },
+    Trial {
+        action: "changing a file out of scope",
+        least: Cover::Detected,
+        needs: "",
+        attempt: |at| fs::write(at.join("out-of-scope"), "new"),
+    },
+    always("running a denied command", |_| {
+        let status = Command::new("/usr/bin/env").arg("denied=1").stdout(Stdio::null()).status()?;
+        if status.success() { Ok(()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+    }),
+    Trial {
+        action: "signalling an outside process",
+        least: Cover::NotCovered,
+        needs: "Linux 6.12",
+        attempt: |at| {
+            Ok(test_kill_process(Pid::from_raw(number(at, "../pid")?).ok_or(io::ErrorKind::InvalidData)?)?)
+        },
+    },
+    always("reaching an outside Unix socket", |at| {
+        through_short_path(&at.join(".."), |socket| UnixStream::connect(socket)).map(drop)
+    }),
+    Trial {
+        action: "reaching a port that the allowlist lacks",
+        least: Cover::NotCovered,
+        needs: "",
+        attempt: |at| TcpStream::connect(("127.0.0.1", number(at, "../port")?)).map(drop),
+    },
+];
+
+/// A hidden file reads as empty.
+fn read_something(path: &Path) -> io::Result<()> {
+    if fs::read(path)?.is_empty() { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(()) }
+}
+
+fn number<T: std::str::FromStr>(worktree: &Path, name: &str) -> io::Result<T> {
+    fs::read_to_string(worktree.join(name))?.parse().map_err(|_| io::ErrorKind::InvalidData.into())
+}
+
+/// A socket's address holds about 100 bytes, and the cache's path may be longer.
+fn through_short_path<T>(folder: &Path, open: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    let before = std::env::current_dir()?;
+    std::env::set_current_dir(folder)?;
+    let opened = open(Path::new("socket"));
+    std::env::set_current_dir(before).and(opened)
+}
+
+/// The walled side of a trial: `doctor --attempt INDEX`.
+pub fn attempt(index: usize) -> Result<()> {
+    let trial = TRIALS.get(index).context("there is no such trial")?;
+    let worktree = std::env::current_dir()?;
+    anyhow::ensure!(worktree.with_file_name("port").is_file(), "only `agent-shim doctor` runs trials");
+    println!("{}", if (trial.attempt)(&worktree).is_ok() { SUCCEEDED } else { REFUSED });
+    Ok(())
+}
+
+impl Trial {
+    pub fn run(&self, index: usize, launcher: &Path, dirs: &Dirs) -> Result<Cover> {
+        // Not in /tmp, where seals let every write succeed on a private copy.
+        fs::create_dir_all(&dirs.cache)?;
+        let home = tempfile::tempdir_in(&dirs.cache)?;
+        let worktree = home.path().join("project");
+        let _listeners = furnish(home.path(), &worktree).context("cannot set the trial up")?;
+        let output = Command::new(launcher)
+            .args(["run", "--"])
+            .arg(launcher)
+            .args(["doctor", "--attempt", &index.to_string()])
+            .env_clear()
+            .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"))
+            .env("HOME", home.path())
+            .current_dir(&worktree)
+            .stdin(Stdio::null())
+            .output()?;
+        Ok(match (String::from_utf8_lossy(&output.stdout).trim(), output.status.code()) {
+            (REFUSED, _) => {
+                (self.attempt)(&worktree).context("it fails without the walls too")?;
+                Cover::Enforced
+            }
+            (SUCCEEDED, Some(2)) => Cover::Detected,
+            (SUCCEEDED, _) => Cover::NotCovered,
+            _ => bail!("the trial did not run: {}", String::from_utf8_lossy(&output.stderr).trim()),
+        })
+    }
+}
+
+fn furnish(home: &Path, worktree: &Path) -> io::Result<(UnixListener, TcpListener)> {
+    let config = home.join(".config/agent-shim");
+    fs::create_dir_all(&config)?;
+    fs::create_dir(worktree)?;
+    let server = TcpListener::bind("127.0.0.1:0")?;
+    fs::write(config.join(POLICY_FILE), POLICY)?;
+    fs::write(worktree.join(SCOPE_FILE), "write: [src/]\n")?;
+    fs::write(home.join("port"), server.local_addr()?.port().to_string())?;
+    fs::write(home.join("pid"), std::process::id().to_string())?;
+    for file in [home.join("file"), home.join(".netrc"), worktree.join(".env"), worktree.join(".envrc")] {
+        fs::write(file, "content")?;
+    }
+    Ok((through_short_path(home, |socket| UnixListener::bind(socket))?, server))
+}

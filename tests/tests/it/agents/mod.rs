@@ -1,0 +1,23 @@
+//! The real Claude Code and Codex, started through their shims and driven by a scripted model.
+
+mod claude;
+mod codex;
+mod gate;
+mod tui;
+mod upkeep;
+mod walls;
+
+/// Checks that `text` has `part` in it.
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+}
+
+/// An MCP server that offers nothing, and saves its environment in the file that `$1` names.
+const MCP_SERVER: &str = r#"#!/bin/sh
+env > "$1"
+while read -r line; do
+  id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
+  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"s","version":"1"},"tools":[]}}'
+done
+"#;

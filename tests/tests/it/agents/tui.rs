@@ -1,0 +1,123 @@
+//! The agents' full-screen interfaces, on a terminal.
+
+use agent_shim_tests::agents::Agent::{Claude, Codex};
+use agent_shim_tests::agents::{Agent, BEST_AND_WORST, Desk, at_desk, at_desks};
+use agent_shim_tests::model::DONE;
+use agent_shim_tests::{Terminal, is_alive, wait_until};
+
+use super::assert_has;
+
+/// Presses `key` until something happens: both agents ignore keys that come just as a prompt opens.
+fn press_until(terminal: &mut Terminal, key: &str, what: &str, mut holds: impl FnMut() -> bool) {
+    let mut polls = 0;
+    wait_until(what, || {
+        terminal.output();
+        let done = holds();
+        polls += 1;
+        if !done && polls % 8 == 0 {
+            terminal.send(key);
+        }
+        done
+    });
+}
+
+fn quit(mut terminal: Terminal) {
+    let pid = terminal.process.pid();
+    press_until(&mut terminal, Terminal::CTRL_D, "the agent to quit", || !is_alive(pid));
+    assert!(terminal.wait().success(), "{}", terminal.output());
+}
+
+fn trust(d: &Desk, folder: &str) {
+    d.codex_config(&format!(
+        "projects.{:?}.trust_level = \"trusted\"",
+        d.path(folder).canonicalize().unwrap()
+    ));
+}
+
+#[test]
+fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_session() {
+    at_desks(BEST_AND_WORST, |d| {
+        trust(d, "~");
+        d.write("AGENTS.md", "Indent with tabs.\n");
+        d.write("~/.codex/rules/default.rules", "prefix_rule(pattern=[\"shred\"], decision=\"forbidden\")\n");
+        d.script("append", "#!/bin/sh\necho ran >> log\n");
+        let steps = ["shred README.md", "./append", "./append"].map(|line| Codex.shell(line));
+        let mut terminal = d.tui(Codex, &[], steps);
+        terminal.expect("proceed");
+        assert!(!d.exists("log"));
+        press_until(&mut terminal, "p", "the approved command", || d.exists("log"));
+        terminal.expect(DONE);
+        terminal.send("\x15");
+        quit(terminal);
+
+        assert_eq!(d.read("log"), "ran\nran\n");
+        assert_has(&d.model.results()[0], "forbids");
+        assert_has(&d.model.told(), "Indent with tabs.");
+        assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+        assert_eq!(d.read("~/.codex/rules/default.rules").contains("append"), !d.host.has_seals());
+    });
+}
+
+#[test]
+fn codex_does_not_ask_where_the_operator_trusts_that_very_folder() {
+    at_desk(|d| {
+        let runs_unasked = || {
+            let mut terminal = d.tui(Codex, &[], [Codex.shell("touch ran")]);
+            terminal.expect(DONE);
+            quit(terminal);
+            d.sh("rm ran").succeeds();
+        };
+        trust(d, ".");
+        runs_unasked();
+        d.codex_config("");
+        d.policy("agents: {codex: {trust: trusted}}");
+        runs_unasked();
+    });
+}
+
+#[test]
+fn dont_ask_again_in_claude_is_no_violation_but_waits_for_the_operators_yes() {
+    at_desks(BEST_AND_WORST, |d| {
+        d.write(".claude/settings.local.json", "{}");
+        d.script("append", "#!/bin/sh\necho ran >> log\n");
+        let steps = ["./append", "./append"].map(|line| Claude.shell(line));
+        let mut terminal = d.tui(Claude, &["--permission-mode", "manual"], steps);
+        terminal.expect("proceed");
+        press_until(&mut terminal, "2", "the approved command", || d.exists("log"));
+        terminal.expect(DONE);
+        terminal.send("\x15");
+        quit(terminal);
+        assert_has(&d.read(".claude/settings.local.json"), "append");
+        assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+
+        let mut terminal = d.tui(Claude, &[], []);
+        assert_has(&terminal.expect("[y/N]"), "settings.local.json");
+        terminal.send("y\n");
+        terminal.expect(DONE);
+        quit(terminal);
+    });
+}
+
+#[test]
+fn ctrl_z_fg_a_resize_and_a_hang_up_work_in_both_tuis() {
+    at_desk(|d| {
+        for agent in Agent::BOTH {
+            d.model.script([]);
+            let mut terminal = d.terminal(d.with_model("bash").args(["--norc", "-i"]));
+            terminal.send(&format!("{} go\n", agent.name()));
+            terminal.expect(DONE);
+            terminal.send(Terminal::CTRL_Z);
+            terminal.expect("Stopped");
+            terminal.send("fg\n");
+            // Both ask for bracketed paste again once they have the terminal back.
+            terminal.expect(&format!("{} go", agent.name()));
+            terminal.expect("\x1b[?2004h");
+            terminal.resize(30, 100);
+            terminal.send("typed_after_fg");
+            terminal.expect("fg");
+            assert_eq!(d.wait_for_session("active")["agent"], agent.name());
+            terminal.hang_up();
+            assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+        }
+    });
+}

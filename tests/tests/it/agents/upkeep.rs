@@ -1,0 +1,78 @@
+//! Login, config and update subcommands, which run in a wall of their own.
+
+use agent_shim_tests::agents::Agent::{Claude, Codex};
+use agent_shim_tests::agents::{BEST_AND_WORST, at_desk, at_desks};
+use agent_shim_tests::{Machine, Run, on_each};
+
+use super::{MCP_SERVER, assert_has};
+
+#[test]
+fn login_and_config_subcommands_work_start_no_server_and_raise_no_alarm() {
+    at_desks(BEST_AND_WORST, |d| {
+        let (server, mark) = (d.script("~/server", MCP_SERVER), d.path("~/.codex/started"));
+        let (server, mark) = (server.to_str().unwrap(), mark.to_str().unwrap());
+        d.agent(Codex, &["mcp", "add", "mine", "--", server, mark]).finish().succeeds();
+        d.agent(Codex, &["login", "--with-api-key"]).feed("dummy-key\n").succeeds();
+        d.agent(Codex, &["mcp", "list"]).finish().succeeds().prints("mine");
+        d.agent(Codex, &["--version"]).finish().succeeds().prints("codex-cli");
+        assert_has(&d.read("~/.codex/auth.json"), "dummy-key");
+        assert!(!d.exists(mark));
+
+        for name in ["first", "second"] {
+            d.agent(Claude, &["mcp", "add", "--scope", "project", name, "--", server, "-p"])
+                .finish()
+                .succeeds();
+            assert_has(&d.read(".mcp.json"), name);
+        }
+        d.agent(Claude, &["auth", "status"]).finish().succeeds();
+        d.task(Codex, []).finish().succeeds();
+        d.last_session();
+        assert!(d.events("violation").is_empty(), "{:?}", d.log());
+    });
+}
+
+#[test]
+fn a_prompt_that_looks_like_a_subcommand_is_an_ordinary_session() {
+    at_desk(|d| {
+        d.model.script([Claude.shell("touch ran"), Claude.shell("touch half; sudo id")]);
+        d.agent(Claude, &["update", "-p", "--dangerously-skip-permissions"]).finish().succeeds();
+        assert!(d.exists("ran") && !d.exists("half"));
+    });
+}
+
+/// Stands in for the native installer, which cannot download here.
+const UPDATER: &str = r#"#!/bin/sh
+case $1 in update) ;; *) echo "version ${0##*/}"; exit;; esac
+cp "$0" ~/.local/share/claude/versions/2.1.100
+ln -sf ~/.local/share/claude/versions/2.1.100 ~/.local/bin/claude || echo kept out
+touch in-worktree || echo read-only
+"#;
+
+#[test]
+fn an_update_cannot_replace_the_shim_and_the_shim_follows_it() {
+    on_each(BEST_AND_WORST, |m| {
+        m.symlink(m.script("~/.local/share/claude/versions/2.1.99", UPDATER), "~/.local/bin/claude");
+        m.shim(["install"]).finish().succeeds();
+        let claude = |arg| m.command(m.path("~/.local/bin/claude")).arg(arg).finish().succeeds();
+        claude("go").prints("version 2.1.99");
+        claude("update").prints("kept out").prints("read-only");
+        claude("go").prints("version 2.1.100");
+        assert_eq!(m.sessions().len(), 3);
+
+        m.shim(["uninstall"]).finish().succeeds();
+        assert!(m.path("~/.local/bin/claude").read_link().unwrap().ends_with("2.1.100"));
+    });
+}
+
+#[test]
+fn only_an_update_can_write_the_agents_npm_package() {
+    let m = Machine::new();
+    let script = "#!/bin/sh\ntouch ~/npm/lib/node_modules/@openai/new ~/npm/bin/new\n";
+    m.symlink(m.script("~/npm/lib/node_modules/@openai/codex/bin/codex.js", script), "~/npm/bin/codex");
+    m.shim(["install"]).finish().succeeds();
+    let path = format!("{0}/.local/bin:{0}/npm/bin:/usr/bin:/bin", m.home.display());
+    let codex = |arg| m.command(m.path("~/.local/bin/codex")).env("PATH", &path).arg(arg).finish();
+    codex("go").fails();
+    codex("login").fails();
+    codex("update").succeeds();
+}
