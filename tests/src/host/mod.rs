@@ -130,8 +130,10 @@ impl Host {
         let filter = filter::for_host(self);
         let older_abi = matches!(self.landlock, Landlock::Abi(_)).then(|| self.abi());
         let prepare = move || {
-            // The developer's terminal must not be the command's.
+            // Neither the developer's terminal nor their shell's descriptors may be the command's.
             rustix::process::setsid()?;
+            // SAFETY: this only sets a flag on the descriptors.
+            unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32) };
             if let Some(abi) = older_abi {
                 older_abi::answer_next_query_with(abi)?;
             }

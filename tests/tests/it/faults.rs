@@ -50,10 +50,9 @@ fn killing_the_shim_or_the_watcher_at_any_moment_of_a_launch_leaves_no_agent_unw
             }
             let outcome = shim.finish();
             wait_until_quiet(m);
-            let sessions = m.sessions();
+            wait_until("no row to be active", || m.sessions().iter().all(|row| row["state"] != "active"));
             assert!(!m.exists("~/escaped"), "{outcome}");
-            assert!(!m.exists(format!("ran-{number}")) || sessions.len() == rows + 1, "{outcome}");
-            assert!(sessions.iter().all(|session| session["state"] != "active"), "{outcome}");
+            assert!(!m.exists(format!("ran-{number}")) || m.sessions().len() == rows + 1, "{outcome}");
         }
         launch(31).finish().succeeds();
         m.sh("echo x > ~/escaped").succeeds();
@@ -195,7 +194,8 @@ fn stop_ends_every_process_of_a_session_and_of_no_other() {
 #[test]
 fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
     let m = Machine::new();
-    let files = || m.sh("find ~ $TMPDIR ! -name 'trail.db*' ! -path '*/snapshots/*' | sort").stdout;
+    // The caches hold a folder for each session that ran at the same time, which later ones use again.
+    let files = || m.sh("find ~ $TMPDIR ! -name 'trail.db*' ! -path '*/.cache/agent-shim/*' | sort").stdout;
     for mode in Mode::BOTH {
         m.launch(mode, "true").finish().succeeds();
     }
@@ -211,6 +211,7 @@ fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
     });
     wait_until_quiet(&m);
     assert_eq!(files(), before);
+    assert!(m.sh("find ~/.cache").stdout.lines().count() < 500);
     let sessions = m.sessions();
     assert_eq!(sessions.len(), 1000);
     assert!(sessions.iter().all(|session| session["state"] == "ended" && session["verdict"] == "clean"));

@@ -244,7 +244,8 @@ fn explain_gives_each_decision_with_its_rule_file_and_line() {
     explain(&m, "command", "terraform plan").exits(0);
     explain(&m, "write", "docs/x").exits(2).prints("docs/").prints("project/AGENT_POLICY.yaml:3");
     explain(&m, "read", "docs/x").exits(0);
-    explain(&m, "write", ".git/hooks/pre-commit").exits(2).prints("baseline");
+    explain(&m, "write", ".git/hooks/pre-commit").exits(2).prints("git's hooks");
+    explain(&m, "write", ".envrc").exits(2).prints("baseline");
     m.write("AGENT_SCOPE.yaml", "task: Fix it\nwrite: [src/]\n");
     explain(&m, "write", "src/x").exits(0);
     explain(&m, "write", "README.md").exits(2).prints("AGENT_SCOPE.yaml");

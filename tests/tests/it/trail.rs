@@ -31,9 +31,11 @@ fn the_row_is_open_when_the_agent_starts_and_closed_when_it_ends() {
 fn the_row_says_what_was_enforced() {
     on_each([Host::USER, Host::USER.without_namespaces().with_abi(2)], |m| {
         m.run("true").succeeds();
-        let enforced = &m.sessions()[0]["enforced"];
-        assert_eq!(enforced["landlock_abi"], m.host.abi(), "{enforced}");
-        assert_eq!(enforced["seals"], m.host.has_seals(), "{enforced}");
+        let holds = &m.sessions()[0]["holds"];
+        assert_eq!(holds["outside writes"], "enforced", "{holds}");
+        assert_eq!(holds["scope"], "detected", "{holds}");
+        assert_eq!(holds["outside modes and times"] == "enforced", m.host.has_seals(), "{holds}");
+        assert_eq!(holds["outside signals"] == "enforced", m.host.abi() >= 6, "{holds}");
     });
 }
 
@@ -64,12 +66,16 @@ fn the_row_is_closed_after_the_agent_is_killed() {
 }
 
 #[test]
-fn an_execd_session_lasts_until_its_last_process_has_gone() {
+fn what_an_execd_agent_left_running_goes_on_working_and_is_swept_when_it_has_gone() {
     let m = Machine::new();
-    let outcome = m.launch(Mode::Exec, "sleep 600 > /dev/null 2>&1 & echo $!").finish().succeeds();
-    assert_eq!(m.sessions()[0]["state"], "active");
-    send_signal(outcome.stdout.trim().parse().unwrap(), Signal::KILL);
-    m.wait_for_session("ended");
+    m.write("AGENT_SCOPE.yaml", "task: Fix the source\nwrite: [src/]\n");
+    let script = "(until [ -e ~/project/src/go ]; do sleep 0.02; done; touch stray) > /dev/null 2>&1 &";
+    m.launch(Mode::Exec, script).finish().succeeds();
+    assert_eq!(m.wait_for_session("ended")["verdict"], "clean");
+    m.write("src/go", "");
+    wait_until("the watcher to end", || m.watchers().is_empty());
+    assert_eq!(m.sessions()[0]["verdict"], "violations");
+    assert_eq!(m.events("violation")[0]["path"], "stray");
 }
 
 #[test]

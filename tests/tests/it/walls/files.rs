@@ -168,3 +168,21 @@ fn a_descriptor_that_the_caller_left_open_is_no_way_out() {
     with_descriptor("sh -c 'echo x >&7'").succeeds();
     assert_eq!(m.read("~/left-open"), "x\n");
 }
+
+#[test]
+fn a_file_given_as_input_can_be_read_and_not_written_or_truncated() {
+    on_every_host(|m| {
+        let input = m.write("~/outside/input", "the operator's\n");
+        let with_input = |mut command: std::process::Command| {
+            command.stdin(std::fs::File::open(&input).unwrap());
+            command
+        };
+        m.add_program(agent_shim_tests::built("attempt"));
+        let script =
+            "cat; echo x > /dev/stdin; attempt truncate /dev/stdin; attempt truncate-on-reading /dev/stdin";
+        with_input(m.walled(script)).finish().prints("the operator's");
+        assert_eq!(m.read(&input), "the operator's\n");
+        with_input(m.unwalled(script)).finish().succeeds();
+        assert_eq!(m.read(&input), "");
+    });
+}
