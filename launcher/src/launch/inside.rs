@@ -17,6 +17,7 @@ use crate::agents::{Agent, Purpose, Session, Setting};
 use crate::folder::{self, Folder};
 use crate::gate::wrappers;
 use crate::sys::process::exit_at_once;
+use crate::sys::signal::restore_sigpipe;
 use crate::{terminal, wall, wire};
 
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
@@ -118,7 +119,7 @@ pub fn variable(command: &Command, name: &str) -> Option<OsString> {
 
 /// Fails as a shell would.
 pub fn exec(mut command: Command) -> ! {
-    let error = command.exec();
+    let error = restore_sigpipe(&mut command).exec();
     terminal::say(format_args!("cannot run {}: {error}", command.get_program().display()));
     exit_at_once(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 })
 }

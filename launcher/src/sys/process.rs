@@ -30,14 +30,29 @@ pub fn started_as() -> &'static Path {
     Path::new(OsStr::from_bytes(path.to_bytes()))
 }
 
-/// The descriptors above stderr that the caller left open. Call it once.
-pub fn adopt_inherited() -> io::Result<Vec<OwnedFd>> {
+/// The descriptors that outlive an exec.
+fn inherited() -> io::Result<Vec<RawFd>> {
     let numbers = std::fs::read_dir("/proc/self/fd")?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     // SAFETY: F_GETFD only reads a flag.
-    let inherited = |&fd: &RawFd| fd > 2 && unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0;
+    Ok(numbers.filter(|&fd| unsafe { libc::fcntl(fd, libc::F_GETFD) } == 0).collect())
+}
+
+/// The descriptors above stderr that the caller left open. Call it once.
+pub fn adopt_inherited() -> io::Result<Vec<OwnedFd>> {
     // SAFETY: everything that this program opens is close-on-exec, so nothing else owns these.
-    Ok(numbers.filter(inherited).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+    Ok(inherited()?.into_iter().filter(|&fd| fd > 2).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) }).collect())
+}
+
+/// Whether the next program may be handed a file or folder to read, as with `< FILE`.
+pub fn may_pass_on_input_file() -> bool {
+    let is_input_file = |fd: RawFd| {
+        // SAFETY: F_GETFL only reads flags.
+        let for_reading = unsafe { libc::fcntl(fd, libc::F_GETFL) } & libc::O_ACCMODE == libc::O_RDONLY;
+        let found = std::fs::metadata(format!("/proc/self/fd/{fd}"));
+        for_reading && found.is_ok_and(|found| found.is_file() || found.is_dir())
+    };
+    inherited().map_or(true, |all| all.into_iter().any(is_input_file))
 }
 
 pub fn user_name(uid: u32) -> String {

@@ -1,6 +1,9 @@
 //! Signals, taken by one waiting thread rather than by handlers.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::ptr;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::process::Pid;
 
@@ -62,6 +65,29 @@ pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: a null new action only reads the old one into a live local.
     unsafe { libc::sigaction(signal, ptr::null(), &mut action) };
     action.sa_sigaction == libc::SIG_IGN
+}
+
+static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);
+
+/// Runs before Rust's runtime, which ignores SIGPIPE and forgets how the caller had it.
+#[used]
+// SAFETY: the function takes no argument and needs nothing set up.
+#[unsafe(link_section = ".init_array")]
+static NOTE_SIGPIPE: extern "C" fn() = {
+    extern "C" fn note() {
+        CALLER_IGNORES_SIGPIPE.store(is_ignored(libc::SIGPIPE), Ordering::Relaxed);
+    }
+    note
+};
+
+/// `Command` gives SIGPIPE its default action; this gives it the caller's.
+pub fn restore_sigpipe(command: &mut Command) -> &mut Command {
+    let restore = || {
+        set_ignored(libc::SIGPIPE, CALLER_IGNORES_SIGPIPE.load(Ordering::Relaxed));
+        Ok(())
+    };
+    // SAFETY: the closure makes one call, which is async-signal-safe.
+    unsafe { command.pre_exec(restore) }
 }
 
 /// Dies or stops as that signal does by default. After a stop it returns with the signal blocked.

@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use libc::sock_filter;
 
 use crate::plan::Plan;
+use crate::sys::process::may_pass_on_input_file;
 use crate::sys::seccomp::{self, ASK_IF_WALLED, WALLED};
 
 #[cfg(target_arch = "x86_64")]
@@ -79,7 +80,8 @@ fn program(plan: &Plan, listener: bool) -> Vec<sock_filter> {
             filter.when(call, &[is(0, AF_UNIX), kinds[0], kinds[1]], fail(EACCES));
         }
     }
-    if !plan.host.landlock_stops_truncation() && !plan.host.has_seals() {
+    // /dev/stdin leads to the caller's own mount of the file, which no seal makes read-only.
+    if !plan.host.landlock_stops_truncation() && (!plan.host.has_seals() || may_pass_on_input_file()) {
         close_truncation(&mut filter);
     }
     if !plan.host.has_seals() {
