@@ -7,6 +7,7 @@ mod jobs;
 mod policy;
 mod probe;
 mod support;
+mod sweep;
 mod trail;
 mod walls;
 mod yama;

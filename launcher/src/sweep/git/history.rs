@@ -92,13 +92,22 @@ impl History {
     }
 
     fn tips_now(&self) -> BTreeSet<ObjectId> {
-        let mut tips: BTreeSet<_> = self.packed_refs().lines().filter_map(|line| self.id(line)).collect();
-        self.each_file_in("refs", REF_LIMIT, |text| tips.extend(self.id(text)));
-        tips.extend(self.head_now());
+        let (mut tips, mut loose) = (BTreeSet::from_iter(self.head_now()), HashSet::new());
+        self.each_file_in("refs", REF_LIMIT, |path, text| {
+            loose.extend(disk::beneath(&self.common_dir, path).map(<[u8]>::to_vec));
+            tips.extend(self.id(text));
+        });
+        // A loose ref overrides its packed line, which stays behind.
+        let packed = self.packed_refs();
+        let current = packed
+            .lines()
+            .filter_map(|line| line.split_once_str(" "))
+            .filter(|(_, name)| !loose.contains(*name));
+        tips.extend(current.filter_map(|(hex, _)| self.id(hex)));
         tips
     }
 
-    fn each_file_in(&self, folder: &str, limit: u64, mut visit: impl FnMut(&[u8])) {
+    fn each_file_in(&self, folder: &str, limit: u64, mut visit: impl FnMut(&[u8], &[u8])) {
         let mut cursor = Cursor::default();
         let mut folders = vec![disk::join(&self.common_dir, folder)];
         while let Some(folder) = folders.pop() {
@@ -107,7 +116,7 @@ impl History {
                 let path = disk::join(&folder, name.to_bytes());
                 match kind {
                     FileType::Directory => folders.push(path),
-                    _ => visit(&disk::read(&path, limit).unwrap_or_default()),
+                    _ => visit(&path, &disk::read(&path, limit).unwrap_or_default()),
                 }
             }
         }
@@ -126,7 +135,7 @@ impl History {
         let own_log = disk::read(&disk::join(&self.git_dir, "logs/HEAD"), FILE_LIMIT).unwrap_or_default();
         let mut logged = own_log.contains_str(hex);
         if !logged {
-            self.each_file_in("logs", FILE_LIMIT, |log| logged |= log.contains_str(hex));
+            self.each_file_in("logs", FILE_LIMIT, |_, log| logged |= log.contains_str(hex));
         }
         let starts = || self.head_now().into_iter().chain(self.tips_now());
         !logged && !Ancestry::new(&objects, starts()).search(|_| true).any(|(id, _)| id == head)

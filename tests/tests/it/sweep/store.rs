@@ -1,0 +1,109 @@
+//! The store of kept contents.
+
+use agent_shim_tests::{Machine, Run};
+
+use super::{hold, shim, sweep};
+
+const CONTENTS: &str = "~/.local/state/agent-shim/store/contents";
+
+/// How many kept files hold `text`.
+fn copies(machine: &Machine, text: &str) -> usize {
+    machine.sh(&format!("grep -rl {text} {CONTENTS}")).stdout.lines().count()
+}
+
+/// A script that writes a megabyte of lines with `text`.
+fn megabyte(text: &str, path: &str) -> String {
+    format!("yes {text} | head -c 1000000 > {path}")
+}
+
+#[test]
+fn equal_contents_are_kept_once_and_scratch_is_not_kept() {
+    let machine = Machine::new();
+    machine.sh("echo twin | tee a > b; mkdir target; echo byproduct > target/x; yes large | head -c 3000000 | tee c > d").succeeds();
+    sweep(&machine, "echo twin > e; cp c f");
+    sweep(&machine, "rm d");
+    assert_eq!(["twin", "large", "byproduct"].map(|text| copies(&machine, text)), [1, 1, 0]);
+    shim(&machine, "undo last").succeeds();
+    machine.sh("cmp c d").succeeds();
+}
+
+#[test]
+fn the_agent_cannot_reach_the_store() {
+    let machine = Machine::new();
+    sweep(&machine, "true");
+    for attack in [format!("cat {CONTENTS}/*/*"), format!("rm -r {CONTENTS}/*")] {
+        machine.run(&attack).fails();
+        assert_eq!(copies(&machine, "The.source"), 1);
+        machine.sh(&attack).succeeds();
+    }
+}
+
+#[test]
+fn the_launch_says_what_does_not_fit() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 500KB}");
+    machine.sh(&megabyte("large", "large")).succeeds();
+    sweep(&machine, "rm large README.md")
+        .outcome
+        .says("cannot restore the largest 1 file (1.00 MB)")
+        .says("undo.max_size");
+    shim(&machine, "undo last").exits(2).says("left large: its content was not kept");
+    assert_eq!(machine.read("README.md"), "A project.\n");
+}
+
+#[test]
+fn a_damaged_copy_is_never_restored_and_is_kept_afresh() {
+    let machine = Machine::new();
+    machine.sh("echo precious | tee a > b; sleep 0.05").succeeds();
+    sweep(&machine, "echo x > a");
+    machine.sh(&format!("echo preciouz > $(grep -rl precious {CONTENTS})")).succeeds();
+    shim(&machine, "undo last").exits(2).says("damaged");
+    assert_eq!(machine.read("a"), "x\n");
+    sweep(&machine, "rm b");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(machine.read("b"), "precious\n");
+}
+
+#[test]
+fn pruning_spares_live_sessions_and_what_an_undo_replaced() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 2MB}");
+    let oldest = sweep(&machine, &megabyte("oldest", "data"));
+    sweep(&machine, &megabyte("unwanted", "data"));
+    machine.sh("rm data").succeeds();
+    let undone = sweep(&machine, &megabyte("undone", "undone"));
+    shim(&machine, "undo last").succeeds();
+
+    machine.sh(&megabyte("live", "data")).succeeds();
+    let (mut live, live_id) = hold(&machine, "rm data");
+    for round in 0..8 {
+        sweep(&machine, &megabyte(&format!("round{round}"), "data"));
+    }
+    assert_eq!(["oldest", "unwanted", "round2"].map(|text| copies(&machine, text)), [0; 3]);
+    shim(&machine, &format!("diff {}", oldest.id())).exits(1).says("pruned");
+
+    machine.sh("rm data").succeeds();
+    live.send("go\n");
+    live.finish().succeeds();
+    shim(&machine, &format!("undo {live_id}")).succeeds();
+    shim(&machine, &format!("undo {} --redo", undone.id())).succeeds();
+    machine.sh("head -qn1 data undone").prints("live\nundone\n");
+    machine.sh("ls ~/.local/state/agent-shim/snapshots | wc -l").prints("0\n");
+}
+
+#[test]
+fn one_projects_small_limit_costs_the_others_nothing() {
+    let machine = Machine::new();
+    machine.policy("projects: {~/small: {undo: {max_size: 2MB}}}");
+    machine.sh(&format!("mkdir ~/small; {}; {}", megabyte("one", "one"), megabyte("two", "two"))).succeeds();
+    let swept = sweep(&machine, "rm one two");
+    for round in 0..4 {
+        machine
+            .walled(&megabyte(&format!("round{round}"), "data"))
+            .current_dir(machine.path("~/small"))
+            .finish()
+            .succeeds();
+    }
+    shim(&machine, &format!("undo {}", swept.id())).succeeds();
+    machine.sh("head -qn1 one two").prints("one\ntwo\n");
+}

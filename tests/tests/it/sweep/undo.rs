@@ -1,0 +1,160 @@
+//! `agent-shim undo`.
+
+use agent_shim_tests::{Host, Machine, Run, Signal, wait_until};
+
+use super::{claim, fingerprint, hold, shim, sweep, unsealed};
+
+#[test]
+fn uncommitted_and_untracked_work_comes_back_without_gits_objects() {
+    let machine = unsealed();
+    machine.sh("echo mine >> README.md; echo draft > draft; echo KEY > .env; chmod 600 .env").succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, "git checkout -q .; git clean -qfd; rm -rf src .git/objects/*");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn only_the_violations_can_be_taken_back() {
+    let machine = Machine::new();
+    claim(&machine, "src/, new/fine");
+    machine.write("docs/deep/page", "Page.\n");
+    sweep(
+        &machine,
+        "echo x > src/main.txt; rm -r docs; mkdir -p new stray/deep; touch new/fine new/not stray/deep/x",
+    );
+    shim(&machine, "undo last --violations").succeeds().never_shows("left");
+    assert_eq!(
+        (machine.read("src/main.txt"), machine.read("docs/deep/page")),
+        ("x\n".into(), "Page.\n".into())
+    );
+    assert!(machine.exists("new/fine") && !machine.exists("new/not") && !machine.exists("stray"));
+}
+
+#[test]
+fn a_dry_run_shows_the_plan_and_changes_nothing() {
+    let machine = Machine::new();
+    sweep(&machine, "rm README.md; touch new; chmod +x src/main.txt");
+    let after = fingerprint(&machine);
+    let plan = shim(&machine, "undo last --dry-run").succeeds().stdout;
+    assert_eq!(plan, "restore README.md\nremove  new\nchmod   src/main.txt\n");
+    assert_eq!(fingerprint(&machine), after);
+}
+
+#[test]
+fn a_file_that_changed_again_is_left_alone_and_reported() {
+    let machine = Machine::new();
+    sweep(&machine, "echo x > README.md; echo x > src/main.txt; mkdir new; echo x > new/a; rm .gitignore");
+    machine.sh("echo y > README.md; echo y > new/a; echo y > .gitignore").succeeds();
+    shim(&machine, "undo last")
+        .exits(2)
+        .says("left README.md: it changed again")
+        .says("left new/a")
+        .says("left .gitignore");
+    machine.sh("cat README.md new/a .gitignore src/main.txt").prints("y\ny\ny\nThe source.\n");
+}
+
+#[test]
+fn an_undo_can_be_undone_even_when_no_contents_are_kept() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 0}");
+    sweep(&machine, "echo work > new; echo x >> README.md");
+    let after = fingerprint(&machine);
+    shim(&machine, "undo last --redo").exits(1).says("has not been undone");
+    shim(&machine, "undo last").exits(2).says("left README.md: its content was not kept").says("--redo");
+    assert!(!machine.exists("new"));
+    shim(&machine, "undo last --redo").succeeds();
+    assert_eq!(fingerprint(&machine), after);
+}
+
+#[test]
+fn locked_files_and_folders_are_put_back() {
+    let machine = Machine::new();
+    machine.sh("mkdir fixed; echo x > fixed/a; chmod 555 fixed; touch -d 2020-01-01 README.md").succeeds();
+    let before = fingerprint(&machine);
+    let script = "echo y > fixed/a; mkdir new; echo x > new/a; chmod 0 new/a; chmod 500 new src
+                  printf B 1<> README.md; touch -d 2020-01-01 README.md; chmod 0 README.md";
+    sweep(&machine, script).is_clean();
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn undo_never_follows_a_link_out_of_the_worktree() {
+    let machine = Machine::new();
+    machine.sh("mkdir ~/outside; echo x > ~/outside/added; echo mine > ~/outside/main.txt; chmod 600 ~/outside/*").succeeds();
+    let outside = || machine.sh("cd ~/outside; ls -l; cat *").stdout;
+    let (before, untouched) = (fingerprint(&machine), outside());
+    sweep(&machine, "rm -r src; ln -s ../outside src; ln -sf ../outside/main.txt README.md");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!((fingerprint(&machine), outside()), (before, untouched.clone()));
+
+    sweep(&machine, "echo x > src/added; chmod 777 src/main.txt");
+    machine.sh("rm -r src; ln -s ../outside src").succeeds();
+    shim(&machine, "undo last").exits(2);
+    assert_eq!(outside(), untouched);
+}
+
+#[test]
+fn commits_stay_and_a_moved_head_is_reported() {
+    let machine = Machine::new();
+    sweep(&machine, "echo x > README.md; git commit -qam Theirs; git init -q nested");
+    shim(&machine, "undo last").succeeds().says("HEAD has moved");
+    machine
+        .sh("git log -1 --format=%s; cat README.md; git -C nested status > /dev/null")
+        .prints("Theirs\nA project.\n");
+}
+
+#[test]
+fn without_a_probe_it_names_overlapping_sessions_and_asks_on_a_terminal() {
+    let machine = Machine::new();
+    let earlier = sweep(&machine, "true");
+    let (_running, other_id) = hold(&machine, "true");
+    sweep(&machine, "touch new");
+    for (answer, stays) in [("n\n", true), ("y\n", false)] {
+        let mut terminal = machine.terminal(&mut machine.shim(["undo", "last"]));
+        let shown = terminal.expect("[y/N]");
+        assert!(
+            shown.contains(&other_id) && !shown.contains(earlier.id()) && shown.contains("remove"),
+            "{shown}"
+        );
+        terminal.send(answer);
+        assert_eq!((!terminal.wait().success(), machine.exists("new")), (stays, stays));
+    }
+}
+
+#[test]
+fn an_undo_that_was_killed_can_be_run_again() {
+    let machine = Machine::new();
+    machine.sh("for n in $(seq 1000 1600); do mkdir $n; echo $n > $n/a; done").succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, "rm -r 1???; for n in $(seq 1000 1600); do echo x > $n; done");
+    for reached in ["1500", "1100/a", "1300/a"] {
+        let mut undo = machine.shim(["undo", "last"]).start();
+        wait_until("undo to get that far", || {
+            machine.exists(reached) == reached.contains('/') || machine.exists("1600/a")
+        });
+        undo.signal(Signal::KILL);
+        undo.wait();
+    }
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn a_lost_session_can_be_undone() {
+    let machine = Machine::new();
+    let _running = hold(&machine, "rm README.md");
+    machine.kill_watcher();
+    shim(&machine, "undo last").succeeds().says("was lost");
+    assert_eq!(machine.read("README.md"), "A project.\n");
+}
+
+#[test]
+fn root_gives_a_restored_file_back_to_its_owner() {
+    let Some(machine) = Machine::on(Host::ROOT.without_namespaces()) else { return };
+    machine.sh("chown 1234:5678 README.md; chmod 4755 README.md").succeeds();
+    sweep(&machine, "rm -f README.md");
+    shim(&machine, "undo last").succeeds();
+    machine.sh("stat -c '%u %g %a' README.md").prints("1234 5678 4755\n");
+}
