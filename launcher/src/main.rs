@@ -11,6 +11,7 @@ mod host;
 mod install;
 mod launch;
 mod members;
+mod network;
 mod plan;
 mod probe;
 mod sweep;

@@ -20,7 +20,9 @@ pub use command::{Command, CommandPattern};
 pub use error::Error;
 pub use file::Document;
 pub use format::{NetworkMode, RunMode, Trust};
-pub use host::HostPattern;
+pub use host::{
+    AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,
+};
 pub use layers::{Context, Layers};
 pub use path::{Guard, Guarding, PathFacts};
 pub use pattern::{PathPattern, normalize};

@@ -8,6 +8,7 @@ mod hook;
 mod output;
 pub mod real;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -146,8 +147,12 @@ pub struct Needs {
     pub read_only: Option<String>,
     /// Whether the agent's own sandbox would have kept its commands off the network.
     pub network_sandboxed: bool,
-    /// The model and login endpoints, written as in `network.allow`.
+    /// Its maker's model and login hosts, and what its own sandbox allowed, written as in `network.allow`.
     pub hosts: Vec<String>,
+    /// The hosts of the URLs in the operator's config and environment. Their names may be private ones.
+    pub endpoints: Vec<String>,
+    /// The variables that the operator's config sets for it, which may name a proxy.
+    pub variables: BTreeMap<String, String>,
 }
 
 /// The session that the agent starts in.
@@ -160,6 +165,8 @@ pub struct Session {
     /// The session's private temporary folder.
     pub tmp: PathBuf,
     pub sealed: bool,
+    /// They lead to the network wall's proxy, and must outrank whatever the agent's config sets.
+    pub proxy_variables: Vec<(&'static str, String)>,
 }
 
 #[derive(Debug, Clone, Default)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agent_shim_policy::{Rule, RunMode};
+use agent_shim_policy::{Destination, Rule, RunMode};
 use anyhow::{Context, Result};
 
 use super::print;
@@ -35,6 +35,8 @@ enum Question {
     Write { path: PathBuf },
     /// May a session read this path?
     Read { path: PathBuf },
+    /// May a session reach this host? Write NAME or NAME:PORT; the port is 443 unless given
+    Host { name: String },
     /// May a session run this shell line?
     Command {
         #[arg(required = true, trailing_var_arg = true, allow_hyphen_values = true)]
@@ -57,6 +59,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
         None => return show(&plan).map(|()| ExitCode::SUCCESS),
         Some(Question::Write { path }) => plan.may_write(&place(path), &snapshot()?),
         Some(Question::Read { path }) => plan.may_read(&place(path), &snapshot()?),
+        Some(Question::Host { name }) => {
+            let unclear = || format!("`{name}` is no host; write it like example.com or localhost:5432");
+            plan.may_reach(&Destination::parse(&name, 443).with_context(unclear)?)
+        }
         Some(Question::Command { line }) => may_run(&plan, &line.join(" ")),
     };
     match &decision {
@@ -108,6 +114,12 @@ fn show(plan: &Plan) -> Result<()> {
         format!("{}{}", rule.origin, if rule.pattern.is_pipeline() { PIPELINE } else { "" })
     };
     section("denied commands", policy.denied_commands.iter().map(command))?;
+    if plan.has_network_wall() {
+        print("network: allowlist")?;
+        section("allowed hosts", entries(plan.host_rules().entries()))?;
+    } else {
+        print("network: open")?;
+    }
     section("removed variables", entries(&policy.removed_variables))?;
     section(
         "on this host",

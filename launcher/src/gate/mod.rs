@@ -52,6 +52,7 @@ pub struct Admission {
     pub policy: Policy,
     pub briefing: String,
     pub sealed: bool,
+    pub proxy: Option<std::net::SocketAddr>,
     /// No less than the session can write.
     pub writable: Vec<OsString>,
 }

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
@@ -16,6 +17,7 @@ use super::{Launch, Walled, report};
 use crate::agents::{Agent, Purpose, Session, Setting};
 use crate::folder::{self, Folder};
 use crate::gate::wrappers;
+use crate::network::variables;
 use crate::sys::process::exit_at_once;
 use crate::sys::signal::restore_sigpipe;
 use crate::{terminal, wall, wire};
@@ -45,7 +47,7 @@ fn raise(launch: &Launch, channel: &UnixStream) -> Result<Command> {
     }
     let mut command = match plan.order.agent {
         Some(agent) => {
-            let session = session(folder, plan.briefing(), plan.host.has_seals());
+            let session = session(folder, plan.briefing(), plan.host.has_seals(), launch.proxy_address());
             agent_command(agent, &launch.program, &plan.setting(), &session)?
         }
         None => {
@@ -61,9 +63,9 @@ fn raise(launch: &Launch, channel: &UnixStream) -> Result<Command> {
     Ok(command)
 }
 
-pub fn session(folder: &Folder, briefing: String, sealed: bool) -> Session {
+pub fn session(folder: &Folder, briefing: String, sealed: bool, proxy: Option<SocketAddr>) -> Session {
     let gate = format!("{} gate --session {}", folder.launcher().display(), folder.0.display());
-    Session { gate, briefing, tmp: folder.tmp(), sealed }
+    Session { gate, briefing, tmp: folder.tmp(), sealed, proxy_variables: variables::for_session(proxy) }
 }
 
 pub fn agent_command(
@@ -94,6 +96,10 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     }
     command.env("TMPDIR", folder.tmp()).env(folder::VARIABLE, &folder.0);
     wrappers::put_on_path(folder, command);
+    command.envs(variables::for_session(launch.proxy_address()));
+    if let Some(proxy) = launch.proxy_address() {
+        add_git_setting(command, "http.proxy", &variables::url(proxy));
+    }
     let caches = &plan.files.caches;
     for kind in redirected.iter().map(|&index| caches.each[index].kind) {
         command.env(kind.variable, caches.own().join(kind.name));

@@ -6,6 +6,7 @@ mod refusal;
 mod report;
 
 use std::fs::DirBuilder;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::UnixStream;
@@ -23,6 +24,7 @@ use crate::dirs::{self, Dirs};
 use crate::folder::Folder;
 use crate::host::Host;
 use crate::members::SessionId;
+use crate::network::Port;
 use crate::plan::{Order, Plan};
 use crate::probe::Line;
 use crate::sys::{self, process::fork};
@@ -38,8 +40,16 @@ pub struct Launch {
     pub id: SessionId,
     pub folder: Folder,
     pub probe: Line,
+    /// Set in `allowlist` mode.
+    pub proxy: Option<Port>,
     program: PathBuf,
     slot: Option<Slot>,
+}
+
+impl Launch {
+    pub fn proxy_address(&self) -> Option<SocketAddr> {
+        self.proxy.as_ref().map(|port| port.address)
+    }
 }
 
 /// The inside's answer to the paths to seal. If `listener` is set, that descriptor follows.
@@ -94,8 +104,8 @@ fn prepare(order: Order) -> Result<Launch> {
     }
     let slot = plan.host.has_seals().then(|| Slot::take(&plan.files.caches)).transpose();
     let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
-    let id = SessionId::random()?;
-    Ok(Launch { probe: Line::new()?, folder: Folder::create(id, &plan)?, plan, id, program, slot })
+    let (id, proxy) = (SessionId::random()?, Port::open(&plan)?);
+    Ok(Launch { probe: Line::new()?, folder: Folder::create(id, &plan)?, plan, id, proxy, program, slot })
 }
 
 /// The name stays as it was given, so that PATH inside the wall decides.

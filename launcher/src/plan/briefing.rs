@@ -2,6 +2,9 @@
 
 use super::Plan;
 
+const NETWORK: &str = " Only listed hosts can be reached, and only through the proxy in $HTTPS_PROXY, which answers \
+     403 for others. There is no DNS or UDP. TCP servers that you start on localhost work.";
+
 impl Plan {
     pub fn briefing(&self) -> String {
         let worktree = self.repo.worktree.display();
@@ -13,12 +16,13 @@ impl Plan {
                 scope.entries()
             ),
         };
+        let network = if self.has_network_wall() { NETWORK } else { "" };
         format!(
             "You run inside agent-shim's walls. {writes}\n\
              Secrets such as .env files, ~/.ssh and credential variables are hidden: they read as empty or fail \
              with a permission error. They are intact outside, so do not recreate them or change code to do without.\n\
              Leave git's hooks and config, agent settings and the policy files as they are. Some commands and hosts \
-             are denied.\n\
+             are denied.{network}\n\
              If the task needs something that is refused, do not work around it. Ask the operator to run \
              `agent-shim allow read|write|host|env NAME` outside this session and to start a new one."
         )

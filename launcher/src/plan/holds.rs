@@ -24,6 +24,7 @@ impl Plan {
             ("writes that were put back", if probe { DETECTED } else { NOT_COVERED }),
             ("outside signals", enforced_or(self.host.landlock_stops_signals(), NOT_COVERED)),
             ("outside sockets", ENFORCED),
+            ("unlisted hosts", enforced_or(self.has_network_wall(), NOT_COVERED)),
             ("other terminals", enforced_or(seals, NOT_COVERED)),
             ("denied commands", enforced_or(listener, NOT_COVERED)),
         ];

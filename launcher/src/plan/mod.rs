@@ -157,9 +157,13 @@ impl Plan {
         self.request.purpose == Purpose::Upkeep
     }
 
+    pub fn has_network_wall(&self) -> bool {
+        self.network == NetworkMode::Allowlist
+    }
+
     /// Whether Landlock alone cannot judge the session's connections.
     pub fn watcher_connects(&self) -> bool {
-        !self.host.landlock_stops_sockets()
+        !self.host.landlock_stops_sockets() || self.has_network_wall()
     }
 
     pub fn ground<'a>(&'a self, session: &'a str) -> Ground<'a> {

@@ -6,6 +6,7 @@ pub mod process;
 pub mod sandbox;
 pub mod seccomp;
 pub mod signal;
+pub mod socket;
 
 use std::io;
 

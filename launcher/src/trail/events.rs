@@ -61,6 +61,15 @@ pub enum Event {
         path: String,
         rule: String,
     },
+    /// `host` is `name:port`. `allow` is the entry of `network.allow` that would lift the refusal.
+    HostDenied {
+        host: String,
+        rule: String,
+        allow: Option<String>,
+    },
+    HostReached {
+        host: String,
+    },
     Acknowledged {
         path: String,
     },

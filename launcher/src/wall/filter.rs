@@ -73,6 +73,9 @@ fn program(plan: &Plan, listener: bool) -> Vec<sock_filter> {
     if plan.watcher_connects() {
         filter.each(&[SYS_connect, SYS_bind], SECCOMP_RET_USER_NOTIF);
     }
+    if plan.has_network_wall() {
+        leave_only_checked_tcp(&mut filter);
+    }
     if !plan.host.landlock_stops_sockets() {
         // A datagram names its receiver in memory that no filter can read.
         let kinds = [not(masked(1, SOCKET_KIND, SOCK_STREAM)), not(masked(1, SOCKET_KIND, SOCK_SEQPACKET))];
@@ -115,6 +118,37 @@ fn program(plan: &Plan, listener: bool) -> Vec<sock_filter> {
         filter.when(SYS_prlimit64, &[sets_limit, is(1, RLIMIT_LOCKS as i32)], SKIP);
     }
     filter.finish()
+}
+
+/// Refuses whatever could send a packet to an address that the watcher has not judged.
+fn leave_only_checked_tcp(filter: &mut Filter) {
+    use libc::*;
+    filter.each(&[SYS_listen], SECCOMP_RET_USER_NOTIF);
+    let others = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| not(is(0, family)));
+    filter.when(SYS_socket, &others, fail(EAFNOSUPPORT));
+    filter.when(SYS_socketpair, &[not(is(0, AF_UNIX))], fail(EOPNOTSUPP));
+    // Programs list the interfaces through this one.
+    filter.when(SYS_socket, &[is(0, AF_NETLINK), not(is(2, NETLINK_ROUTE))], fail(EPROTONOSUPPORT));
+    for family in [is(0, AF_INET), is(0, AF_INET6)] {
+        filter.when(SYS_socket, &[family, not(masked(1, SOCKET_KIND, SOCK_STREAM))], fail(EACCES));
+        // As from a kernel without MPTCP or SCTP, so that programs go on to TCP.
+        filter.when(SYS_socket, &[family, not(is(2, 0)), not(is(2, IPPROTO_TCP))], fail(EPROTONOSUPPORT));
+    }
+    // TCP Fast Open connects without `connect`.
+    for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
+        filter.when(call, &[not(masked(flags, MSG_FASTOPEN as u32, 0))], fail(EOPNOTSUPP));
+    }
+    // These put off the connection, or send its packets by another hop or interface.
+    for (level, option) in [
+        (IPPROTO_TCP, TCP_FASTOPEN_CONNECT),
+        (IPPROTO_IP, IP_OPTIONS),
+        (IPPROTO_IPV6, IPV6_RTHDR),
+        (IPPROTO_IPV6, IPV6_2292PKTOPTIONS),
+        (SOL_SOCKET, SO_BINDTODEVICE),
+        (SOL_SOCKET, SO_BINDTOIFINDEX),
+    ] {
+        filter.when(SYS_setsockopt, &[is(1, level), is(2, option)], fail(ENOPROTOOPT));
+    }
 }
 
 /// Before ABI 3 a file could be truncated by path, or by an open that Landlock takes for a read.

@@ -99,6 +99,7 @@ impl Watch {
             policy: policy.clone(),
             briefing: plan.briefing(),
             sealed: plan.host.has_seals(),
+            proxy: self.launch.proxy_address(),
             writable,
         })
     }

@@ -31,6 +31,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             libc::SYS_execve | libc::SYS_execveat => execs.check(&caller),
             libc::SYS_bind => connections.bind(&caller),
             libc::SYS_connect => connections.connect(&caller),
+            libc::SYS_listen => connections.listen(&caller),
             _ => Err(Errno::NOSYS),
         };
         // A call that cannot be read is refused.

@@ -8,14 +8,16 @@ use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
+use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
 use rustix::io::{Errno, Result};
-use rustix::net::{AddressFamily, sockopt};
+use rustix::net::{AddressFamily, listen, sockopt};
 
 use super::Watch;
 use super::caller::{Caller, errno, path_of};
 use super::calls::Reply;
 use super::own_sockets::OwnSockets;
+use crate::network::{Connect, Network};
+use crate::probe;
 use crate::sys::{self, seccomp::Answer};
 use crate::trail::Event;
 
@@ -24,6 +26,7 @@ const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
 pub struct Connections {
     watch: &'static Watch,
+    network: Option<&'static Network>,
     own: OwnSockets,
     /// Many programs try the same outside sockets, such as nscd's, and one event for each is enough.
     refused: Vec<String>,
@@ -34,7 +37,7 @@ type Target = (Vec<u8>, Option<OwnedFd>);
 
 impl Connections {
     pub fn new(watch: &'static Watch) -> Self {
-        Self { watch, own: OwnSockets::default(), refused: Vec::new() }
+        Self { watch, network: Network::of(watch), own: OwnSockets::default(), refused: Vec::new() }
     }
 
     /// Notes the socket as the session's own. A swapped descriptor is no less its own.
@@ -46,30 +49,46 @@ impl Connections {
         Ok(Reply::Now(Answer::Continue))
     }
 
+    /// Only the network wall asks. It is done here for any socket, since the descriptor could be swapped.
+    pub fn listen(&self, caller: &Caller) -> Result<Reply> {
+        let (socket, backlog) = (caller.descriptor(caller.call.args[0])?, caller.call.args[1] as i32);
+        caller.confirm()?;
+        match (sockopt::socket_domain(&socket)?, self.network) {
+            (AddressFamily::UNIX, _) | (_, None) => listen(&socket, backlog)?,
+            (_, Some(network)) => network.listen(&socket, backlog)?,
+        }
+        Ok(Reply::Now(Answer::Done))
+    }
+
     pub fn connect(&mut self, caller: &Caller) -> Result<Reply> {
         let [number, pointer, length, ..] = caller.call.args;
         let length = u64::from(length as u32);
         let socket = caller.descriptor(number)?;
-        let address = if length <= LONGEST_ADDRESS {
-            caller.bytes(pointer, length as usize)?
-        } else {
+        if length > LONGEST_ADDRESS {
             return Err(Errno::INVAL);
-        };
-        let (address, handle) = match (sockopt::socket_domain(&socket)?, address.strip_prefix(&UNIX)) {
-            (AddressFamily::UNIX, Some(name @ [0, ..])) => {
-                self.abstract_target(name).map(|()| (address, None))?
-            }
-            (AddressFamily::UNIX, Some(path)) => self.path_target(caller, path)?,
-            _ => (address, None),
-        };
-        caller.confirm()?;
+        }
+        let address = caller.bytes(pointer, length as usize)?;
         let blocks = !fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
-        let connect = move || {
-            let _held = handle;
-            sys::process::connect(socket.as_fd(), &address)
-                .map_or_else(|error| Answer::Fail(errno(error)), |()| Answer::Done)
+        caller.confirm()?;
+        let connect = match (sockopt::socket_domain(&socket)?, self.network) {
+            (AddressFamily::UNIX, _) => as_given(socket, self.unix_target(caller, address)?),
+            // A peer other than the kernel takes a capability, which the watcher may have.
+            (AddressFamily::NETLINK, _) if address.iter().skip(4).take(8).any(|&byte| byte != 0) => {
+                return Err(Errno::PERM);
+            }
+            (AddressFamily::NETLINK, _) | (_, None) => as_given(socket, (address, None)),
+            (_, Some(network)) => network.connect(socket, &address)?,
         };
-        Ok(if blocks { Reply::Later(Box::new(connect)) } else { Reply::Now(connect()) })
+        let answer = move || connect().map_or_else(Answer::Fail, |()| Answer::Done);
+        Ok(if blocks { Reply::Later(Box::new(answer)) } else { Reply::Now(answer()) })
+    }
+
+    fn unix_target(&mut self, caller: &Caller, address: Vec<u8>) -> Result<Target> {
+        match address.strip_prefix(&UNIX) {
+            Some(name @ [0, ..]) => self.abstract_target(name).map(|()| (address, None)),
+            Some(path) => self.path_target(caller, path).and_then(|target| caller.confirm().map(|()| target)),
+            None => Ok((address, None)),
+        }
     }
 
     fn abstract_target(&mut self, name: &[u8]) -> Result<()> {
@@ -84,6 +103,11 @@ impl Connections {
         if FileType::from_raw_mode(found.st_mode) != FileType::Socket {
             return Err(Errno::CONNREFUSED);
         }
+        // The probe would take the watcher for its client, and trust it.
+        let is_same = |other: rustix::fs::Stat| (other.st_dev, other.st_ino) == (found.st_dev, found.st_ino);
+        if stat(probe::socket(&launch.plan.policy)).is_ok_and(is_same) {
+            return Err(self.refuse(&real, "no session may reach the probe"));
+        }
         let is_granted =
             real == launch.folder.socket() || crate::plan::lies_in(&real, &launch.plan.files.sockets);
         if !is_granted && !self.own.has_file(caller, &file) {
@@ -91,19 +115,26 @@ impl Connections {
             return Err(if real.starts_with(launch.folder.tmp()) {
                 Errno::CONNREFUSED
             } else {
-                self.refuse(&real)
+                self.refuse(&real, "not in filesystem.sockets")
             });
         }
         let by_handle = format!("/proc/self/fd/{}", file.as_raw_fd());
         Ok(([&UNIX, by_handle.as_bytes()].concat(), Some(file)))
     }
 
-    fn refuse(&mut self, socket: &Path) -> Errno {
+    fn refuse(&mut self, socket: &Path, rule: &str) -> Errno {
         let path = socket.to_string_lossy().into_owned();
         if self.refused.len() < 100 && !self.refused.contains(&path) {
             self.refused.push(path.clone());
-            self.watch.deny(Event::SocketDenied { path, rule: "not in filesystem.sockets".into() });
+            self.watch.deny(Event::SocketDenied { path, rule: rule.into() });
         }
         Errno::ACCESS
     }
+}
+
+fn as_given(socket: OwnedFd, (address, handle): Target) -> Connect {
+    Box::new(move || {
+        let _held = handle;
+        sys::process::connect(socket.as_fd(), &address).map_err(errno)
+    })
 }

@@ -13,7 +13,7 @@ use super::{Watch, locked};
 use crate::launch::Report;
 use crate::sweep::Findings;
 use crate::trail::{Event, Verdict};
-use crate::{sys, terminal, undo};
+use crate::{network, sys, terminal, undo};
 
 /// The shim is the agent's parent. It ends what the agent left running, sweeps, and sets the exit code.
 pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
@@ -23,6 +23,7 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     let mut findings = watch.sweep();
     findings.incomplete.extend(quiet.err().map(|error| format!("the session is not over: {error}")));
     let verdict = watch.close(exit, &mut findings, true);
+    network::record::sum_up(&locked(&watch.denials), &watch.launch.id.to_string());
     undo::summary::print(&findings, &watch.launch.id.to_string());
     if let Some(report) = report {
         report.write(Some(watch.launch.id), exit, verdict, &findings, &locked(&watch.denials));

@@ -31,6 +31,7 @@ use crate::sweep::{self, Snapshot};
 use crate::sys::seccomp::Listener;
 use crate::trail::{self, Event, Session, State, Trail};
 use crate::{sys, terminal, wire};
+pub use caller::errno;
 
 /// A program that loops on a refusal must not fill the disk.
 const MOST_DENIALS: usize = 10_000;
@@ -164,6 +165,6 @@ impl Watch {
 }
 
 /// A thread that panicked must not keep the others from the sweep.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -7,18 +7,15 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
 use rustix::io::{Errno, Result};
-use rustix::net::{
-    AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink, recv, send, socket_with,
-};
 
 use super::caller::Caller;
+use crate::network::diag::Diag;
 
-// From linux/sock_diag.h and linux/unix_diag.h.
-const SOCK_DIAG_BY_FAMILY: u16 = 20;
+// From linux/unix_diag.h.
 const SHOW_NAME_AND_FILE: u32 = 0b11;
 const ATTRIBUTE_NAME: u16 = 0;
 const ATTRIBUTE_FILE: u16 = 1;
-const HEADERS: usize = 32;
+const BEFORE_ATTRIBUTES: usize = 16;
 
 #[derive(Default)]
 pub struct OwnSockets {
@@ -54,14 +51,7 @@ impl OwnSockets {
 
     /// Also forgets the sockets that have been closed.
     fn any(&mut self, attribute: u16, matches: impl Fn(&[u8]) -> bool) -> bool {
-        let Ok(kernel) = socket_with(
-            AddressFamily::NETLINK,
-            SocketType::DGRAM,
-            SocketFlags::CLOEXEC,
-            Some(netlink::SOCK_DIAG),
-        ) else {
-            return false;
-        };
+        let Ok(kernel) = Diag::open() else { return false };
         let mut closed = Vec::new();
         let found = self.inodes.iter().rev().any(|&inode| match describe(&kernel, inode) {
             Ok(attributes) => find(&attributes, attribute).is_some_and(&matches),
@@ -75,26 +65,12 @@ impl OwnSockets {
     }
 }
 
-fn describe(kernel: &OwnedFd, inode: u32) -> Result<Vec<u8>> {
-    let any_cookie = u64::MAX.to_ne_bytes();
-    let request = [
-        &40u32.to_ne_bytes()[..],
-        &SOCK_DIAG_BY_FAMILY.to_ne_bytes(),
-        &(libc::NLM_F_REQUEST as u16).to_ne_bytes(),
-        &[0; 8],
-        &[libc::AF_UNIX as u8, 0, 0, 0],
-        &u32::MAX.to_ne_bytes(),
-        &inode.to_ne_bytes(),
-        &SHOW_NAME_AND_FILE.to_ne_bytes(),
-        &any_cookie,
-    ];
-    send(kernel, &request.concat(), SendFlags::empty())?;
-    let mut reply = [0; 512];
-    let (length, _) = recv(kernel, &mut reply, RecvFlags::empty())?;
-    if reply[4..6] != SOCK_DIAG_BY_FAMILY.to_ne_bytes() {
-        return Err(Errno::NOENT);
-    }
-    Ok(reply.get(HEADERS..length).unwrap_or_default().to_vec())
+fn describe(kernel: &Diag, inode: u32) -> Result<Vec<u8>> {
+    let (any_state, any_cookie) = (u32::MAX.to_ne_bytes(), u64::MAX.to_ne_bytes());
+    let family = [libc::AF_UNIX as u8, 0, 0, 0];
+    let request =
+        [&family[..], &any_state, &inode.to_ne_bytes(), &SHOW_NAME_AND_FILE.to_ne_bytes(), &any_cookie];
+    Ok(kernel.one(&request.concat())?.get(BEFORE_ATTRIBUTES..).unwrap_or_default().to_vec())
 }
 
 fn find(mut attributes: &[u8], wanted: u16) -> Option<&[u8]> {

@@ -63,15 +63,16 @@ impl Agent for Claude {
             credential_variables: CREDENTIALS.iter().map(ToString::to_string).collect(),
             network_sandboxed: settings.had_sandbox(),
             hosts: HOSTS.iter().map(ToString::to_string).collect(),
+            variables: settings.variables(),
             ..Needs::default()
         };
-        needs.hosts.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
+        needs.endpoints.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
         needs.hosts.extend(strings(&settings.own["sandbox"]["network"]["allowedDomains"]).map(str::to_owned));
         // The list of servers lies in a file that can be megabytes long, so it is read only if it matters.
         if setting.policy.network_mode.map_or(needs.network_sandboxed, |mode| mode == NetworkMode::Allowlist)
         {
             needs
-                .hosts
+                .endpoints
                 .extend(self.mcp_servers(setting).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
         }
         if setting.request.purpose == Purpose::Upkeep {

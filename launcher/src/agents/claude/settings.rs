@@ -1,5 +1,6 @@
 //! Claude's settings: what the user's say, and the ones that a session is started with.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -57,6 +58,12 @@ impl Settings {
         self.project.iter().chain([&self.own]).any(|settings| settings["sandbox"]["enabled"] == true)
     }
 
+    pub fn variables(&self) -> BTreeMap<String, String> {
+        config::entries(&self.own["env"])
+            .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into())))
+            .collect()
+    }
+
     pub fn variable(&self, name: &str) -> Option<String> {
         self.own["env"][name].as_str().map(str::to_owned).or_else(|| std::env::var(name).ok())
     }
@@ -82,7 +89,8 @@ fn given(cli: &Cli) -> Result<Option<Value>> {
 
 /// The flags that install the gate and turn Claude's own sandbox off, keeping the user's `--settings`.
 pub fn governed(cli: &Cli, session: &Session) -> Result<Vec<(&'static str, OsString)>> {
-    let pinned: Value = PINNED.iter().copied().collect();
+    let proxy = session.proxy_variables.iter().map(|(name, value)| (*name, value.as_str()));
+    let pinned: Value = PINNED.iter().copied().chain(proxy).collect();
     let mut ours = json!({"disableAllHooks": false, "sandbox": {"enabled": false}, "env": pinned});
     // With `args` no shell is involved, so CLAUDE_CODE_SHELL_PREFIX cannot stand in for the gate.
     let words = shlex::split(&session.gate).context("the gate's command line is malformed")?;

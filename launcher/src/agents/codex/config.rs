@@ -11,7 +11,7 @@ use crate::agents::Setting;
 use crate::agents::config::{self, endpoint, entries, merge};
 use crate::dirs::real;
 
-const HOSTS: &[&str] =
+pub const HOSTS: &[&str] =
     &["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", "ab.chatgpt.com:443"];
 const CREDENTIALS: &[&str] = &["OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_ACCESS_TOKEN"];
 const LOCAL_PROVIDERS: &[(&str, &str)] = &[("ollama", "localhost:11434"), ("lmstudio", "localhost:1234")];
@@ -88,9 +88,9 @@ impl Config {
         CREDENTIALS.iter().copied().chain(configured).map(str::to_owned).collect()
     }
 
-    /// The model and login endpoints.
-    pub fn hosts(&self, cli: &Cli) -> Vec<String> {
-        let mut hosts: Vec<_> = HOSTS.iter().map(ToString::to_string).collect();
+    /// The model endpoints that the operator has chosen.
+    pub fn endpoints(&self, cli: &Cli) -> Vec<String> {
+        let mut hosts = Vec::new();
         let configured =
             [&self.provider()["base_url"], &self.own["openai_base_url"], &self.own["chatgpt_base_url"]];
         hosts.extend(configured.iter().filter_map(|url| endpoint(url.as_str()?)));

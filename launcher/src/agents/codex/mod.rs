@@ -76,7 +76,8 @@ impl Agent for Codex {
         let mut needs = Needs {
             writable: vec![home.clone()],
             credential_variables: config.credential_variables(),
-            hosts: config.hosts(&cli),
+            hosts: config::HOSTS.iter().map(ToString::to_string).collect(),
+            endpoints: config.endpoints(&cli),
             ..Needs::default()
         };
         if setting.request.purpose == Purpose::Upkeep {
@@ -88,7 +89,9 @@ impl Agent for Codex {
             return Ok(needs);
         }
         needs.network_sandboxed = true;
-        needs.hosts.extend(servers(&config.own).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
+        needs
+            .endpoints
+            .extend(servers(&config.own).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
         needs.read_only = config.read_only(&cli);
         needs.protected = PROTECTED.iter().map(|name| home.join(name)).collect();
         needs.protected.extend(profiles_and_skills(&home));

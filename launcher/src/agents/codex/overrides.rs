@@ -17,21 +17,7 @@ use crate::agents::{Session, Setting};
 const HOOK_SECONDS: u32 = 30;
 
 /// Variables that the session depends on, and that Codex would keep from its MCP servers.
-const PASSED_ON: &[&str] = &[
-    "AGENT_SHIM_SESSION",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-    "NODE_USE_ENV_PROXY",
-    "CARGO_HOME",
-    "XDG_CACHE_HOME",
-    "npm_config_cache",
-];
+const PASSED_ON: &[&str] = &["AGENT_SHIM_SESSION", "CARGO_HOME", "XDG_CACHE_HOME", "npm_config_cache"];
 
 /// Each is `KEY=VALUE`, and they belong after the user's own.
 pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Session) -> Result<Vec<String>> {
@@ -48,7 +34,8 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
     for (key, ours) in [
         ("hooks", hooks(config, &session.gate)),
         ("projects", projects(config, setting)),
-        ("mcp_servers", servers(config)),
+        ("shell_environment_policy", for_commands(session)),
+        ("mcp_servers", servers(config, session)),
     ] {
         let mut table = config.flags[key].clone();
         if !ours.is_null() {
@@ -91,12 +78,20 @@ fn projects(config: &Config, setting: &Setting) -> Value {
     folders.iter().map(|folder| (folder.to_string_lossy(), json!({"trust_level": trust}))).collect()
 }
 
-fn servers(config: &Config) -> Value {
+/// The operator's config may keep inherited variables from commands.
+fn for_commands(session: &Session) -> Value {
+    let set: Value = session.proxy_variables.iter().cloned().collect();
+    if session.proxy_variables.is_empty() { Value::Null } else { json!({"set": set}) }
+}
+
+fn servers(config: &Config, session: &Session) -> Value {
     let mut servers = Value::Null;
     for (name, server) in
         entries(&config.effective["mcp_servers"]).filter(|(_, server)| server["command"].is_string())
     {
-        let ours = PASSED_ON.iter().filter(|name| env::var_os(name).is_some()).map(|name| json!(name));
+        let proxy = session.proxy_variables.iter().map(|(name, _)| name);
+        let ours =
+            PASSED_ON.iter().filter(|name| env::var_os(name).is_some()).chain(proxy).map(|name| json!(name));
         // The command is repeated because a server without one is an error, should its file not load.
         let variables: Vec<_> = items(&server["env_vars"]).cloned().chain(ours).collect();
         servers[name] = json!({"command": server["command"], "env_vars": variables});

@@ -1,0 +1,78 @@
+//! The hosts reached and refused, each on record once.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::sync::Mutex;
+
+use agent_shim_policy::Destination;
+
+use super::Refusal;
+use crate::sweep::counted;
+use crate::terminal::{detail, say};
+use crate::trail::Event;
+use crate::watcher::{Watch, locked};
+
+/// A scan must neither fill the trail nor crowd out the session's other refusals.
+const MOST_HOSTS: usize = 2000;
+const MOST_SHOWN: usize = 10;
+
+pub struct Record {
+    watch: &'static Watch,
+    reached: Mutex<HashSet<Destination>>,
+    refused: Mutex<HashSet<(Destination, Option<String>)>>,
+}
+
+impl Record {
+    pub fn new(watch: &'static Watch) -> Self {
+        Self { watch, reached: Mutex::default(), refused: Mutex::default() }
+    }
+
+    pub fn reached(&self, destination: &Destination) {
+        if self.is_new(&self.reached, destination.clone(), "reached") {
+            self.log(&Event::HostReached { host: destination.to_string() });
+        }
+    }
+
+    pub(super) fn refused(&self, Refusal { destination, rule, allow }: &Refusal) {
+        if self.is_new(&self.refused, (destination.clone(), allow.clone()), "refused") {
+            self.watch.deny(Event::HostDenied {
+                host: destination.to_string(),
+                rule: rule.clone(),
+                allow: allow.clone(),
+            });
+        }
+    }
+
+    fn is_new<T: Hash + Eq>(&self, seen: &Mutex<HashSet<T>>, item: T, how: &str) -> bool {
+        let mut seen = locked(seen);
+        if seen.len() > MOST_HOSTS || !seen.insert(item) {
+            return false;
+        }
+        if seen.len() > MOST_HOSTS {
+            self.log(&Event::Notice {
+                text: format!("hosts {how} past the first {MOST_HOSTS} are not recorded"),
+            });
+        }
+        seen.len() <= MOST_HOSTS
+    }
+
+    fn log(&self, event: &Event) {
+        let _ = self.watch.trail().log(Some(self.watch.launch.id), event);
+    }
+}
+
+/// Tells the operator, at the end of a supervised run.
+pub fn sum_up(denials: &[Event], session: &str) {
+    let line = |event: &Event| match event {
+        Event::HostDenied { host, rule, .. } => Some(format!("{host}: {rule}")),
+        _ => None,
+    };
+    let lines: Vec<_> = denials.iter().filter_map(line).collect();
+    if !lines.is_empty() {
+        say(format_args!("{} refused in session {session}:", counted(lines.len(), "host")));
+        lines.iter().take(MOST_SHOWN).for_each(detail);
+    }
+    if lines.len() > MOST_SHOWN {
+        detail(format_args!("and {} more; `agent-shim log {session}` lists them", lines.len() - MOST_SHOWN));
+    }
+}

@@ -1,0 +1,25 @@
+//! The socket options that rustix lacks.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd};
+
+use super::checked;
+
+const LENGTH: libc::socklen_t = size_of::<i32>() as _;
+
+/// The index of the one interface that a socket takes packets from, or 0 for all.
+pub fn interface(socket: BorrowedFd) -> io::Result<i32> {
+    let (fd, mut index, mut length) = (socket.as_raw_fd(), 0i32, LENGTH);
+    // SAFETY: the kernel writes at most `length` bytes, which is the size of `index`.
+    checked(unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, (&raw mut index).cast(), &mut length)
+    })?;
+    Ok(index)
+}
+
+pub fn set_interface(socket: BorrowedFd, index: i32) -> io::Result<()> {
+    let (fd, value) = (socket.as_raw_fd(), (&raw const index).cast());
+    // SAFETY: the kernel reads one integer.
+    checked(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, LENGTH) })
+        .map(drop)
+}

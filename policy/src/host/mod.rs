@@ -1,0 +1,86 @@
+//! The decision on a host: first on its name, then on each address that the name has.
+
+mod address;
+mod destination;
+mod pattern;
+#[cfg(test)]
+mod tests;
+
+use std::net::IpAddr;
+
+use crate::{Origin, Policy, Rule};
+pub use address::{AddressKind, LOCALHOST, canonical_address};
+pub use destination::{Destination, Host};
+pub use pattern::HostPattern;
+
+/// All that a session may reach. The last entry that matches decides.
+#[derive(Debug, Clone)]
+pub struct HostRules {
+    rules: Vec<Rule<HostPattern>>,
+    endpoints: Vec<HostPattern>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum HostRefusal {
+    Unlisted,
+    /// A `"!entry"` takes it out.
+    Excepted(Origin),
+    /// The name is allowed, but leads to an address that is neither public nor listed.
+    Inward(IpAddr),
+}
+
+impl HostRules {
+    /// `hosts` are the agent's own, and count as listed. `endpoints` come from URLs that the operator
+    /// configured, so their names may lead to a loopback or private address too.
+    pub fn new<'a>(
+        policy: &Policy,
+        hosts: impl IntoIterator<Item = &'a String>,
+        endpoints: impl IntoIterator<Item = &'a String>,
+    ) -> Self {
+        // An entry that means nothing here allows nothing.
+        let rule = |key: &str, file: &str, text: &String| {
+            let origin = Origin { key: key.into(), text: text.clone(), file: file.into(), line: None };
+            Some(Rule { pattern: HostPattern::parse(text).ok()?, exception: false, origin })
+        };
+        let hosts = hosts.into_iter().filter_map(|text| rule("host", "the agent's own", text));
+        let endpoints: Vec<_> =
+            endpoints.into_iter().filter_map(|text| rule("endpoint", "the agent's config", text)).collect();
+        Self {
+            endpoints: endpoints.iter().map(|rule| rule.pattern.clone()).collect(),
+            rules: hosts.chain(endpoints).chain(policy.allowed_hosts.iter().cloned()).collect(),
+        }
+    }
+
+    pub fn entries(&self) -> &[Rule<HostPattern>] {
+        &self.rules
+    }
+
+    /// The entry that allows a destination as it was named. Look a name up only after this.
+    pub fn judge(&self, destination: &Destination) -> Result<&Origin, HostRefusal> {
+        match self.rules.iter().rfind(|rule| rule.pattern.matches(destination)) {
+            Some(rule) if rule.exception => Err(HostRefusal::Excepted(rule.origin.clone())),
+            Some(rule) => Ok(&rule.origin),
+            None => Err(HostRefusal::Unlisted),
+        }
+    }
+
+    /// Whether a destination may be reached at one of its addresses.
+    pub fn judge_address(&self, destination: &Destination, address: IpAddr) -> Result<(), HostRefusal> {
+        self.judge(destination)?;
+        let address = canonical_address(address);
+        let literal = Destination::at(address, destination.port);
+        let names_address =
+            |rule: &&Rule<HostPattern>| !rule.pattern.is_any() && rule.pattern.matches(&literal);
+        let is_endpoint = || self.endpoints.iter().any(|endpoint| endpoint.matches(destination));
+        match (self.rules.iter().rfind(names_address), AddressKind::of(address)) {
+            (Some(rule), _) if rule.exception => Err(HostRefusal::Excepted(rule.origin.clone())),
+            (Some(_), _) | (None, AddressKind::Public) => Ok(()),
+            (None, AddressKind::Loopback | AddressKind::Private)
+                if destination.fixed_addresses().is_none() && is_endpoint() =>
+            {
+                Ok(())
+            }
+            (None, _) => Err(HostRefusal::Inward(address)),
+        }
+    }
+}
