@@ -62,6 +62,11 @@ impl<P> Rules<P> {
         self.iter().rfind(|rule| matches(&rule.pattern)).filter(|rule| !rule.exception)
     }
 
+    /// Each entry once, although one may stand for several rules.
+    pub fn origins(&self) -> impl Iterator<Item = &Origin> {
+        self.chunk_by(|one, other| one.origin == other.origin).map(|same| &same[0].origin)
+    }
+
     /// Adds an entry. An exception that `names` earlier entries removes those instead.
     pub(crate) fn add(&mut self, rule: Rule<P>, names: impl Fn(&P, &P) -> bool) {
         let before = self.0.len();

@@ -52,7 +52,7 @@ impl Scope {
 
     /// The entries of `write`, as written.
     pub fn entries(&self) -> Vec<String> {
-        self.write.iter().map(|rule| rule.origin.text.clone()).collect()
+        self.write.origins().map(|origin| origin.text.clone()).collect()
     }
 }
 
@@ -60,8 +60,8 @@ impl Scope {
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 8;
-        let shown: Vec<_> = self.write.iter().take(SHOWN).map(|rule| rule.origin.text.as_str()).collect();
-        let more = if self.write.len() > SHOWN { ", …" } else { "" };
+        let shown: Vec<_> = self.write.origins().take(SHOWN).map(|origin| origin.text.as_str()).collect();
+        let more = if self.write.origins().nth(SHOWN).is_some() { ", …" } else { "" };
         write!(f, "outside the scope: write: [{}{more}] ({})", shown.join(", "), self.file)
     }
 }

@@ -19,7 +19,7 @@ mod wait;
 use std::io::Write;
 use std::path::PathBuf;
 
-pub use host::{Host, Landlock, Namespaces, User};
+pub use host::{Host, Landlock, Namespaces, User, under_another_listener};
 pub use machine::{Machine, on_each, on_every_host};
 pub use mode::{Mode, in_both_modes};
 pub use offline::offline;

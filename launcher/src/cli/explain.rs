@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agent_shim_policy::{Destination, Rule, RunMode};
+use agent_shim_policy::{Destination, Rule, Rules, RunMode};
 use anyhow::{Context, Result};
 
 use super::print;
@@ -130,9 +130,8 @@ fn show(plan: &Plan) -> Result<()> {
     section("notices", plan.notices.iter().cloned())
 }
 
-/// An entry whose path goes through a link stands for two rules, and is shown once.
-fn entries<P>(rules: &[Rule<P>]) -> Vec<String> {
-    rules.chunk_by(|one, other| one.origin == other.origin).map(|same| same[0].origin.to_string()).collect()
+fn entries<P>(rules: &Rules<P>) -> Vec<String> {
+    rules.origins().map(ToString::to_string).collect()
 }
 
 fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Result<()> {

@@ -129,7 +129,10 @@ impl Layer<'_> {
             .then(|| (self.context.resolve)(pattern.base()))
             .flatten()
             .map(|base| pattern.rebased(base));
-        Ok(Ok([pattern].into_iter().chain(real).collect()))
+        // As in a git pathspec, `app/[id]/` also means the folder of just that name.
+        let literal = (entry.contains('[') && !entry.contains('\\'))
+            .then(|| PathPattern::parse(&entry.replace('[', "\\["), self.root, self.context).ok());
+        Ok(Ok([pattern].into_iter().chain(real).chain(literal.flatten()).collect()))
     }
 
     fn one_path(&self, entry: &Located<String>) -> Result<PathBuf, Fault> {

@@ -51,6 +51,8 @@ fn explain(error: &serde_yaml::Error, text: &str) -> Fault {
         "an entry that starts with `*` needs quotes, as in \"*.pem\""
     } else if starts_entry('!') {
         "an entry that starts with `!` needs quotes, as in \"!entry\""
+    } else if error.to_string().starts_with("repetition limit") {
+        "use fewer aliases"
     } else {
         "correct the YAML there"
     };

@@ -43,6 +43,20 @@ pub fn install(filter: &[sock_filter]) -> io::Result<()> {
     }
 }
 
+/// Runs `test` as if inside another sandbox, which holds the one listener that a process tree can have.
+pub fn under_another_listener(test: impl FnOnce() + Send) {
+    let filtered = || {
+        rustix::thread::set_no_new_privs(true).unwrap();
+        let mut filter = [answer(libc::SECCOMP_RET_ALLOW)];
+        let program = libc::sock_fprog { len: 1, filter: filter.as_mut_ptr() };
+        let (mode, flags) = (libc::SECCOMP_SET_MODE_FILTER, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER);
+        // SAFETY: `program` points to its one instruction. The filter binds this thread alone, and its listener stays open.
+        assert!(unsafe { libc::syscall(libc::SYS_seccomp, mode, flags, &raw const program) } > 0);
+        test();
+    };
+    std::thread::scope(|scope| scope.spawn(filtered).join().unwrap());
+}
+
 fn refuse_namespaces(flags: i32) -> Vec<sock_filter> {
     // A filter cannot see clone3's flags; libc falls back to clone.
     let mut filter = refuse(libc::SYS_clone3, libc::ENOSYS).to_vec();

@@ -14,6 +14,8 @@ use rustix::fs::{FileType, Gid, Uid};
 use rustix::process::{getgid, getuid};
 use rustix::{stdio, thread};
 
+pub use filter::under_another_listener;
+
 /// The user and group of an ordinary user's tests when root runs them.
 const NOBODY: u32 = 65534;
 const LANDLOCK_CREATE_RULESET_VERSION: u32 = 1;

@@ -2,6 +2,7 @@
 
 mod agents;
 mod faults;
+mod gate;
 mod install;
 mod jobs;
 mod policy;

@@ -2,6 +2,7 @@
 //!
 //! A benchmark is one file with a `run(&Bench)`, listed in [`BENCHMARKS`]. No peer is built here.
 
+mod gate;
 mod launch;
 mod linux;
 pub mod probe;
@@ -24,6 +25,7 @@ type Benchmark = fn(&Bench) -> Result<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     // In the order they run.
     ("launch", launch::run),
+    ("gate", gate::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
     ("probe-syscalls", probe::on_syscalls),
