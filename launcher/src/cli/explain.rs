@@ -116,7 +116,7 @@ fn show(plan: &Plan) -> Result<()> {
     section("denied commands", policy.denied_commands.iter().map(command))?;
     if plan.has_network_wall() {
         print("network: allowlist")?;
-        section("allowed hosts", entries(plan.host_rules().entries()))?;
+        section("allowed hosts", plan.host_rules().entries().iter().map(|rule| rule.origin.to_string()))?;
     } else {
         print("network: open")?;
     }
