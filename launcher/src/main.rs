@@ -3,12 +3,15 @@
 
 mod agents;
 mod cli;
+mod dashboard;
 mod dirs;
+mod export;
 mod folder;
 mod gate;
 mod git;
 mod host;
 mod install;
+mod intake;
 mod launch;
 mod members;
 mod network;

@@ -80,18 +80,11 @@ fn describe_session(session: &Session) -> String {
 }
 
 fn describe_event(event: &Logged) -> String {
-    let value = |value: &serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-    let detail: Vec<_> = event
-        .detail
-        .iter()
-        .filter(|(_, it)| !it.is_null())
-        .map(|(key, it)| format!("{key}: {}", value(it)))
-        .collect();
     format!(
         "{}  {:12}  {:16}  {}",
         local(event.time),
         event.session.as_deref().unwrap_or("-"),
         event.event,
-        detail.join("; ")
+        event.summary()
     )
 }

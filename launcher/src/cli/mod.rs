@@ -93,6 +93,10 @@ enum Task {
     Diff(undo::diff::Args),
     /// Put back the state at a session's launch
     Undo(undo::revert::Args),
+    /// Serve the operator's page on loopback, and print a link to it
+    Dashboard(crate::dashboard::Args),
+    /// Send events to an OpenTelemetry collector, and violations and alerts to a webhook
+    Export(crate::export::Args),
     /// The hook that the shims give the agents: a tool call on stdin, exit 2 to refuse it
     Gate {
         /// The session's folder, if not the one in AGENT_SHIM_SESSION
@@ -141,6 +145,8 @@ impl Task {
             Self::Stop { session } => sessions::stop(&session)?,
             Self::Diff(args) => return undo::diff::run(&args),
             Self::Undo(args) => return undo::revert::run(&args),
+            Self::Dashboard(args) => crate::dashboard::run(&args)?,
+            Self::Export(args) => crate::export::run(&args)?,
             Self::Gate { session } => gate::hook::run(session.map(Folder)),
         }
         Ok(ExitCode::SUCCESS)

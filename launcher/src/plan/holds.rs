@@ -31,3 +31,9 @@ impl Plan {
         rules.into_iter().map(|(rule, holds)| (rule.to_owned(), holds.to_owned())).collect()
     }
 }
+
+/// The kernel's layers around a session of which `holds` is on record.
+pub fn layers(holds: &BTreeMap<String, String>) -> impl Iterator<Item = &'static str> + use<> {
+    let seals = holds.get("other terminals").is_some_and(|holds| holds == ENFORCED);
+    ["landlock", "seccomp"].into_iter().chain(seals.then_some("seals"))
+}

@@ -21,6 +21,7 @@ use crate::host::Host;
 use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
 pub use files::{Files, Grant};
+pub use holds::layers;
 pub use paths::{around, lies_in};
 
 /// The agent's name for a command that `agent-shim run` starts.

@@ -1,14 +1,18 @@
 //! Events: what happened, in order.
 
+use agent_shim_probe_protocol::Parent;
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::params;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Trail, Verdict, json_at, now, time_at};
+use super::{Trail, Verdict, json_at, now, retention, time_at};
 use crate::members::SessionId;
 use crate::sweep::Author;
+
+/// A longer text in an event is cut, so that one command cannot push history out. Any path fits.
+const MOST_TEXT: usize = 4096;
 
 /// An event to record. Its fields are stored as JSON, so adding one changes no format.
 #[derive(Debug, Clone, Serialize)]
@@ -73,6 +77,20 @@ pub enum Event {
     Acknowledged {
         path: String,
     },
+    /// The probe saw an agent start outside any session.
+    UnshimmedAgent {
+        agent: String,
+        user: String,
+        pid: u32,
+        program: String,
+        folder: String,
+        parents: Vec<Parent>,
+        already_running: bool,
+    },
+    /// `alert` is the `seq` of an `unshimmed-agent` event.
+    AlertAcknowledged {
+        alert: i64,
+    },
     /// Something that the record should show and that is no finding.
     Notice {
         text: String,
@@ -91,24 +109,81 @@ pub struct Logged {
     pub detail: Map<String, Value>,
 }
 
+impl Event {
+    /// Every run and every alert has one such event, and no launch waits for it.
+    fn is_time_to_prune(&self) -> bool {
+        matches!(
+            self,
+            Self::SessionEnded { .. }
+                | Self::SessionLost { .. }
+                | Self::ShimInitFailed { .. }
+                | Self::UnshimmedAgent { .. }
+        )
+    }
+}
+
+impl Logged {
+    /// A field of the event, or nothing if it has no such text.
+    pub fn text(&self, field: &str) -> &str {
+        self.detail.get(field).and_then(Value::as_str).unwrap_or_default()
+    }
+
+    /// Its fields on one line.
+    pub fn summary(&self) -> String {
+        let value = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+        let fields = self.detail.iter().filter(|(_, it)| !it.is_null());
+        fields.map(|(key, it)| format!("{key}: {}", value(it))).collect::<Vec<_>>().join("; ")
+    }
+}
+
 impl Trail {
     pub fn log(&self, session: Option<SessionId>, event: &Event) -> Result<()> {
+        self.log_at(now().as_millisecond(), session, event).map(drop)
+    }
+
+    /// Returns the event's `seq`.
+    pub(super) fn log_at(&self, time: i64, session: Option<SessionId>, event: &Event) -> Result<i64> {
         let mut detail: Map<String, Value> = serde_json::from_value(serde_json::to_value(event)?)?;
         let name = detail.remove("event").unwrap_or_default();
+        detail.values_mut().for_each(cut);
         let (session, detail) = (session.map(|id| id.to_string()), Value::Object(detail).to_string());
         self.write(|| {
-            let mut insert = self
-                .db
-                .prepare_cached("INSERT INTO events (time, session, event, detail) VALUES (?, ?, ?, ?)")?;
-            Ok(insert.execute(params![now().as_millisecond(), session, name.as_str(), detail]).map(drop)?)
+            if event.is_time_to_prune() {
+                self.prune(retention::LIMITS)?;
+            }
+            if matches!(event, Event::Violation { .. }) {
+                let count = "UPDATE sessions SET violations = violations + 1 WHERE id = ?";
+                self.db.prepare_cached(count)?.execute([&session])?;
+            }
+            let insert = "INSERT INTO events (time, session, event, detail) VALUES (?, ?, ?, ?)";
+            Ok(self.db.prepare_cached(insert)?.insert(params![time, session, name.as_str(), detail])?)
         })
     }
 
     /// The first `limit` events after `seq`, of one session or of all.
     pub fn events_after(&self, seq: i64, session: Option<&str>, limit: u32) -> Result<Vec<Logged>> {
         let whose = if session.is_some() { "session = ?1" } else { "?1 IS NULL" };
-        let sql = format!("SELECT * FROM events WHERE {whose} AND seq > ?2 ORDER BY seq LIMIT ?3");
-        self.rows(&sql, params![session, seq, limit], |row| {
+        self.events(&format!("{whose} AND seq > ?2 ORDER BY seq LIMIT ?3"), params![session, seq, limit])
+    }
+
+    /// The newest events that belong to no session, newest first.
+    pub fn events_outside_sessions(&self, limit: u32) -> Result<Vec<Logged>> {
+        self.events("session IS NULL ORDER BY seq DESC LIMIT ?", [limit])
+    }
+
+    /// The `seq` of the newest event, or 0.
+    pub fn newest_event(&self) -> Result<i64> {
+        self.number("SELECT max(seq) FROM events", []).map(Option::unwrap_or_default)
+    }
+
+    /// The `seq` of the newest event from before `time`, or 0.
+    pub fn newest_event_before(&self, time: i64) -> Result<i64> {
+        let sql = "SELECT seq FROM events WHERE time < ? ORDER BY seq DESC LIMIT 1";
+        self.number(sql, [time]).map(Option::unwrap_or_default)
+    }
+
+    pub(super) fn events(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Logged>> {
+        self.rows(&format!("SELECT * FROM events WHERE {condition}"), params, |row| {
             Ok(Logged {
                 seq: row.get("seq")?,
                 time: time_at(row, "time")?.unwrap_or_default(),
@@ -117,5 +192,14 @@ impl Trail {
                 detail: json_at(row, "detail")?,
             })
         })
+    }
+}
+
+fn cut(value: &mut Value) {
+    if let Value::String(text) = value
+        && text.len() > MOST_TEXT
+    {
+        text.truncate(text.floor_char_boundary(MOST_TEXT));
+        text.push('…');
     }
 }

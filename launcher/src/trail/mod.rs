@@ -1,8 +1,14 @@
 //! The trail: every session and event of this user, in SQLite, with no daemon.
 
+mod alerts;
 mod blocks;
+mod cursors;
 mod events;
+mod history;
+mod retention;
 mod sessions;
+#[cfg(test)]
+mod tests;
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
@@ -18,7 +24,9 @@ use serde::de::DeserializeOwned;
 
 use crate::sys::lock::ByteLocks;
 pub use blocks::Block;
+pub use cursors::Cursor;
 pub use events::{Event, Logged};
+pub use history::{Filter, Tally};
 pub use sessions::{Session, State, Unfinished, Verdict};
 
 const SCHEMA_VERSION: i32 = 1;
@@ -102,6 +110,11 @@ impl Trail {
     ) -> Result<Vec<T>> {
         let all = || self.db.prepare(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>();
         all().with_context(|| Unusable(self.file.clone()))
+    }
+
+    /// The one number that `sql` selects, unless there is no row or it is NULL.
+    fn number(&self, sql: &str, params: impl rusqlite::Params) -> Result<Option<i64>> {
+        Ok(self.rows(sql, params, |row| row.get(0))?.pop().flatten())
     }
 }
 

@@ -14,8 +14,11 @@ CREATE TABLE sessions (
     -- A lost session gets a verdict from a later launch, and never an end.
     ended INTEGER,
     exit INTEGER,
-    verdict TEXT
+    verdict TEXT,
+    violations INTEGER NOT NULL DEFAULT 0
 );
+-- Holds all that a search or the chart reads, so that neither touches the far wider rows.
+CREATE INDEX sessions_by_start ON sessions (started, id, violations, verdict, agent, worktree, task, scope);
 
 -- Sessions whose watcher has work left, or died with work left.
 CREATE TABLE unfinished (
@@ -39,4 +42,13 @@ CREATE TABLE blocks (
     session TEXT NOT NULL,
     rule TEXT NOT NULL,
     was TEXT NOT NULL
+) WITHOUT ROWID;
+
+-- The `unshimmed-agent` events that nobody has acknowledged.
+CREATE TABLE open_alerts (event INTEGER PRIMARY KEY);
+
+-- How far each export has got in `events`, and how far the probe's alerts have been copied.
+CREATE TABLE cursors (
+    name TEXT PRIMARY KEY,
+    position INTEGER NOT NULL
 ) WITHOUT ROWID;

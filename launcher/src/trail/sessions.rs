@@ -33,6 +33,8 @@ pub struct Session {
     /// The agent's exit code, or 128 and its signal.
     pub exit: Option<i32>,
     pub verdict: Option<Verdict>,
+    /// How many `violation` events it has.
+    pub violations: u32,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -188,7 +190,7 @@ impl Trail {
         }
     }
 
-    fn select(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Session>> {
+    pub(super) fn select(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Session>> {
         let read = |condition: &str| format!("SELECT * FROM sessions WHERE {condition}");
         let mut sessions = self.rows(&read(condition), params, session_in)?;
         for session in
@@ -222,5 +224,6 @@ fn session_in(row: &Row) -> rusqlite::Result<Session> {
         ended,
         exit: row.get("exit")?,
         verdict: row.get_ref("verdict")?.as_str_or_null()?.and_then(|verdict| verdict.parse().ok()),
+        violations: row.get("violations")?,
     })
 }

@@ -132,6 +132,7 @@ impl Watch {
             ended: None,
             exit: None,
             verdict: None,
+            violations: 0,
         };
         let notices = || plan.notices.iter().chain(self.snapshot.notices()).chain(&unwatched);
         let trail = self.trail();

@@ -1,0 +1,233 @@
+//! The JSON API.
+
+use std::sync::Arc;
+
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Dashboard, overview, remedy, stream};
+use crate::members::SessionId;
+use crate::trail::{Event, Filter, Session, Trail, Unusable};
+use crate::undo;
+
+pub const MOST_ITEMS: u32 = 1000;
+const MOST_SEARCH_BYTES: usize = 200;
+const MOST_PATCH_BYTES: usize = 1 << 20;
+
+pub type Answer<T = Json<Value>> = Result<T, Failure>;
+pub type Shared = State<Arc<Dashboard>>;
+
+pub fn routes() -> Router<Arc<Dashboard>> {
+    Router::new()
+        .route("/overview", get(overview::answer))
+        .route("/sessions", get(search))
+        .route("/sessions/{session}", get(session))
+        .route("/sessions/{session}/diff", get(diff))
+        .route("/sessions/{session}/stop", post(stop))
+        .route("/activity", get(activity))
+        .route("/events", get(events))
+        .route("/events/outside", get(events_outside))
+        .route("/alerts/acknowledge", post(acknowledge))
+        .route("/stream", get(stream::answer))
+        .fallback(async || Failure::new(StatusCode::NOT_FOUND, "the API has no such path"))
+}
+
+pub struct Failure(StatusCode, String);
+
+impl Failure {
+    pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
+        Self(status, message.into())
+    }
+
+    pub fn bad_request(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    /// A lookup fails because there is no such thing, unless the trail itself is at fault.
+    fn not_found(error: anyhow::Error) -> Self {
+        if error.is::<Unusable>() {
+            error.into()
+        } else {
+            Self::new(StatusCode::NOT_FOUND, format!("{error:#}"))
+        }
+    }
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{:#}", error.into()))
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.0, Json(json!({"error": self.1}))).into_response()
+    }
+}
+
+/// A query string, refused in JSON like any other bad request.
+pub struct Params<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Answer<Self> {
+        let query =
+            Query::try_from_uri(&parts.uri).map_err(|error| Failure::bad_request(error.body_text()))?;
+        Ok(Self(query.0))
+    }
+}
+
+impl Dashboard {
+    /// Does `work` off the server's thread, on a connection of its own, so that no request waits for another.
+    pub async fn with_trail<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Self, &Trail) -> Answer<T> + Send + 'static,
+    ) -> Answer<T> {
+        let dashboard = Arc::clone(self);
+        tokio::task::spawn_blocking(move || work(&dashboard, &Trail::open(&dashboard.state)?)).await?
+    }
+
+    pub async fn answer(
+        self: Arc<Self>,
+        work: impl FnOnce(&Self, &Trail) -> Answer<Value> + Send + 'static,
+    ) -> Answer {
+        self.with_trail(work).await.map(Json)
+    }
+}
+
+#[derive(Deserialize)]
+struct Paging {
+    limit: Option<u32>,
+    /// For sessions: the id of the last one seen.
+    before: Option<String>,
+    /// For events: the `seq` of the last one seen.
+    after: Option<i64>,
+    session: Option<String>,
+}
+
+impl Paging {
+    fn limit(&self) -> Answer<u32> {
+        match self.limit.unwrap_or(100) {
+            limit @ 1..=MOST_ITEMS => Ok(limit),
+            _ => Err(Failure::bad_request(format!("`limit` must be from 1 to {MOST_ITEMS}"))),
+        }
+    }
+}
+
+fn find(trail: &Trail, name: &str) -> Answer<Session> {
+    trail.find_session(name).map_err(Failure::not_found)
+}
+
+fn bounded(filter: Filter) -> Answer<Filter> {
+    if filter.q.as_ref().is_some_and(|words| words.len() > MOST_SEARCH_BYTES) {
+        return Err(Failure::bad_request(format!("a search has at most {MOST_SEARCH_BYTES} bytes")));
+    }
+    Ok(filter)
+}
+
+async fn search(State(it): Shared, Params(filter): Params<Filter>, Params(paging): Params<Paging>) -> Answer {
+    let (filter, limit) = (bounded(filter)?, paging.limit()?);
+    it.answer(move |_, trail| Ok(json!({"sessions": trail.search(&filter, paging.before, limit)?}))).await
+}
+
+#[derive(Deserialize)]
+struct Periods {
+    /// Times with commas between. The browser knows where its days begin.
+    edges: String,
+}
+
+async fn activity(
+    State(it): Shared,
+    Params(filter): Params<Filter>,
+    Params(periods): Params<Periods>,
+) -> Answer {
+    let filter = bounded(filter)?;
+    let edges: Option<Vec<i64>> = periods.edges.split(',').map(|edge| edge.parse().ok()).collect();
+    let edges =
+        edges.filter(|edges| edges.is_sorted() && edges.len() <= MOST_ITEMS as usize).ok_or_else(|| {
+            Failure::bad_request(format!(
+                "`edges` takes up to {MOST_ITEMS} rising times, in milliseconds since 1970"
+            ))
+        })?;
+    it.answer(move |_, trail| Ok(json!({"periods": trail.tally(&filter, &edges)?}))).await
+}
+
+async fn session(State(it): Shared, Path(name): Path<String>) -> Answer {
+    it.answer(move |_, trail| Ok(serde_json::to_value(find(trail, &name)?)?)).await
+}
+
+async fn events(State(it): Shared, Params(paging): Params<Paging>) -> Answer {
+    it.answer(move |_, trail| {
+        let session = paging.session.as_ref().map(|name| find(trail, name)).transpose()?;
+        let id = session.as_ref().map(|session| &*session.id);
+        let mut events = trail.events_after(paging.after.unwrap_or(0), id, paging.limit()?)?;
+        if let Some(session) = &session {
+            events.iter_mut().for_each(|event| remedy::add_to(event, session));
+        }
+        Ok(json!({"events": events}))
+    })
+    .await
+}
+
+async fn events_outside(State(it): Shared, Params(paging): Params<Paging>) -> Answer {
+    it.answer(move |_, trail| Ok(json!({"events": trail.events_outside_sessions(paging.limit()?)?}))).await
+}
+
+#[derive(Deserialize)]
+struct Extent {
+    #[serde(default)]
+    violations: bool,
+    /// Only the beginning of the change to this path.
+    path: Option<String>,
+}
+
+async fn diff(State(it): Shared, Path(name): Path<String>, Params(extent): Params<Extent>) -> Answer {
+    it.answer(move |it, trail| {
+        let id = find(trail, &name)?.id;
+        let mut patch = match extent.path {
+            Some(path) => undo::change_of(&it.state, &id, path.as_ref()).join("\n"),
+            None => undo::patch(&it.state, &id, extent.violations, MOST_PATCH_BYTES)
+                .map_err(Failure::not_found)?,
+        };
+        let is_cut = patch.len() > MOST_PATCH_BYTES;
+        patch.truncate(patch.floor_char_boundary(MOST_PATCH_BYTES));
+        Ok(json!({"patch": patch, "cut": is_cut}))
+    })
+    .await
+}
+
+async fn stop(State(it): Shared, Path(name): Path<String>) -> Answer {
+    it.answer(move |_, trail| {
+        let id: SessionId = find(trail, &name)?.id.parse()?;
+        if id.living_members()?.is_empty() {
+            return Err(Failure::new(StatusCode::CONFLICT, format!("session {id} has no process left")));
+        }
+        // A trail that cannot be written must not keep an agent running.
+        let _ =
+            trail.log(Some(id), &Event::Notice { text: "the operator ended it from the dashboard".into() });
+        id.stop()?;
+        Ok(json!({"stopped": id.to_string()}))
+    })
+    .await
+}
+
+#[derive(Deserialize)]
+struct Alerts {
+    /// The `seq` of one alert, or of the newest that was seen.
+    alert: i64,
+    #[serde(default)]
+    and_earlier: bool,
+}
+
+async fn acknowledge(State(it): Shared, Params(Alerts { alert, and_earlier }): Params<Alerts>) -> Answer {
+    let first = if and_earlier { 0 } else { alert };
+    it.answer(move |_, trail| Ok(json!({"acknowledged": trail.acknowledge_alerts(first, alert)?}))).await
+}

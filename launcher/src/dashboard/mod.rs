@@ -1,0 +1,93 @@
+//! `agent-shim dashboard`: the operator's page and the JSON API, on loopback.
+
+mod access;
+mod api;
+mod overview;
+mod page;
+mod remedy;
+mod stream;
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+
+use crate::cli::print;
+use crate::dirs::Dirs;
+use crate::trail::Trail;
+use crate::{intake, terminal};
+use access::{Access, Seat};
+use overview::ProbeView;
+
+/// Anyone on the machine can connect, so a connection that asks nothing is soon closed.
+const REQUEST_TIME: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Listen on this port of 127.0.0.1, and not on any free one
+    #[arg(long, value_name = "N")]
+    port: Option<u16>,
+}
+
+struct Dashboard {
+    state: PathBuf,
+    access: Access,
+    probe: ProbeView,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let dirs = Dirs::find()?;
+    Trail::open(&dirs.state)?;
+    let port = args.port.unwrap_or(0);
+    let seat = match Seat::take(&dirs.state)? {
+        Ok(seat) => seat,
+        Err(link) => return point_to_running(&link, port),
+    };
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+        .with_context(|| format!("cannot listen on port {port}; choose another, or leave out --port"))?;
+    let access = Access::new(seat, &dirs.state, listener.local_addr()?.port())?;
+    let socket = intake::probe_socket(&dirs);
+    intake::keep_copying(&dirs.state, socket.clone())?;
+    let dashboard = Arc::new(Dashboard { probe: ProbeView::follow(socket)?, state: dirs.state, access });
+
+    print(dashboard.access.link())?;
+    terminal::say("the link admits one browser, and this command prints another; Ctrl-C ends the dashboard");
+    let routes = Router::new()
+        .nest("/api", api::routes())
+        .merge(page::routes())
+        .layer(axum::middleware::from_fn_with_state(Arc::clone(&dashboard), access::guard))
+        .with_state(dashboard);
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(listener, routes))
+}
+
+fn point_to_running(link: &str, port: u16) -> Result<()> {
+    ensure!(!link.is_empty(), "another dashboard is just starting; try again");
+    ensure!(
+        port == 0 || link.contains(&format!(":{port}/")),
+        "a dashboard is already running on another port; end it, or leave out --port for a link to it"
+    );
+    terminal::say("a dashboard is already running, and this link admits one more browser");
+    Ok(print(link)?)
+}
+
+async fn serve(listener: TcpListener, routes: Router) -> Result<()> {
+    listener.set_nonblocking(true)?;
+    let listener = tokio::net::TcpListener::from_std(listener)?;
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            // Out of descriptors, until someone's time runs out.
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            continue;
+        };
+        let _ = stream.set_nodelay(true);
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIME);
+        tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone())));
+    }
+}

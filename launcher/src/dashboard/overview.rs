@@ -1,0 +1,131 @@
+//! What is going on now: the active sessions, the open alerts and the probe's health.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use agent_shim_probe_protocol::{self as protocol, Connection, Health};
+use axum::extract::State;
+use jiff::Timestamp;
+use rustix::process::geteuid;
+use serde::Serialize;
+use serde_json::json;
+
+use super::api::{Answer, Shared};
+use crate::export::Source;
+use crate::plan::layers;
+use crate::trail::{self, Session, Trail};
+
+const PAUSE: Duration = Duration::from_millis(250);
+const MOST_ALERTS: u32 = 50;
+
+/// The probe's last answer, or why there was none.
+type Sight = Result<(Health, Vec<protocol::Session>), String>;
+
+/// Asks the probe on a thread of its own, so that one that hangs holds up no request.
+pub struct ProbeView {
+    socket: PathBuf,
+    latest: Arc<Mutex<Sight>>,
+}
+
+impl ProbeView {
+    pub fn follow(socket: PathBuf) -> io::Result<Self> {
+        let latest = Arc::new(Mutex::new(Err("it has not answered yet".into())));
+        let view = Self { socket: socket.clone(), latest: Arc::clone(&latest) };
+        std::thread::Builder::new().spawn(move || {
+            loop {
+                let sight = look(&socket).map_err(|error| error.to_string());
+                *locked(&latest) = sight;
+                std::thread::sleep(PAUSE);
+            }
+        })?;
+        Ok(view)
+    }
+}
+
+fn look(socket: &Path) -> Result<(Health, Vec<protocol::Session>), protocol::Error> {
+    Ok((Connection::health(socket)?, Connection::sessions(socket)?))
+}
+
+fn locked(sight: &Mutex<Sight>) -> MutexGuard<'_, Sight> {
+    sight.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Serialize)]
+struct Row {
+    id: String,
+    agent: String,
+    user: String,
+    pid: i64,
+    worktree: String,
+    task: Option<String>,
+    scope: Option<Vec<String>>,
+    layers: Vec<String>,
+    state: trail::State,
+    started: Timestamp,
+    /// Whether it is in this trail, so that it can be opened and stopped from here.
+    own: bool,
+}
+
+impl Row {
+    fn own(session: Session, is_watched: bool) -> Self {
+        let layers = layers(&session.holds).chain(is_watched.then_some("probe")).map(Into::into).collect();
+        let Session { id, agent, user, pid, worktree, task, scope, state, started, .. } = session;
+        Self { id, agent, user, pid: pid.into(), worktree, task, scope, layers, state, started, own: true }
+    }
+
+    fn foreign(session: protocol::Session) -> Self {
+        let protocol::Session { launch, user, pid, started, .. } = session;
+        Self {
+            id: launch.session,
+            agent: launch.agent,
+            user,
+            pid: pid.into(),
+            worktree: launch.worktree,
+            task: launch.task,
+            scope: launch.scope,
+            layers: launch.layers.into_iter().chain(["probe".into()]).collect(),
+            state: trail::State::Active,
+            started: Timestamp::from_millisecond(started).unwrap_or_default(),
+            own: false,
+        }
+    }
+}
+
+pub async fn answer(State(dashboard): Shared) -> Answer {
+    dashboard
+        .answer(|dashboard, trail| {
+            let sight = locked(&dashboard.probe.latest).clone();
+            let socket = dashboard.probe.socket.to_string_lossy();
+            let (probe, watched) = match sight {
+                Ok((health, watched)) => (json!({"socket": socket, "health": health}), watched),
+                Err(reason) => (json!({"socket": socket, "error": reason}), Vec::new()),
+            };
+            let Source { host, user } = Source::here();
+            Ok(json!({
+                "host": host,
+                "user": user,
+                "seq": trail.newest_event()?,
+                "sessions": rows(trail, watched)?,
+                "alerts": trail.open_alerts(MOST_ALERTS)?,
+                "alert_count": trail.count_open_alerts()?,
+                "probe": probe,
+            }))
+        })
+        .await
+}
+
+/// The trail has the last word on this user's sessions. Ids are what a shim claims, so they count per user.
+fn rows(trail: &Trail, watched: Vec<protocol::Session>) -> anyhow::Result<Vec<Row>> {
+    let (known, foreign): (Vec<_>, Vec<_>) = watched.into_iter().partition(|session| {
+        session.uid == geteuid().as_raw() && trail.find_session(&session.launch.session).is_ok()
+    });
+    let own = trail.open_sessions()?.into_iter().map(|session| {
+        let is_watched = known.iter().any(|it| it.launch.session == session.id);
+        Row::own(session, is_watched)
+    });
+    let mut rows: Vec<_> = own.chain(foreign.into_iter().map(Row::foreign)).collect();
+    rows.sort_by_key(|row| row.started);
+    Ok(rows)
+}

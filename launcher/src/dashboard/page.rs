@@ -1,0 +1,59 @@
+//! The page's files, compiled in and served beneath a link's ticket.
+
+use std::sync::Arc;
+
+use axum::extract::{Path, State};
+use axum::http::{StatusCode, header};
+use axum::response::IntoResponse;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde_json::json;
+
+use super::Dashboard;
+use super::api::{Answer, Failure};
+
+macro_rules! files {
+    ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../page/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files![
+    "index.html",
+    "icon.svg",
+    "theme.css",
+    "parts.css",
+    "views.css",
+    "active.js",
+    "api.js",
+    "chart.js",
+    "diff.js",
+    "dom.js",
+    "events.js",
+    "history.js",
+    "main.js",
+    "parts.js",
+    "session.js",
+];
+
+pub fn routes() -> Router<Arc<Dashboard>> {
+    Router::new()
+        .route("/{ticket}/", get(async || file("index.html")))
+        .route("/{ticket}/token", post(exchange))
+        .route("/{ticket}/{file}", get(async |Path((_, name)): Path<(String, String)>| file(&name)))
+}
+
+fn file(name: &str) -> Result<impl IntoResponse + use<>, StatusCode> {
+    let (_, text) = FILES.iter().find(|(known, _)| *known == name).ok_or(StatusCode::NOT_FOUND)?;
+    let kind = match name.rsplit('.').next() {
+        Some("html") => "text/html; charset=utf-8",
+        Some("css") => "text/css; charset=utf-8",
+        Some("svg") => "image/svg+xml",
+        _ => "text/javascript; charset=utf-8",
+    };
+    Ok(([(header::CONTENT_TYPE, kind)], *text))
+}
+
+async fn exchange(State(dashboard): State<Arc<Dashboard>>, Path(ticket): Path<String>) -> Answer {
+    let used =
+        || Failure::new(StatusCode::GONE, "this link has been used; `agent-shim dashboard` prints another");
+    Ok(Json(json!({"token": dashboard.access.exchange(&ticket)?.ok_or_else(used)?})))
+}

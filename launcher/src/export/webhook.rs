@@ -1,0 +1,43 @@
+//! Violations and alerts for a webhook: the events themselves, and a `text` for chat services.
+
+use serde_json::{Value, json};
+
+use super::{Format, Source};
+use crate::terminal::plain;
+use crate::trail::{Cursor, Logged};
+
+const MOST_LINES: usize = 10;
+const MOST_CHARACTERS: usize = 300;
+
+pub const FORMAT: Format =
+    Format { cursor: Cursor::Webhook, takes_history: false, encode, complaint: |_| None };
+
+fn encode(source: &Source, events: &[Logged]) -> Option<Value> {
+    let (events, lines): (Vec<_>, Vec<_>) = events.iter().filter_map(|it| Some((it, headline(it)?))).unzip();
+    if events.is_empty() {
+        return None;
+    }
+    let mut text = vec![format!("agent-shim of {} on {}:", source.user, source.host)];
+    text.extend(lines.iter().take(MOST_LINES).map(|line| as_code(line)));
+    text.extend((lines.len() > MOST_LINES).then(|| format!("and {} more", lines.len() - MOST_LINES)));
+    Some(json!({"text": text.join("\n"), "host": source.host, "user": source.user, "events": events}))
+}
+
+/// `None` for an event that is not worth a call.
+fn headline(event: &Logged) -> Option<String> {
+    let (session, text) = (event.session.as_deref().unwrap_or_default(), |field| event.text(field));
+    match event.event.as_str() {
+        "violation" => Some(format!("violation in session {session}: {}: {}", text("path"), text("rule"))),
+        "sweep-incomplete" => Some(format!("incomplete sweep of session {session}: {}", text("reason"))),
+        "unshimmed-agent" => {
+            Some(format!("{} ran unshimmed as {} in {}", text("agent"), text("user"), text("folder")))
+        }
+        _ => None,
+    }
+}
+
+/// A file's name must not become a mention or a link in a chat.
+fn as_code(line: &str) -> String {
+    let line: String = plain(line).chars().take(MOST_CHARACTERS).collect();
+    format!("`{}`", line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'"))
+}
