@@ -5,6 +5,8 @@
 //! target folder, so build them first; `cargo xtask test` does.
 
 pub mod agents;
+pub mod browser;
+pub mod dashboard;
 mod host;
 mod machine;
 mod mode;
@@ -12,6 +14,7 @@ pub mod model;
 mod offline;
 mod probe;
 mod process;
+pub mod receiver;
 mod terminal;
 mod trail;
 mod wait;

@@ -1,12 +1,15 @@
 //! Black-box tests of the built programs: one binary, with a module for each topic.
 
 mod agents;
+mod dashboard;
+mod export;
 mod faults;
 mod gate;
 mod install;
 mod jobs;
 mod policy;
 mod probe;
+mod schema;
 mod support;
 mod sweep;
 mod trail;

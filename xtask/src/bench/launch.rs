@@ -48,7 +48,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 /// A detached watcher works on after its launch has returned, and must not slow the next contender.
-fn on_an_idle_machine(command: Command) -> Contender<'static> {
+pub fn on_an_idle_machine(command: Command) -> Contender<'static> {
     let Contender(mut run) = Contender::of(command);
     Contender(Box::new(move || {
         std::thread::sleep(Duration::from_millis(20));

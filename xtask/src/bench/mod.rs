@@ -10,6 +10,7 @@ mod scratch;
 mod sweep;
 mod table;
 mod timing;
+mod trail;
 
 use std::path::PathBuf;
 
@@ -28,6 +29,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gate", gate::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
+    ("trail", trail::run),
     ("probe-syscalls", probe::on_syscalls),
     ("probe-work", probe::on_work),
     ("probe-launch", probe::on_launch),

@@ -1,0 +1,65 @@
+//! The line that the dashboard offers for a refusal does allow it.
+
+use agent_shim_tests::{Host, Machine, Probe, Run};
+use serde_json::{Value, json};
+
+use super::run_task;
+
+/// The remedy of the last session's first event of this kind.
+fn remedy(m: &Machine, kind: &str) -> Value {
+    let events = m.dashboard().list("events?session=last", "events");
+    events.iter().find(|event| event["event"] == kind).unwrap_or_else(|| panic!("{events:?}"))["remedy"]
+        .clone()
+}
+
+fn add_remedy_to_policy(m: &Machine, kind: &str) {
+    let remedy = remedy(m, kind);
+    assert_eq!((&remedy["action"], &remedy["to"]), (&json!("add"), &json!("policy")), "{remedy}");
+    m.write(Machine::POLICY, m.read(Machine::POLICY) + remedy["line"].as_str().unwrap());
+}
+
+#[test]
+fn for_a_command_that_the_baseline_denies() {
+    let m = Machine::new();
+    m.script(m.root.join("bin/doas"), "#!/bin/sh\necho it ran\n");
+    m.run("doas x").fails().never_shows("it ran");
+    add_remedy_to_policy(&m, "command-denied");
+    m.run("doas x").succeeds().prints("it ran");
+}
+
+#[test]
+fn for_a_command_that_a_file_denies() {
+    let m = Machine::new();
+    let file = m.write("AGENT_POLICY.yaml", "version: 1\ndenied_commands: [\"git log*\"]\n");
+    m.run("git log").fails();
+    let (line, from) = (r#"denied_commands: ["git log*"]"#, format!("{}:2", file.display()));
+    assert_eq!(remedy(&m, "command-denied"), json!({"action": "remove", "line": line, "from": from}));
+}
+
+#[test]
+fn for_a_path_outside_the_scope_and_no_other() {
+    let m = Machine::new();
+    run_task(&m, "Stray", r#"echo 1 > '*" #'"#);
+    m.write("AGENT_SCOPE.yaml", remedy(&m, "violation")["line"].as_str().unwrap());
+    m.run(r#"echo 2 > '*" #'"#).succeeds();
+    m.run(r#"echo 2 > 'other" #'"#).exits(2);
+}
+
+#[test]
+fn for_a_protected_file() {
+    let m = Machine::new();
+    m.run("echo 1 > .envrc").exits(2);
+    add_remedy_to_policy(&m, "violation");
+    m.sh("rm .envrc").succeeds();
+    m.run("echo 1 > .envrc").succeeds();
+}
+
+#[test]
+fn for_a_write_outside_the_worktree() {
+    let Some(probe) = Probe::shared() else { return };
+    let m = probe.machine(Host::USER).unwrap();
+    m.mkdir("~/data");
+    probe.watch(m.walled("touch ~/data/new")).finish().fails();
+    add_remedy_to_policy(&m, "write-denied");
+    probe.watch(m.walled("touch ~/data/new")).finish().succeeds();
+}
