@@ -22,6 +22,7 @@ const LAYERS = {
   landlock: ["Landlock", "writes only where granted, and no outside secrets"],
   seccomp: ["seccomp", "no terminal injection, mounts or io_uring"],
   seals: ["Seals", "protected files read-only and secret ones hidden, in the worktree too"],
+  network: ["Network", "only the listed hosts can be reached"],
   probe: ["Probe", "who wrote what, as the kernel saw it"],
 };
 /** More alerts than this would push the sessions off the screen. */

@@ -14,13 +14,14 @@ const KINDS = new Map([
   ["read-denied", ["Read refused", "warn", "path"]],
   ["socket-denied", ["Socket refused", "warn", "path"]],
   ["host-denied", ["Host refused", "warn", "host"]],
+  ["host-reached", ["Host reached", "", "host"]],
   ["acknowledged", ["Change acknowledged", "", "path"]],
   ["notice", ["Notice", "", "text"]],
   ["shim-init-failed", ["Launch refused", "warn", "reason"]],
   ["unshimmed-agent", ["Unshimmed agent", "bad", "folder"]],
   ["alert-acknowledged", ["Alert acknowledged", "", ""]],
 ]);
-const SHOWN_ELSEWHERE = ["seq", "time", "session", "event", "remedy", "rule", "parents", "alert"];
+const SHOWN_ELSEWHERE = ["seq", "time", "session", "event", "remedy", "rule", "parents", "alert", "allow"];
 
 /** @param {TrailEvent} event */
 export function describe(event) {

@@ -117,9 +117,16 @@ function heading(session) {
         ["Started", date(started)],
         ["Length", length],
         ["Exit", session.exit ?? "–"],
+        ["Hosts reached", hosts(session)],
       ]),
     ),
   );
+}
+
+/** @param {Session} session */
+function hosts({ hosts, holds }) {
+  if (hosts.length) return h("span", "chips", hosts.map(code));
+  return h("span", "faint", holds["unlisted hosts"] === "enforced" ? "None" : "Not recorded: open network");
 }
 
 /** @param {Session} session */

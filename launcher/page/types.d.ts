@@ -24,6 +24,7 @@ interface Session extends Running {
   exit: number | null;
   verdict: "clean" | "violations" | "incomplete" | "refused" | null;
   violations: number;
+  hosts: string[];
 }
 
 type Remedy =

@@ -36,6 +36,7 @@ impl Receiver {
     pub fn start_secure(pem: &Path) -> Self {
         let (chain, key) =
             (CertificateDer::from_pem_file(pem).unwrap(), PrivateKeyDer::from_pem_file(pem).unwrap());
+        #[allow(deprecated, reason = "it takes ring, the only provider that is built")]
         let config =
             ServerConfig::builder().with_no_client_auth().with_single_cert(vec![chain], key).unwrap();
         Self::listen(Some(config.into()))

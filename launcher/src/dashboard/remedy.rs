@@ -27,7 +27,7 @@ fn remedy(event: &Logged, session: &Session) -> Option<Remedy> {
     let (rule, path) = (event.text("rule"), event.text("path"));
     let add = |key: &str, entry: &str| Some(Remedy::Add { line: line(key, entry), to: "policy" });
     match event.event.as_str() {
-        "host-denied" => add("network.allow", event.text("host")),
+        "host-denied" => add("network.allow", event.detail.get("allow")?.as_str()?),
         "socket-denied" if path.starts_with('/') => add("filesystem.sockets", &literal(path)),
         "command-denied" if event.text("door") == "shim" => {
             add(&format!("agents.{}.may_start", session.agent), event.text("command"))

@@ -32,8 +32,9 @@ impl Plan {
     }
 }
 
-/// The kernel's layers around a session of which `holds` is on record.
+/// The layers around a session of which `holds` is on record.
 pub fn layers(holds: &BTreeMap<String, String>) -> impl Iterator<Item = &'static str> + use<> {
-    let seals = holds.get("other terminals").is_some_and(|holds| holds == ENFORCED);
-    ["landlock", "seccomp"].into_iter().chain(seals.then_some("seals"))
+    let shown_by = |rule, layer| holds.get(rule).is_some_and(|holds| holds == ENFORCED).then_some(layer);
+    let (seals, network) = (shown_by("other terminals", "seals"), shown_by("unlisted hosts", "network"));
+    ["landlock", "seccomp"].into_iter().chain(seals).chain(network)
 }

@@ -80,7 +80,7 @@ pub fn accepted(mut connection: Connection) -> Result<Connection, Error> {
 fn describe(plan: &Plan, id: SessionId) -> Launch {
     let shorten = |text: &String| text.chars().take(MOST_CHARACTERS).collect();
     let scope = plan.scope.as_ref();
-    let layers = ["landlock", "seccomp"].into_iter().chain(plan.host.has_seals().then_some("seals"));
+    let layers = crate::plan::layers(&plan.holds(true, true));
     Launch {
         session: id.to_string(),
         agent: plan.order.agent_name().into(),

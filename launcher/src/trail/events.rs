@@ -155,6 +155,10 @@ impl Trail {
                 let count = "UPDATE sessions SET violations = violations + 1 WHERE id = ?";
                 self.db.prepare_cached(count)?.execute([&session])?;
             }
+            if let Event::HostReached { host } = event {
+                let append = "UPDATE sessions SET hosts = json_insert(hosts, '$[#]', ?) WHERE id = ?";
+                self.db.execute(append, params![host, session])?;
+            }
             let insert = "INSERT INTO events (time, session, event, detail) VALUES (?, ?, ?, ?)";
             Ok(self.db.prepare_cached(insert)?.insert(params![time, session, name.as_str(), detail])?)
         })

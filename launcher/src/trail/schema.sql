@@ -1,4 +1,4 @@
--- Times are milliseconds since 1970. `scope`, `holds` and `detail` are JSON.
+-- Times are milliseconds since 1970. `scope`, `holds`, `hosts` and `detail` are JSON.
 CREATE TABLE sessions (
     seq INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
@@ -15,7 +15,8 @@ CREATE TABLE sessions (
     ended INTEGER,
     exit INTEGER,
     verdict TEXT,
-    violations INTEGER NOT NULL DEFAULT 0
+    violations INTEGER NOT NULL DEFAULT 0,
+    hosts TEXT NOT NULL DEFAULT '[]'
 );
 -- Holds all that a search or the chart reads, so that neither touches the far wider rows.
 CREATE INDEX sessions_by_start ON sessions (started, id, violations, verdict, agent, worktree, task, scope);

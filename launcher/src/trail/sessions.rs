@@ -35,6 +35,8 @@ pub struct Session {
     pub verdict: Option<Verdict>,
     /// How many `violation` events it has.
     pub violations: u32,
+    /// What it reached through the network wall, as `name:port`.
+    pub hosts: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
@@ -225,5 +227,6 @@ fn session_in(row: &Row) -> rusqlite::Result<Session> {
         exit: row.get("exit")?,
         verdict: row.get_ref("verdict")?.as_str_or_null()?.and_then(|verdict| verdict.parse().ok()),
         violations: row.get("violations")?,
+        hosts: json_at(row, "hosts")?,
     })
 }

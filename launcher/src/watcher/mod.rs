@@ -133,6 +133,7 @@ impl Watch {
             exit: None,
             verdict: None,
             violations: 0,
+            hosts: Vec::new(),
         };
         let notices = || plan.notices.iter().chain(self.snapshot.notices()).chain(&unwatched);
         let trail = self.trail();

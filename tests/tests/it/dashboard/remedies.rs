@@ -1,5 +1,6 @@
 //! The line that the dashboard offers for a refusal does allow it.
 
+use agent_shim_tests::receiver::Receiver;
 use agent_shim_tests::{Host, Machine, Probe, Run};
 use serde_json::{Value, json};
 
@@ -62,4 +63,15 @@ fn for_a_write_outside_the_worktree() {
     probe.watch(m.walled("touch ~/data/new")).finish().fails();
     add_remedy_to_policy(&m, "write-denied");
     probe.watch(m.walled("touch ~/data/new")).finish().succeeds();
+}
+
+#[test]
+fn for_a_host_which_the_record_then_lists_as_reached() {
+    let (m, server) = (Machine::new(), Receiver::start());
+    m.policy("agents: {run: {network: {mode: allowlist}}}");
+    let script = format!("curl -fsS --noproxy '' --json 1 {}", server.url);
+    m.run(&script).fails();
+    add_remedy_to_policy(&m, "host-denied");
+    m.run(&script).succeeds();
+    assert_eq!(m.sessions()[1]["hosts"], json!([server.url.strip_prefix("http://")]));
 }
