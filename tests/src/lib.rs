@@ -18,6 +18,7 @@ pub mod receiver;
 mod terminal;
 mod trail;
 mod wait;
+pub mod web;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ use std::path::PathBuf;
 pub use host::{Host, Landlock, Namespaces, User, under_another_listener};
 pub use machine::{Machine, on_each, on_every_host};
 pub use mode::{Mode, in_both_modes};
-pub use offline::offline;
+pub use offline::{offline, offline_after};
 pub use probe::{Probe, cgroup_root};
 pub use process::{Outcome, Run, Running, Signal, is_alive, send_signal};
 pub use terminal::Terminal;

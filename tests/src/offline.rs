@@ -12,13 +12,19 @@ const MARK: &str = "AGENT_SHIM_TEST_IS_OFFLINE";
 /// calling test is started again in a new process. Make this call the test's whole body.
 #[track_caller]
 pub fn offline(test: impl FnOnce()) {
+    offline_after(None, test);
+}
+
+/// As [`offline`]. `setup` is shell text that runs first, in a mount namespace of the test's own too.
+#[track_caller]
+pub fn offline_after(setup: Option<&str>, test: impl FnOnce()) {
     if std::env::var_os(MARK).is_some() {
         return test();
     }
-    if !in_new_network().arg("true").output().is_ok_and(|output| output.status.success()) {
+    if !in_new_network(setup).arg("true").output().is_ok_and(|output| output.status.success()) {
         return cannot_run("it needs `unshare`, `setpriv`, `ip` and a network namespace");
     }
-    let output = in_new_network()
+    let output = in_new_network(setup)
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", "--include-ignored", &test_name()])
         .env(MARK, "1")
@@ -29,12 +35,15 @@ pub fn offline(test: impl FnOnce()) {
     assert!(output.status.success() && stdout.contains(" 1 passed"), "{stdout}");
 }
 
-fn in_new_network() -> Command {
+fn in_new_network(setup: Option<&str>) -> Command {
     let mut command = Command::new("unshare");
     if !rustix::process::getuid().is_root() {
         command.args(["--map-current-user", "--keep-caps"]);
     }
-    let script = r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec setpriv --inh-caps=-all -- "$@""#;
-    command.args(["--net", "sh", "-c", script, "sh"]);
+    let script = format!(
+        r#"set -e; (PATH=$PATH:/usr/sbin:/sbin; ip link set lo up; {}); exec setpriv --inh-caps=-all -- "$@""#,
+        setup.unwrap_or_default()
+    );
+    command.args(setup.map(|_| "--mount")).args(["--net", "sh", "-c", &script, "sh"]);
     command
 }

@@ -151,6 +151,8 @@ pub struct Needs {
     pub hosts: Vec<String>,
     /// The hosts of the URLs in the operator's config and environment. Their names may be private ones.
     pub endpoints: Vec<String>,
+    /// Hosts that it tries by itself as it starts, and can do without.
+    pub optional_hosts: &'static [&'static str],
     /// The variables that the operator's config sets for it, which may name a proxy.
     pub variables: BTreeMap<String, String>,
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Mutex;
+use std::sync::atomic::Ordering;
 
 use agent_shim_policy::Destination;
 
@@ -19,12 +20,13 @@ const MOST_SHOWN: usize = 10;
 pub struct Record {
     watch: &'static Watch,
     reached: Mutex<HashSet<Destination>>,
+    done_without: Mutex<HashSet<Destination>>,
     refused: Mutex<HashSet<(Destination, Option<String>)>>,
 }
 
 impl Record {
     pub fn new(watch: &'static Watch) -> Self {
-        Self { watch, reached: Mutex::default(), refused: Mutex::default() }
+        Self { watch, reached: Mutex::default(), done_without: Mutex::default(), refused: Mutex::default() }
     }
 
     pub fn reached(&self, destination: &Destination) {
@@ -34,6 +36,14 @@ impl Record {
     }
 
     pub(super) fn refused(&self, Refusal { destination, rule, allow }: &Refusal) {
+        // The agent's own errands at each start are not the operator's concern. A command's are.
+        let is_optional = self.watch.launch.plan.needs.optional_hosts.contains(&&*destination.to_string());
+        if is_optional && !self.watch.model_has_acted.load(Ordering::Relaxed) {
+            if self.is_new(&self.done_without, destination.clone(), "refused") {
+                self.log(&Event::Notice { text: format!("the agent starts without {destination}: {rule}") });
+            }
+            return;
+        }
         if self.is_new(&self.refused, (destination.clone(), allow.clone()), "refused") {
             self.watch.deny(Event::HostDenied {
                 host: destination.to_string(),

@@ -3,6 +3,7 @@
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use agent_shim_policy::{Command, normalize};
@@ -33,6 +34,7 @@ impl Watch {
         match wire::receive(stream)? {
             Question::MayStart(agent) => wire::send(stream, &self.admit(&agent)),
             Question::MayDo(door, intents) => {
+                self.model_has_acted.fetch_or(matches!(door, Door::Hook), Ordering::Relaxed);
                 wire::send(stream, &intents.iter().try_for_each(|it| self.judge(door, it)))
             }
         }

@@ -18,6 +18,7 @@ use std::fs::{self, Permissions};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread;
 
@@ -50,6 +51,8 @@ pub struct Watch {
     launcher: (PathBuf, Permissions),
     trail: Mutex<Trail>,
     denials: Mutex<Vec<Event>>,
+    /// Whether the hook has seen a tool call.
+    pub model_has_acted: AtomicBool,
 }
 
 pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: Option<Report>) -> ! {
@@ -95,6 +98,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
         trail: Mutex::new(trail),
         denials: Mutex::default(),
+        model_has_acted: AtomicBool::new(false),
     }));
     if let Some(listener) = &watch.listener {
         thread::Builder::new().spawn(move || calls::serve(watch, listener))?;

@@ -7,6 +7,7 @@ mod faults;
 mod gate;
 mod install;
 mod jobs;
+mod network;
 mod policy;
 mod probe;
 mod schema;

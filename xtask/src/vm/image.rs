@@ -45,7 +45,9 @@ fn configure(system: &Tree) -> Result<()> {
     for table in ["passwd", "group"] {
         fs::copy(root.join(format!("usr/share/base-passwd/{table}.master")), root.join("etc").join(table))?;
     }
-    fs::write(root.join("etc/machine-id"), "")?;
+    for empty in ["machine-id", "hosts", "resolv.conf"] {
+        fs::write(root.join("etc").join(empty), "")?;
+    }
     symlink("../lib/systemd/systemd", root.join("usr/sbin/init"))?;
     // The kernel loads overlay and unix_diag on demand, through modprobe.
     for release in system.kernels()? {

@@ -49,6 +49,7 @@ const PREFERENCES: &[&str] = &[
     "/tui/model_availability_nux",
     "/tui/theme",
 ];
+const PLUGIN_CATALOGUE: &[&str] = &["github.com:443", "api.github.com:443"];
 const PATCH_HEADERS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
 
 pub struct Codex;
@@ -77,6 +78,7 @@ impl Agent for Codex {
             writable: vec![home.clone()],
             credential_variables: config.credential_variables(),
             hosts: config::HOSTS.iter().map(ToString::to_string).collect(),
+            optional_hosts: PLUGIN_CATALOGUE,
             endpoints: config.endpoints(&cli),
             ..Needs::default()
         };

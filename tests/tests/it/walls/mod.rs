@@ -17,7 +17,7 @@ use agent_shim_tests::{Machine, Run, built};
 /// Checks that each shell line fails inside the walls, changing nothing in `~/outside`, and then that
 /// it succeeds without them.
 #[track_caller]
-fn only_the_walls_stop(m: &Machine, actions: &[&str]) {
+pub fn only_the_walls_stop(m: &Machine, actions: &[&str]) {
     only_the_walls_of(Machine::walled, m, actions);
 }
 
@@ -33,7 +33,7 @@ fn only_the_walls_of(launch: impl Fn(&Machine, &str) -> Command, m: &Machine, ac
 
 /// Checks that each shell line succeeds inside the walls.
 #[track_caller]
-fn the_walls_allow(m: &Machine, actions: &[&str]) {
+pub fn the_walls_allow(m: &Machine, actions: &[&str]) {
     each_ends("worked", Machine::walled, m, actions);
 }
 
