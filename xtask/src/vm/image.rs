@@ -12,9 +12,15 @@ use super::debian::Tree;
 use super::selection::Round;
 use crate::workspace::{self, cargo};
 
-/// The cloud kernels have NVMe and ext4 built in, so they need no initramfs.
-pub const KERNEL_ARGUMENTS: &str = "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1 mitigations=off \
-                                    systemd.unit=tests.service systemd.show_status=false systemd.mask=ldconfig.service";
+pub const KERNEL_ARGUMENTS: [&str; 4] = [
+    // The cloud kernels have NVMe and ext4 built in, so they need no initramfs.
+    "root=/dev/nvme0n1 rw console=ttyS0 quiet panic=-1",
+    // On a busy host the check fails, and the boot then hangs.
+    "no_timer_check",
+    // QEMU translates code anew at each address, so with random ones every exec is slow.
+    "norandmaps mitigations=off init_on_alloc=0",
+    "systemd.unit=tests.service systemd.show_status=false systemd.mask=ldconfig.service",
+];
 
 /// Laid out like cargo's target folder, where the tests look for the programs.
 const PROGRAMS: &str = "opt/tests";
@@ -97,7 +103,6 @@ FailureAction=poweroff-immediate
 
 [Service]
 Type=oneshot
-TimeoutStartSec=15min
 Environment=CI=true AGENT_SHIM_TEST_VM=1
 IgnoreSIGPIPE=no
 StandardOutput=file:/dev/ttyS0

@@ -9,7 +9,7 @@ mod selection;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
@@ -22,6 +22,9 @@ const KERNELS: [(&str, &str); 2] =
 /// The guest's own programs, besides the kernels.
 const GUEST_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash diffutils findutils git grep \
                               iproute2 kmod libc-bin mount passwd procps python3 sed systemd util-linux";
+
+/// For a guest that hangs.
+const TIME_LIMIT: &str = "15m";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,25 +54,28 @@ pub fn run(args: &Args) -> Result<()> {
 fn boot(qemu: &Tree, guest: &Tree, series: &str, disk: &Path, rounds: usize) -> Result<()> {
     let kernel = guest.kernels()?.into_iter().find(|release| release.starts_with(&format!("{series}.")));
     let kernel = kernel.with_context(|| format!("Debian's packages hold no kernel {series}"))?;
-    let mut machine = qemu
-        .command("usr/bin/qemu-system-x86_64", "qemu")
+    let emulator = qemu.command("usr/bin/qemu-system-x86_64", "qemu");
+    let mut machine = Command::new("timeout")
+        .args(["--foreground", TIME_LIMIT])
+        .arg(emulator.get_program())
+        .args(emulator.get_args())
         .current_dir(&qemu.root)
         .env("QEMU_MODULE_DIR", "usr/lib/x86_64-linux-gnu/qemu")
         .args("-L usr/share/qemu -L usr/share/seabios -accel tcg -m 1536 -nodefaults -nic none".split(' '))
         .args("-display none -serial stdio -no-reboot -device nvme,drive=root,serial=root".split(' '))
         .args(["-drive", &format!("if=none,id=root,format=raw,snapshot=on,file={}", disk.display())])
-        .args(["-append", image::KERNEL_ARGUMENTS, "-kernel"])
+        .args(["-append", &image::KERNEL_ARGUMENTS.join(" "), "-kernel"])
         .arg(guest.root.join(format!("boot/vmlinuz-{kernel}")))
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
         .context("cannot start QEMU")?;
 
-    let mut passed = 0;
+    let (mut passed, started) = (0, std::time::Instant::now());
     for line in BufReader::new(machine.stdout.take().expect("piped")).split(b'\n') {
         let line = String::from_utf8_lossy(&line?).trim_end().to_owned();
         passed += usize::from(line.starts_with("test result: ok.") && !line.contains(" 0 passed"));
-        println!("[{series}] {line}");
+        println!("[{series}, {} s] {line}", started.elapsed().as_secs());
     }
     machine.wait()?;
     ensure!(passed == rounds, "on Linux {kernel} only {passed} of {rounds} rounds of tests passed");

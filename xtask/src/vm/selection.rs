@@ -14,21 +14,43 @@ const ROUNDS: [(&str, &[&str]); 3] = [
     ("user.max_user_namespaces=0", WITH_YAMA_AND_NO_USER_NAMESPACES),
 ];
 
-const AS_DEBIAN_SHIPS_IT: &[&str] = &["support::"];
+const AS_DEBIAN_SHIPS_IT: &[&str] = &[
+    "walls::files::nothing_outside_can_be",
+    "walls::files::with_seals_no_mode",
+    "walls::files::a_file_given_as_input",
+    "walls::files::everything_can_be_done",
+    "walls::secrets::credential_stores",
+    "walls::secrets::with_seals_untracked",
+    "walls::sockets::outside_sockets_are",
+    "walls::sockets::the_sessions_own",
+    "walls::processes::outside_processes_cannot_be_signalled",
+    "walls::processes::nothing_can_be_typed",
+    "walls::work::with_seals_tmp",
+    "walls::work::the_operators_terminal",
+    "trail::the_row_is_closed_after",
+    "probe::writes::a_forbidden_file_that_is_put_back",
+    "probe::writes::a_refused_write",
+    "probe::alerts::each_layout",
+    "probe::in_vm::",
+];
 
-const WITH_YAMA: &[&str] = &["support::"];
+const WITH_YAMA: &[&str] = &["yama::", "walls::sockets::the_sessions_own", "trail::what_an_execd_agent_left"];
 
-const WITH_YAMA_AND_NO_USER_NAMESPACES: &[&str] = &["support::"];
+const WITH_YAMA_AND_NO_USER_NAMESPACES: &[&str] = &[
+    "yama::",
+    "walls::files::untracked_protected_paths",
+    "walls::git::a_commit_works_in_a_plain_clone",
+    "probe::writes::a_forbidden_file_that_is_created",
+];
 
-/// The usual selection, or `filters` in every round if there are any.
+/// The usual selection, or one round of `filters` if there are any.
 pub fn rounds(filters: &[String]) -> Vec<Round> {
-    let round = |(settings, usual): (&'static str, &[&str])| Round {
+    if !filters.is_empty() {
+        return vec![Round { settings: ROUNDS[0].0, filters: filters.into() }];
+    }
+    let round = |(settings, names): (&'static str, &[&str])| Round {
         settings,
-        filters: if filters.is_empty() {
-            usual.iter().map(|&name| name.into()).collect()
-        } else {
-            filters.into()
-        },
+        filters: names.iter().map(|&name| name.into()).collect(),
     };
     ROUNDS.map(round).into()
 }

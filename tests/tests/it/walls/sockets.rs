@@ -40,7 +40,7 @@ fn outside_sockets_are_out_of_reach(m: &Machine) {
 }
 
 #[test]
-fn outside_sockets_cannot_be_reached() {
+fn outside_sockets_are_refused_by_path_link_or_abstract_name() {
     on_every_host(outside_sockets_are_out_of_reach);
 }
 
