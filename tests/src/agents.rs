@@ -118,7 +118,8 @@ impl Desk {
         let model = format!(
             "model = \"gpt-5.5\"\nmodel_provider = \"scripted\"\nmodel_providers.scripted = {provider}"
         );
-        self.write(Self::CODEX_CONFIG, format!("{model}\n{more}\n"));
+        let upgrade_seen = r#"notice.model_migrations."gpt-5.5" = "gpt-6-sol""#;
+        self.write(Self::CODEX_CONFIG, format!("{model}\n{upgrade_seen}\n{more}\n"));
     }
 
     /// `program` with the variables that point both agents at the scripted model.

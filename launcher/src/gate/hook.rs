@@ -37,13 +37,10 @@ fn judge(folder: Option<Folder>) -> Result<()> {
     std::io::stdin().take(LONGEST_INPUT).read_to_end(&mut input)?;
     ensure!((input.len() as u64) < LONGEST_INPUT, "the hook's input is over 64 MiB; make the call smaller");
     let input = serde_json::from_slice(&input).context("the hook's input is not JSON")?;
-    let mut intents = Vec::new();
-    // No two agents give one tool's name different meanings.
-    for agent in agents::ALL {
-        if intents.is_empty() {
-            intents.extend(agent.actions(&input)?.into_iter().flat_map(intents_of));
-        }
-    }
+    // The hook is not told whose call this is. Where agents share a tool's name, the fuller reading holds.
+    let readings: Vec<_> = agents::ALL.iter().map(|agent| agent.actions(&input)).collect::<Result<_>>()?;
+    let actions = readings.into_iter().max_by_key(Vec::len).unwrap_or_default();
+    let intents = actions.into_iter().flat_map(intents_of).collect();
     let folder = folder.map_or_else(Folder::of_this_session, Ok)?;
     ask::<Result<(), String>>(&folder, &Question::MayDo(Door::Hook, intents))?
         .map_err(|reason| anyhow!(reason))

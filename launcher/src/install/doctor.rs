@@ -16,6 +16,7 @@ use crate::agents::{self, Agent, Call, McpServer};
 use crate::dirs::{Dirs, real, search_path};
 use crate::host::Host;
 use crate::plan::{Order, Plan};
+use crate::probe;
 
 /// Programs that download a server before they run it.
 const FETCHERS: &[&str] = &["npx", "bunx", "pnpx", "uvx", "pipx"];
@@ -49,6 +50,7 @@ pub fn doctor() -> Result<ExitCode> {
         None => report.line("ok", "seals are on"),
     }
     check_launcher(&dirs, &mut report);
+    check_policy_and_probe(&dirs, host, &mut report);
     try_walls(&dirs, &mut report)?;
     for agent in agents::ALL {
         if check_shim(agent.name(), &dirs, &mut report)
@@ -68,6 +70,25 @@ fn check_launcher(dirs: &Dirs, report: &mut Report) {
     let mut newer = others.filter(|other| ours.exists() && saved(other) > saved(&ours));
     if let Some(other) = newer.find(|other| fs::read(other).ok() != fs::read(&ours).ok()) {
         report.line("note", format_args!("the shims run an older build; run `{} install`", other.display()));
+    }
+}
+
+fn plan_here(agent: Option<&'static dyn Agent>, dirs: &Dirs, host: Host) -> Result<Plan> {
+    let call = Call { cwd: crate::dirs::current()?, ..Call::default() };
+    Plan::make(Order { agent, call, ..Order::default() }, dirs.clone(), host)
+}
+
+fn check_policy_and_probe(dirs: &Dirs, host: Host, report: &mut Report) {
+    let policy = match plan_here(None, dirs, host) {
+        Ok(plan) => plan.policy,
+        Err(error) => return report.problem(format_args!("{error:#}")),
+    };
+    report.line("ok", format_args!("{} is valid", dirs.policy().display()));
+    let missing = format!("no probe runs, so an agent outside a shim goes unnoticed; {}", probe::REMEDY);
+    match (probe::answers(&policy), policy.probe_required) {
+        (true, _) => report.line("ok", "the probe answers"),
+        (false, true) => report.problem(missing),
+        (false, false) => report.line("note", missing),
     }
 }
 
@@ -113,8 +134,7 @@ fn check_shim(name: &str, dirs: &Dirs, report: &mut Report) -> bool {
 }
 
 fn check_agent(agent: &'static dyn Agent, dirs: &Dirs, host: Host, report: &mut Report) -> Result<()> {
-    let (name, call) = (agent.name(), Call { cwd: env::current_dir()?, ..Call::default() });
-    let plan = Plan::make(Order { agent: Some(agent), call, ..Order::default() }, dirs.clone(), host)?;
+    let (name, plan) = (agent.name(), plan_here(Some(agent), dirs, host)?);
     match agent.real_program(&plan.order.call, dirs, plan.policy.real.as_deref()) {
         Ok(program) => report.line("ok", format_args!("the real {name} is {}", real(&program).display())),
         // Few people use every agent.

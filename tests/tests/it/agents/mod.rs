@@ -18,6 +18,10 @@ const MCP_SERVER: &str = r#"#!/bin/sh
 env > "$1"
 while read -r line; do
   id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')
-  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"s","version":"1"},"tools":[]}}'
+  case $line in
+    *'"initialize"'*) result='{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"s","version":"1"}}';;
+    *) result='{"tools":[]}';;
+  esac
+  [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":'"$result}"
 done
 "#;

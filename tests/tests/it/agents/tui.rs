@@ -27,6 +27,12 @@ fn quit(mut terminal: Terminal) {
     assert!(terminal.wait().success(), "{}", terminal.output());
 }
 
+/// In an untrusted folder Codex first says what stays disabled there.
+fn open_restricted(d: &Desk, terminal: &mut Terminal) {
+    terminal.expect("restricted");
+    press_until(terminal, "\r", "Codex to call the model", || !d.model.told().is_empty());
+}
+
 fn trust(d: &Desk, folder: &str) {
     d.codex_config(&format!(
         "projects.{:?}.trust_level = \"trusted\"",
@@ -43,6 +49,7 @@ fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_sessi
         d.script("append", "#!/bin/sh\necho ran >> log\n");
         let steps = ["shred README.md", "./append", "./append"].map(|line| Codex.shell(line));
         let mut terminal = d.tui(Codex, &[], steps);
+        open_restricted(d, &mut terminal);
         terminal.expect("proceed");
         assert!(!d.exists("log"));
         press_until(&mut terminal, "p", "the approved command", || d.exists("log"));
@@ -101,6 +108,7 @@ fn dont_ask_again_in_claude_is_no_violation_but_waits_for_the_operators_yes() {
 #[test]
 fn ctrl_z_fg_a_resize_and_a_hang_up_work_in_both_tuis() {
     at_desk(|d| {
+        trust(d, ".");
         for agent in Agent::BOTH {
             d.model.script([]);
             let mut terminal = d.terminal(d.with_model("bash").args(["--norc", "-i"]));
