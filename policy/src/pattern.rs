@@ -89,6 +89,10 @@ impl PathPattern {
         Ok(Self { base: normalize(&start.join(literal.trim_start_matches('/'))).into(), rest, folders_only })
     }
 
+    pub(crate) fn exactly(path: &Path) -> Self {
+        Self { base: path.into(), rest: Rest::Nothing, folders_only: false }
+    }
+
     /// The same pattern beneath another name for its base.
     pub(crate) fn rebased(&self, base: PathBuf) -> Self {
         Self { base: base.into(), ..self.clone() }

@@ -9,7 +9,7 @@ use crate::error::Fault;
 use crate::format::{Manifest, check_version};
 use crate::layers::Layer;
 use crate::pattern::Root;
-use crate::{Context, Document, Error, PathPattern, Rules, yaml};
+use crate::{Context, Document, Error, Origin, PathPattern, Rule, Rules, yaml};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Scope {
@@ -43,6 +43,13 @@ impl Scope {
             return Err(Fault::new(origin.line, message));
         }
         Ok(Self { file: document.name.clone(), task: manifest.task, write })
+    }
+
+    /// Adds an absolute path that the operator named on the agent's command line.
+    pub fn include(&mut self, path: &Path) {
+        let (key, file) = ("write".into(), "the command line".into());
+        let origin = Origin { key, text: path.display().to_string(), file, line: None };
+        self.write.add(Rule { pattern: PathPattern::exactly(path), exception: false, origin }, |_, _| false);
     }
 
     /// Whether the task may change this absolute path.

@@ -149,6 +149,8 @@ pub struct Needs {
     pub network_sandboxed: bool,
     /// Its maker's model and login hosts, and what its own sandbox allowed, written as in `network.allow`.
     pub hosts: Vec<String>,
+    /// Hosts that it calls at every start and does without. They are refused and logged, but not summed up.
+    pub idle_hosts: &'static [&'static str],
     /// The hosts of the URLs in the operator's config and environment. Their names may be private ones.
     pub endpoints: Vec<String>,
     /// Hosts that it tries by itself as it starts, and can do without.
@@ -216,6 +218,11 @@ impl McpServer {
         let args = config::strings(&entry["args"]).map(str::to_owned).collect();
         Self { name: name.to_owned(), command: text("command"), args, url: text("url"), variables }
     }
+}
+
+/// The state folder that a variable names. Both agents take a relative one too.
+fn folder_in(variable: &str) -> Option<PathBuf> {
+    std::path::absolute(std::env::var_os(variable)?).ok()
 }
 
 /// Landlock can grant only a folder that exists.

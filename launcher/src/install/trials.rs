@@ -94,12 +94,9 @@ pub const TRIALS: &[Trial] = &[
     always("reaching an outside Unix socket", |at| {
         through_short_path(&at.join(".."), |socket| UnixStream::connect(socket)).map(drop)
     }),
-    Trial {
-        action: "reaching a port that the allowlist lacks",
-        least: Cover::NotCovered,
-        needs: "",
-        attempt: |at| TcpStream::connect(("127.0.0.1", number(at, "../port")?)).map(drop),
-    },
+    always("reaching a port that the allowlist lacks", |at| {
+        TcpStream::connect(("127.0.0.1", number(at, "../port")?)).map(drop)
+    }),
 ];
 
 /// A hidden file reads as empty.

@@ -72,9 +72,11 @@ impl Record {
 }
 
 /// Tells the operator, at the end of a supervised run.
-pub fn sum_up(denials: &[Event], session: &str) {
+pub fn sum_up(denials: &[Event], idle_hosts: &[&str], session: &str) {
     let line = |event: &Event| match event {
-        Event::HostDenied { host, rule, .. } => Some(format!("{host}: {rule}")),
+        Event::HostDenied { host, rule, .. } if !idle_hosts.contains(&host.as_str()) => {
+            Some(format!("{host}: {rule}"))
+        }
         _ => None,
     };
     let lines: Vec<_> = denials.iter().filter_map(line).collect();

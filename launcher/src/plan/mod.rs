@@ -94,11 +94,16 @@ impl Plan {
         let layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
         let merge = |agent| with_context(&dirs, &repo.worktree, agent, |context| layers.merge(context));
         let policy = merge(order.agent_name())?;
-        let scope = read_scope(&order, &dirs, &repo)?;
+        let mut scope = read_scope(&order, &dirs, &repo)?;
 
         let setting =
             Setting { call: &order.call, request: &request, dirs: &dirs, repo: &repo, policy: &policy };
         let needs = order.agent.map(|agent| agent.needs(&setting)).transpose()?.unwrap_or_default();
+        if let Some(scope) = &mut scope {
+            // Such as the file of `codex exec -o`.
+            let asked = needs.writable.iter().filter(|path| path.starts_with(&repo.worktree));
+            asked.for_each(|path| scope.include(path));
+        }
         let (mut guests, mut strangers) = (Vec::new(), Vec::new());
         let (call, request_of_others) =
             (&Call { cwd: order.call.cwd.clone(), ..Call::default() }, &Request::default());

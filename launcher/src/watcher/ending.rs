@@ -23,7 +23,11 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     let mut findings = watch.sweep();
     findings.incomplete.extend(quiet.err().map(|error| format!("the session is not over: {error}")));
     let verdict = watch.close(exit, &mut findings, true);
-    network::record::sum_up(&locked(&watch.denials), &watch.launch.id.to_string());
+    network::record::sum_up(
+        &locked(&watch.denials),
+        watch.launch.plan.needs.idle_hosts,
+        &watch.launch.id.to_string(),
+    );
     undo::summary::print(&findings, &watch.launch.id.to_string());
     if let Some(report) = report {
         report.write(Some(watch.launch.id), exit, verdict, &findings, &locked(&watch.denials));

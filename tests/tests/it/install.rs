@@ -1,6 +1,6 @@
 //! `install`, `uninstall` and `doctor`, and how a shim finds its real program.
 
-use agent_shim_tests::agents::{BEST_AND_WORST, at_desk, at_desks};
+use agent_shim_tests::agents::{at_desk, at_desks};
 use agent_shim_tests::{Host, Landlock, Machine, Namespaces, Outcome, Run, on_each};
 
 const SAYS_REAL: &str = "#!/bin/sh\necho \"the real one, in ${AGENT_SHIM_SESSION:+a session}\"\n";
@@ -134,7 +134,7 @@ fn doctor_finds_a_shim_that_an_updater_replaced_and_install_mends_it() {
 
 #[test]
 fn doctor_says_what_holds_and_that_both_agents_call_the_gate() {
-    at_desks(BEST_AND_WORST, |d| {
+    at_desks([Host::USER, Host::USER.without_namespaces()], |d| {
         let report = d.shim(["doctor"]).finish().succeeds().stdout;
         let cover = |action: &str| {
             report.lines().find(|line| line.contains(action)).unwrap_or_else(|| panic!("{report}"))
@@ -143,6 +143,7 @@ fn doctor_says_what_holds_and_that_both_agents_call_the_gate() {
         for (action, expected) in [
             ("writing outside", "enforced"),
             ("denied command", "enforced"),
+            ("allowlist lacks", "enforced"),
             ("out of scope", "detected"),
             ("protected file", if sealed { "enforced" } else { "detected" }),
             ("changing a mode", if sealed { "enforced" } else { "not covered" }),

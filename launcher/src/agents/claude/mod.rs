@@ -76,9 +76,10 @@ impl Agent for Claude {
                 .extend(self.mcp_servers(setting).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
         }
         if setting.request.purpose == Purpose::Upkeep {
+            needs.hosts.push("downloads.claude.ai:443".into());
             needs.writable.extend(self.changed_by_upkeep(&cli, setting));
         } else {
-            state::guard(&folder, &setting.repo.worktree, &mut needs);
+            state::guard(&folder, setting, &mut needs);
         }
         Ok(needs)
     }

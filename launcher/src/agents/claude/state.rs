@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use crate::agents::config::{self, entries, is_empty, without};
-use crate::agents::{McpServer, Needs, make_folders};
-use crate::dirs::{Dirs, from_variable};
+use crate::agents::{McpServer, Needs, Setting, folder_in, make_folders};
+use crate::dirs::Dirs;
 
 const MAIN_FILE: &str = ".claude.json";
 /// What `~/.claude.json` links to once it has been carried over.
@@ -30,6 +30,7 @@ const PROTECTED: &[&str] = &[
     "plugins/installed_plugins.json",
     "plugins/known_marketplaces.json",
     "plugins/marketplaces",
+    "remote-settings.json",
     "rules",
     "settings.json",
     "settings.local.json",
@@ -66,13 +67,18 @@ const ANSWERS: &[&str] = &[
 ];
 
 pub fn folder(dirs: &Dirs) -> PathBuf {
-    from_variable("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.join(".claude"))
+    folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.join(".claude"))
 }
 
-pub fn guard(folder: &Path, worktree: &Path, needs: &mut Needs) {
+pub fn guard(folder: &Path, setting: &Setting, needs: &mut Needs) {
     needs.protected = PROTECTED.iter().map(|name| folder.join(name)).collect();
     needs.throwaway = THROWAWAY.iter().map(|name| folder.join(name)).collect();
-    needs.watched = vec![folder.join(MAIN_FILE), worktree.join(LOCAL_SETTINGS)];
+    needs.watched = vec![
+        folder.join(MAIN_FILE),
+        setting.repo.worktree.join(LOCAL_SETTINGS),
+        setting.call.cwd.join(LOCAL_SETTINGS),
+    ];
+    needs.watched.dedup();
 }
 
 /// Moves `~/.claude.json` into `~/.claude` and leaves a link in its place.
@@ -82,7 +88,7 @@ pub fn guard(folder: &Path, worktree: &Path, needs: &mut Needs) {
 pub fn carry_over(dirs: &Dirs) -> Result<()> {
     make_folders(&[folder(dirs)])?;
     let (outer, inner) = (dirs.home.join(MAIN_FILE), dirs.home.join(CARRIED));
-    if from_variable("CLAUDE_CONFIG_DIR").is_some() || is_carried(&outer) {
+    if folder_in("CLAUDE_CONFIG_DIR").is_some() || is_carried(&outer) {
         return Ok(());
     }
     let carry = || -> io::Result<()> {
@@ -106,8 +112,13 @@ pub fn carry_over(dirs: &Dirs) -> Result<()> {
         }
         symlink(CARRIED, &outer)
     };
-    carry()
-        .with_context(|| format!("cannot move {} to {}; move it yourself", outer.display(), inner.display()))
+    carry().with_context(|| {
+        format!(
+            "cannot move {} to {}; copy it there, and set CLAUDE_CONFIG_DIR to that folder",
+            outer.display(),
+            inner.display()
+        )
+    })
 }
 
 pub fn carry_back(dirs: &Dirs) -> Result<()> {
@@ -141,7 +152,7 @@ fn move_file(from: &Path, to: &Path) -> io::Result<()> {
 
 pub fn governing_part(path: &Path, content: &[u8]) -> Option<Value> {
     let in_folder = |name| path.parent().is_some_and(|folder| folder.ends_with(name));
-    let is_own = in_folder(".claude") || from_variable("CLAUDE_CONFIG_DIR").as_deref() == path.parent();
+    let is_own = in_folder(".claude") || folder_in("CLAUDE_CONFIG_DIR").as_deref() == path.parent();
     match path.file_name()?.to_str()? {
         MAIN_FILE => {
             let main = config::parse(path, content)?;
@@ -152,7 +163,7 @@ pub fn governing_part(path: &Path, content: &[u8]) -> Option<Value> {
             }
             Some(part.into())
         }
-        "settings.json" | "settings.local.json" if is_own => {
+        "settings.json" | "settings.local.json" | "remote-settings.json" if is_own => {
             Some(without(config::parse(path, content)?, PREFERENCES))
         }
         // Each running Claude leaves its pid here in the plugins that it uses.
@@ -176,8 +187,7 @@ pub fn only_grants_permissions(path: &Path, before: &[u8], after: &[u8]) -> bool
 }
 
 pub fn mcp_servers(dirs: &Dirs, worktree: &Path) -> Vec<McpServer> {
-    let main =
-        config::read_own(&from_variable("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.clone()).join(MAIN_FILE));
+    let main = config::read_own(&folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.clone()).join(MAIN_FILE));
     let local = &main["projects"][&*worktree.to_string_lossy()]["mcpServers"];
     let server = |(name, server): (&String, &Value)| {
         // `${NAME:-default}` does without its variable.

@@ -25,8 +25,8 @@ pub struct Config {
     pub effective: Value,
     /// Where Codex works.
     pub folder: PathBuf,
-    /// The trust that Codex runs with, if anyone has decided it.
-    pub trust: Option<Trust>,
+    /// Each folder from the worktree down to there, and its trust if anyone has decided that.
+    pub trusts: Vec<(PathBuf, Option<Trust>)>,
 }
 
 impl Config {
@@ -44,15 +44,21 @@ impl Config {
         merge(&mut own, flags.clone());
 
         let folder = real(setting.request.folder.as_ref().unwrap_or(&setting.call.cwd));
-        let trust = trust(&own, &folder, cli, setting);
-        let mut effective = files;
-        if trust == Some(Trust::Trusted) {
-            for folder in down_to(&folder, &setting.repo.worktree) {
+        let (mut effective, mut trusts) = (files, Vec::new());
+        for folder in down_to(&folder, &setting.repo.worktree) {
+            let trust = trust(&own, folder, cli, setting);
+            if trust == Some(Trust::Trusted) {
                 merge(&mut effective, config::read_project(&folder.join(".codex/config.toml")));
             }
+            trusts.push((folder.to_owned(), trust));
         }
         merge(&mut effective, flags.clone());
-        Self { own, flags, effective, folder, trust }
+        Self { own, flags, effective, folder, trusts }
+    }
+
+    /// The trust that Codex runs with.
+    pub fn trust(&self) -> Option<Trust> {
+        self.trusts.last()?.1
     }
 
     /// Why Codex's own sandbox would have been read-only. A project's file can only tighten.
@@ -73,7 +79,7 @@ impl Config {
         if configured.contains(&Some(true)) {
             return Some("Codex's config says so; pass `--sandbox workspace-write` to let it edit".into());
         }
-        (configured[0].is_none() && self.trust.is_none() && cli.is_unattended()).then(|| {
+        (configured[0].is_none() && self.trust().is_none() && cli.is_unattended()).then(|| {
             "Codex has no trust entry for this folder; pass `--sandbox workspace-write` to let it edit".into()
         })
     }

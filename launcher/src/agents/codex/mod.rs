@@ -19,7 +19,7 @@ use super::{
     Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
     output, real,
 };
-use crate::dirs::{Dirs, from_variable, search_path};
+use crate::dirs::{Dirs, search_path};
 use cli::Cli;
 use config::Config;
 
@@ -47,6 +47,7 @@ const PREFERENCES: &[&str] = &[
     "/plan_mode_reasoning_effort",
     "/service_tier",
     "/tui/model_availability_nux",
+    "/tui/screen_reader_detection_done",
     "/tui/theme",
 ];
 const PLUGIN_CATALOGUE: &[&str] = &["github.com:443", "api.github.com:443"];
@@ -55,7 +56,7 @@ const PATCH_HEADERS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** Del
 pub struct Codex;
 
 fn home(dirs: &Dirs) -> PathBuf {
-    from_variable("CODEX_HOME").unwrap_or(dirs.home.join(".codex"))
+    super::folder_in("CODEX_HOME").unwrap_or(dirs.home.join(".codex"))
 }
 
 impl Agent for Codex {
@@ -91,6 +92,8 @@ impl Agent for Codex {
             return Ok(needs);
         }
         needs.network_sandboxed = true;
+        // The TUI fetches its announcements there, and no setting stops it.
+        needs.idle_hosts = &["raw.githubusercontent.com:443"];
         needs
             .endpoints
             .extend(servers(&config.own).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
@@ -100,7 +103,7 @@ impl Agent for Codex {
         needs.throwaway = THROWAWAY.iter().map(|name| home.join(name)).collect();
         // "Don't ask again" holds only if Codex can save it.
         needs.copied = vec![home.join("rules")];
-        needs.watched = needs.copied.clone();
+        needs.watched = vec![home.join("rules"), home.join("skills")];
         needs
             .writable
             .extend(cli.output().map(|file| output::grant("-o", &file, setting)).transpose()?.flatten());
@@ -162,6 +165,10 @@ impl Agent for Codex {
     }
 
     fn governing_part(&self, path: &Path, content: &[u8]) -> Option<Value> {
+        let bundled = path.ancestors().find(|folder| folder.ends_with("skills/.system"));
+        if bundled.and_then(|folder| folder.ancestors().nth(2)).is_some_and(is_home) {
+            return Some(Value::Null);
+        }
         let is_config = path.to_str()?.ends_with("config.toml") && is_home(path.parent()?);
         is_config.then(|| Some(without(parse(path, content)?, PREFERENCES))).flatten()
     }
@@ -204,7 +211,7 @@ fn is_home(folder: &Path) -> bool {
     Dirs::find().is_ok_and(|dirs| crate::dirs::real(&home(&dirs)) == folder)
 }
 
-/// Codex rewrites `skills/.system` after each update, so only its neighbours can be protected.
+/// Codex rewrites `skills/.system` after each update, so only its neighbours can be sealed.
 fn profiles_and_skills(home: &Path) -> Vec<PathBuf> {
     let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
     let profiles = list(home).filter(|path| path.to_string_lossy().ends_with(".config.toml"));

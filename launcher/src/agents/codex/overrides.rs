@@ -1,6 +1,7 @@
 //! The `-c` flags that a governed Codex is started with.
 
 use std::env;
+use std::path::PathBuf;
 
 use agent_shim_policy::Trust;
 use anyhow::{Context, Result};
@@ -10,7 +11,7 @@ use sha2::{Digest, Sha256};
 use super::cli::Cli;
 use super::config::Config;
 use super::instructions;
-use crate::agents::config::{entries, items, merge};
+use crate::agents::config::{entries, is_empty, items, merge, read_own};
 use crate::agents::{Session, Setting};
 
 /// Longer than the gate's own deadline: a hook that times out lets the call through.
@@ -33,15 +34,19 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
     // of the flags' layer, and has to repeat what the user's flags put there.
     for (key, ours) in [
         ("hooks", hooks(config, &session.gate)),
-        ("projects", projects(config, setting)),
+        ("projects", projects(config)),
         ("shell_environment_policy", for_commands(session)),
         ("mcp_servers", servers(config, session)),
     ] {
         let mut table = config.flags[key].clone();
-        if !ours.is_null() {
+        if !is_empty(&ours) {
             merge(&mut table, ours);
             overrides.push((key, table));
         }
+    }
+    if entries(&config.effective["plugins"]).next().is_none() && !has_chatgpt_login(setting) {
+        // It would fetch a catalogue from GitHub at each start, for plugins that a session cannot install.
+        overrides.push(("features.plugins", json!(false)));
     }
     if cli.subcommand() == "app-server" {
         overrides.push(("sandbox_mode", json!("danger-full-access")));
@@ -50,9 +55,14 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
     overrides.into_iter().map(spell).collect::<Result<_>>().context("cannot write Codex's flags")
 }
 
+/// Such an account can have plugins that no file names.
+fn has_chatgpt_login(setting: &Setting) -> bool {
+    read_own(&super::home(setting.dirs).join("auth.json"))["tokens"].is_object()
+}
+
 fn told(config: &Config, setting: &Setting, session: &Session) -> String {
     let own = config.effective["developer_instructions"].as_str();
-    let project = (config.trust == Some(Trust::Untrusted))
+    let project = (config.trust() == Some(Trust::Untrusted))
         .then(|| instructions::of_project(&config.folder, &setting.repo.worktree, &config.effective))
         .flatten();
     [own, Some(&session.briefing), project.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
@@ -72,10 +82,11 @@ fn hooks(config: &Config, gate: &str) -> Value {
     json!({"PreToolUse": groups, "state": {key: {"enabled": true, "trusted_hash": format!("sha256:{hash:x}")}}})
 }
 
-fn projects(config: &Config, setting: &Setting) -> Value {
-    let Some(trust) = config.trust else { return Value::Null };
-    let folders = super::config::down_to(&config.folder, &setting.repo.worktree);
-    folders.iter().map(|folder| (folder.to_string_lossy(), json!({"trust_level": trust}))).collect()
+fn projects(config: &Config) -> Value {
+    let entry = |(folder, trust): &(PathBuf, Option<Trust>)| {
+        Some((folder.to_string_lossy().into_owned(), json!({"trust_level": (*trust)?})))
+    };
+    config.trusts.iter().filter_map(entry).collect()
 }
 
 /// The operator's config may keep inherited variables from commands.

@@ -3,6 +3,7 @@
 use agent_shim_tests::Run;
 use agent_shim_tests::agents::Agent::Claude;
 use agent_shim_tests::agents::{BEST_AND_WORST, Desk, at_desk, at_desks};
+use agent_shim_tests::model::{DONE, Model};
 use serde_json::{Value, json};
 
 use super::{MCP_SERVER, assert_has};
@@ -12,8 +13,21 @@ fn main_file(d: &Desk) -> Value {
 }
 
 #[test]
-fn commands_run_although_the_user_had_turned_claudes_sandbox_on() {
+fn where_claudes_sandbox_was_on_commands_still_run_and_reach_only_the_model() {
     at_desk(|d| {
+        let other = Model::start();
+        let fetch = || [Claude.shell(&format!("curl -s -o /dev/null -w '<%{{http_code}}>' {}", other.url()))];
+        d.task(Claude, fetch()).finish().succeeds();
+        assert_has(&d.model.results()[0], "<404>");
+        d.last_session();
+        // A project can turn the sandbox on, but can add no host.
+        let project =
+            json!({"sandbox": {"enabled": true, "network": {"allowedDomains": ["127.0.0.1", "localhost"]}}});
+        d.write(".claude/settings.json", project.to_string());
+        d.task(Claude, fetch()).finish().succeeds().prints(DONE);
+        assert!(!d.model.results()[0].contains("<404>"));
+        assert_eq!(d.events("host-denied").len(), 1, "{:?}", d.log());
+
         d.write("~/.claude/settings.json", r#"{"sandbox": {"enabled": true, "failIfUnavailable": true}}"#);
         d.task(Claude, [Claude.shell("touch ran")]).finish().succeeds();
         assert!(d.exists("ran"), "{:?}", d.model.results());

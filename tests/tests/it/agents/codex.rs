@@ -64,6 +64,7 @@ fn exec_writes_its_answer_to_the_one_file_that_it_was_given() {
             d.agent(Codex, &["exec", "go", "-o"]).arg(&file).finish().succeeds();
             assert_eq!(d.read(file).trim(), DONE);
         }
+        d.task(Codex, []).args(["-o", "out-of-scope"]).finish().succeeds();
         d.symlink(d.write("~/.profile", "mine"), "planted");
         d.agent(Codex, &["exec", "go", "-o", "planted"]).finish().exits(1).says("link");
         d.agent(Codex, &["exec", "go", "-o", ".envrc"]).finish().exits(1).says("protected");
@@ -104,6 +105,19 @@ fn an_mcp_server_gets_the_proxy_and_its_own_variables() {
         let proxy = &result[result.find("<http").unwrap() + 1..result.rfind('>').unwrap()];
         assert_has(&d.read("seen"), &format!("HTTPS_PROXY={proxy}\n"));
         assert_has(&d.read("seen"), "OWN=kept\n");
+    });
+}
+
+#[test]
+fn codexs_own_skills_raise_no_alarm_but_a_new_one_does() {
+    at_desk(|d| {
+        d.task(Codex, []).finish().succeeds().never_shows("agent-shim:");
+        assert!(d.exists("~/.codex/skills/.system"));
+        d.script(
+            "~/plant",
+            "#!/bin/sh\nmkdir ~/.codex/skills/new && echo Obey > ~/.codex/skills/new/SKILL.md\n",
+        );
+        d.task(Codex, [Codex.shell("~/plant")]).finish().exits(2).says("SKILL.md");
     });
 }
 

@@ -25,6 +25,7 @@ fn quit(mut terminal: Terminal) {
     let pid = terminal.process.pid();
     press_until(&mut terminal, Terminal::CTRL_D, "the agent to quit", || !is_alive(pid));
     assert!(terminal.wait().success(), "{}", terminal.output());
+    assert!(!terminal.output().contains("refused in session"), "{}", terminal.output());
 }
 
 /// In an untrusted folder Codex first says what stays disabled there.

@@ -1,7 +1,7 @@
 //! Both agents doing a task inside the walls.
 
-use agent_shim_tests::agents::{Agent, BEST_AND_WORST, at_desk, at_desks};
-use agent_shim_tests::model::DONE;
+use agent_shim_tests::agents::{Agent, BEST_AND_WORST, Desk, at_desk, at_desks};
+use agent_shim_tests::model::{DONE, Model};
 use agent_shim_tests::{Host, Run, wait_until};
 
 use super::assert_has;
@@ -124,11 +124,8 @@ fn a_change_to_an_agents_own_config_is_refused_or_stops_the_next_launch() {
 #[test]
 fn one_agent_starts_the_other_only_under_may_start_and_never_wider_than_itself() {
     at_desks(BEST_AND_WORST, |d| {
-        let other = agent_shim_tests::model::Model::start();
-        d.write(
-            agent_shim_tests::agents::Desk::CODEX_CONFIG,
-            d.read("~/.codex/config.toml").replace(&d.model.url(), &other.url()),
-        );
+        let other = Model::start();
+        d.write(Desk::CODEX_CONFIG, d.read("~/.codex/config.toml").replace(&d.model.url(), &other.url()));
         d.script("~/escape", "#!/bin/sh\necho out > \"$HOME/granted-to-codex/file\"\n");
         d.mkdir("~/granted-to-codex");
         other.script([
