@@ -16,6 +16,7 @@ use aya::maps::{Array, CgroupArray, HashMap, Map, MapData};
 use aya::programs::{RawTracePoint, TracePoint};
 use aya::{Ebpf, EbpfLoader};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 
 use self::calls::Syscall;
 use self::offsets::Offsets;
@@ -50,13 +51,6 @@ impl Kernel {
             .override_global("OFFSETS", &offsets.fields, true)
             .load(object)
             .context("the kernel refused the eBPF maps; the probe needs root, or CAP_BPF and CAP_PERFMON")?;
-        let mut log = aya_log::EbpfLogger::init(&mut ebpf)?;
-        std::thread::spawn(move || {
-            loop {
-                ring::has_records(&log, None);
-                log.flush();
-            }
-        });
 
         let mut calls =
             Array::<_, [u8; size_of::<Call>()]>::try_from(ebpf.map_mut("CALLS").context("CALLS")?)?;
@@ -79,6 +73,15 @@ impl Kernel {
         let on_syscall: &mut TracePoint = ebpf.program_mut(ON_SYSCALL).context(ON_SYSCALL)?.try_into()?;
         on_syscall.load()?;
         std::thread::scope(|scope| scope.spawn(|| attach_to_syscalls(on_syscall)).join().unwrap())?;
+        // Before any lasting thread starts, since each has capabilities of its own.
+        drop_tracing_capabilities()?;
+        let mut log = aya_log::EbpfLogger::init(&mut ebpf)?;
+        std::thread::spawn(move || {
+            loop {
+                ring::has_records(&log, None);
+                log.flush();
+            }
+        });
 
         let mut take = |name| -> Result<Map> { ebpf.take_map(name).context(name) };
         Ok(Self {
@@ -130,6 +133,13 @@ impl Kernel {
     }
 }
 
+/// Maps that are open need no privilege, so nothing that serves a client can load or attach a program.
+fn drop_tracing_capabilities() -> Result<()> {
+    let kept = capabilities(None)?.permitted & (CapabilitySet::DAC_OVERRIDE | CapabilitySet::SYS_PTRACE);
+    let inheritable = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
+}
+
 /// One tracepoint for each syscall, since a program on `sys_exit` would tax every call on the machine.
 ///
 /// Runs on a thread of its own: where tracefs is not mounted, only that thread gets it.
@@ -148,7 +158,7 @@ fn attach_to_syscalls(program: &mut TracePoint) -> Result<()> {
         if !call.is_recent() || events.join(&name).exists() {
             let attached = program.attach("syscalls", &name);
             attached.with_context(|| {
-                format!("cannot attach to {name}; the probe needs CONFIG_FTRACE_SYSCALLS and CAP_PERFMON")
+                format!("cannot attach to {name}; the probe needs CONFIG_FTRACE_SYSCALLS and CAP_SYS_ADMIN")
             })?;
         }
     }

@@ -2,7 +2,7 @@
 
 use agent_shim_probe_ebpf::{Field, Register};
 use anyhow::{Context, Result};
-use btf_rs::{Backend, Btf, Struct, Type};
+use btf_rs::{Btf, Struct, Type};
 
 const BTF: &str = "/sys/kernel/btf/vmlinux";
 
@@ -21,9 +21,12 @@ pub struct Offsets {
 
 impl Offsets {
     pub fn of_running_kernel() -> Result<Self> {
-        let btf = Btf::from_file_with_backend(BTF, Backend::Cache).with_context(|| {
+        let bytes = std::fs::read(BTF).with_context(|| {
             format!("cannot read {BTF}; the probe needs a kernel built with CONFIG_DEBUG_INFO_BTF")
         })?;
+        // Given the file, the library makes a syscall for each of its 150,000 types.
+        let btf = Btf::from_bytes(&bytes)?;
+        drop(bytes);
         let mut offsets = Self { fields: [0; Field::COUNT], arguments: [0; 6] };
         for (offset, (structure, names)) in offsets.fields.iter_mut().zip(Field::ALL) {
             *offset = find(&btf, structure, names)?;

@@ -12,7 +12,6 @@ fn as_root(script: &str) -> Outcome {
     shell.args(["-ec", script]).stdout(Stdio::piped()).stderr(Stdio::piped()).finish()
 }
 
-/// Alone in its round, since it sees the agents of other tests.
 #[test]
 #[ignore = "needs the VM"]
 fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
@@ -32,7 +31,9 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     as_root(&format!("{} install || {{ {journal}; false; }}; getent group agent-shim", program.display()))
         .succeeds();
     assert_eq!(Connection::health(DEFAULT_SOCKET.as_ref()).unwrap().watched_cgroup, None);
-    as_root("grep CapEff /proc/$(systemctl show -P MainPID agent-shim-probe)/status").prints("c000080002");
+    let threads = "/proc/$(systemctl show -P MainPID agent-shim-probe)/task/*/status";
+    let kept = as_root(&format!("grep -h CapPrm {threads} | sort -u")).stdout;
+    assert_eq!(kept, "CapPrm:\t0000000000080002\n", "every thread keeps only DAC_OVERRIDE and SYS_PTRACE");
 
     // A service with a cgroup that is handed to its user, as a desktop's terminal has.
     let in_service = |script: &str| {

@@ -1,5 +1,6 @@
 //! The probe, and what the launcher makes of it. Only `in_vm` watches more than a cgroup made for the tests.
 
+mod agents;
 mod alerts;
 mod gaps;
 mod in_vm;
