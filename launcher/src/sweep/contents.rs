@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
 use super::disk::{self, Cursor};
-use super::node::{Content, Hash, Meta};
+use super::node::{Content, Hash, Meta, Node};
 use super::place::Place;
 use super::pool;
 use super::progress::Progress;
@@ -98,7 +98,7 @@ impl Reader {
         name: impl rustix::path::Arg,
         store: Option<&Store>,
         progress: &Progress,
-    ) -> io::Result<Content> {
+    ) -> io::Result<Node> {
         let (file, meta) = disk::open_seen(folder, name)?;
         let mut hasher = blake3::Hasher::new();
         // Only the length seen at the start is read, so a file that keeps growing cannot hold the sweep.
@@ -114,12 +114,13 @@ impl Reader {
         let (hash, size) = (*hasher.finalize().as_bytes(), hasher.count());
         let still = || rustix::fs::fstat(&file).is_ok_and(|now| Meta::from(&now) == meta);
         let kept = match store {
-            None => return Ok(Content::Hashed { hash, kept: false }),
+            None => return Ok(Node { meta, content: Content::Hashed { hash, kept: false } }),
             Some(store) if size == last as u64 => store.put(&hash, &self.buffer[..last]),
             Some(store) => store.put_file(&hash, &file, size, still),
         };
         self.stored += if matches!(kept, Ok(true)) { size } else { 0 };
-        Ok(Content::Hashed { hash, kept: kept.map_err(|error| self.failure = Some(error)).is_ok() })
+        let kept = kept.map_err(|error| self.failure = Some(error)).is_ok();
+        Ok(Node { meta, content: Content::Hashed { hash, kept } })
     }
 }
 
@@ -127,15 +128,18 @@ impl Reader {
 struct Worker {
     cursor: Cursor,
     reader: Reader,
-    read: Vec<(u32, usize, Content)>,
+    /// For a listing and a position in it: the content, and whether the file was still what the walk saw.
+    read: Vec<(u32, usize, Content, bool)>,
 }
 
 /// Reads every file of `tree` that `need` asks for. One that cannot be read stays known by its metadata.
 ///
 /// Returns why some file could not be kept, if that happened.
 pub fn fill(tree: &mut Tree, store: &Store, need: impl Fn(&Entry) -> Need + Sync) -> Option<io::Error> {
-    for entry in tree.listings.iter_mut().flat_map(|listing| &mut listing.entries) {
-        if is_program(entry.place, &entry.node.meta) {
+    let unread_program =
+        |entry: &Entry| entry.node.content == Content::Unread && is_program(entry.place, &entry.node.meta);
+    for listing in tree.listings.iter_mut().filter(|listing| listing.entries.iter().any(unread_program)) {
+        for entry in listing.entries.edit().iter_mut().filter(|entry| unread_program(entry)) {
             entry.node.content = Content::Hashed { hash: program_hash(&entry.node.meta), kept: false };
         }
     }
@@ -150,21 +154,25 @@ pub fn fill(tree: &mut Tree, store: &Store, need: impl Fn(&Entry) -> Need + Sync
             let store = (need(entry) == Need::Keep).then_some(store);
             let mut read =
                 |folder: BorrowedFd, name: &CStr| worker.reader.read(folder, name, store, &progress);
-            let content = match &folder {
+            let node = match &folder {
                 Some(Ok(folder)) => read(folder.as_fd(), &entry.name),
                 Some(Err(_)) => break,
                 None => disk::parent_of(entry.name.to_bytes())
                     .and_then(|(folder, name)| read(folder.as_fd(), &std::ffi::CString::new(name)?)),
             };
-            worker.read.extend(content.map(|content| (number, position, content)));
+            worker
+                .read
+                .extend(node.map(|node| (number, position, node.content, node.meta == entry.node.meta)));
             cost += 4 + entry.node.meta.size as usize / 2048;
         }
         cost
     });
     let (mut stored, mut failure) = (0, None);
     for worker in workers {
-        for (number, position, content) in worker.read {
-            tree.listings[number as usize].entries[position].node.content = content;
+        for (number, position, content, same) in worker.read {
+            let entry = &mut tree.listings[number as usize].entries.edit()[position];
+            entry.node.content = content;
+            entry.settled &= same;
         }
         stored += worker.reader.stored;
         failure = failure.or(worker.reader.failure);

@@ -112,7 +112,7 @@ pub fn look(path: &[u8], hash: bool) -> std::io::Result<Node> {
     let content = match meta.kind() {
         FileType::Symlink => Content::Link(rustix::fs::readlinkat(&folder, &name, Vec::new())?),
         FileType::RegularFile if hash => {
-            Reader::default().read(folder.as_fd(), &name, None, &Progress::default())?
+            return Reader::default().read(folder.as_fd(), &name, None, &Progress::default());
         }
         _ => Content::Unread,
     };

@@ -41,7 +41,7 @@ impl From<Guarded> for Raw {
 pub fn find(tree: &Tree, rules: &Rules) -> Guarded {
     let mut found = Guarded::default();
     for (number, listing) in (0..).zip(&tree.listings) {
-        for entry in &listing.entries {
+        for entry in listing.entries.iter() {
             let place = entry.place;
             let is_git_dir = place.in_git && tree.inside(entry).is_some_and(|inside| inside.marks.git_dir);
             let list = match place.guard {

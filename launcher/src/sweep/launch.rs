@@ -3,10 +3,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
+use std::thread;
 
 use anyhow::{Context, Result};
 
-use super::clock::Moment;
 use super::contents::{self, Allowance};
 use super::frame::{self, Frame};
 use super::git::config::Settings;
@@ -24,6 +24,7 @@ use crate::dirs;
 
 /// Links to links are followed this far.
 const MOST_LINKS: usize = 8;
+const LARGE_CACHE: u64 = 256 << 10;
 
 /// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
 pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
@@ -37,7 +38,7 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
     let path = store.path(Shelf::Snapshots, ground.session);
     let file = save(saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
     // The cache is this same file. If it cannot be replaced, that costs only time.
-    let latest = store.path(Shelf::Latest, &cache_name(&saved.rules));
+    let latest = store.path(Shelf::Latest, &cache_name(&saved.rules.worktree, ground.depth));
     let _ = fs::remove_file(&latest);
     let _ = store::with_folders(&latest, || fs::hard_link(&path, &latest));
     Ok(Snapshot { _in_use: Some(file), ..snapshot })
@@ -55,11 +56,13 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
     let worktree = disk::bytes(&ground.repo.worktree);
     let git = ground.git_dirs();
     let settings = Settings::read(worktree, git.map(|(_, common_dir)| common_dir));
-    let tracked = git.and_then(|(git_dir, _)| {
-        let unread =
-            |error| notices.push(format!("cannot read git's index ({error}), so nothing counts as ignored"));
-        Tracked::read(git_dir, settings.object_hash).map_err(unread).ok()
+    let latest = store.map(|store| store.path(Shelf::Latest, &cache_name(worktree, ground.depth)));
+    let (known, index) = load_cache_during(latest.as_deref(), || {
+        git.map(|(git_dir, _)| Tracked::read(git_dir, settings.object_hash))
     });
+    let unread =
+        |error| notices.push(format!("cannot read git's index ({error}), so nothing counts as ignored"));
+    let tracked = index.transpose().map_err(unread).ok().flatten();
     let rules = Rules {
         policy: ground.policy.clone(),
         scope: ground.scope.cloned(),
@@ -70,20 +73,10 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
     };
     let tracked = tracked.unwrap_or_default();
 
-    let latest = store.map(|store| store.path(Shelf::Latest, &cache_name(&rules)));
-    let (tree, roots) = {
-        let known = latest.and_then(|latest| format::load(snapshot::TAG, &latest).ok()).unwrap_or_default();
-        let digest = digest(&rules, &tracked)?;
-        let walk = Walk {
-            rules: &rules,
-            known: &known,
-            pass: Pass::Launch,
-            tracked: &tracked,
-            digest,
-            moment: Moment::now(),
-        };
-        record(&walk, first_roots(ground), settings.potent)
-    };
+    let pass = Pass::Launch { digest: digest(&rules, &tracked)? };
+    let (tree, roots) =
+        record(&Walk::new(&rules, &tracked, &known, pass), first_roots(ground), settings.potent);
+    drop(known);
     on_guarded(guarded::find(&tree, &rules));
     let saved = Saved {
         absent: absent(&tracked, &tree, &rules),
@@ -108,11 +101,23 @@ fn save(saved: &Saved, path: &Path) -> Result<File> {
     Ok(file)
 }
 
-fn cache_name(rules: &Rules) -> String {
-    format!("{:016x}", frame::digest(rules.depth as u64, &[&rules.worktree]))
+fn cache_name(worktree: &[u8], depth: Depth) -> String {
+    format!("{:016x}", frame::digest(depth as u64, &[worktree]))
 }
 
-/// Sums up all that decides a place, so that a cached one is used only under the same rules.
+/// Loads the cache, on a thread if it is large, while `work` is done. A bad one is an empty one.
+fn load_cache_during<T>(path: Option<&Path>, work: impl FnOnce() -> T) -> (Tree, T) {
+    let load = || path.and_then(|path| format::load(snapshot::TAG, path).ok()).unwrap_or_default();
+    let is_large =
+        path.and_then(|path| fs::metadata(path).ok()).is_some_and(|found| found.len() > LARGE_CACHE);
+    thread::scope(|scope| {
+        let loading = is_large.then(|| thread::Builder::new().spawn_scoped(scope, load).ok()).flatten();
+        let done = work();
+        (loading.map_or_else(load, |loading| loading.join().unwrap_or_default()), done)
+    })
+}
+
+/// Sums up all that decides a place.
 fn digest(rules: &Rules, tracked: &Tracked) -> Result<u64> {
     let policy = &rules.policy;
     let lists =

@@ -18,8 +18,10 @@ pub struct Meta {
     pub size: u64,
     pub device: u64,
     pub inode: u64,
+    #[serde(with = "postcard::fixint::le")]
     pub modified: i64,
     /// The kernel sets this at every change, and no call sets it back.
+    #[serde(with = "postcard::fixint::le")]
     pub changed: i64,
 }
 
@@ -61,6 +63,7 @@ pub enum Content {
     /// Known by its metadata alone: scratch, special and unreadable files.
     Unread,
     Hashed {
+        #[serde(with = "serde_bytes")]
         hash: Hash,
         /// The store holds a copy.
         kept: bool,

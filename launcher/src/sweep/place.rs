@@ -94,6 +94,7 @@ impl Marks {
 /// What a folder adds to the rules. It is read at launch, and never again.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Setting {
+    #[serde(with = "serde_bytes")]
     pub ignore: Vec<u8>,
     pub nested: Option<Nested>,
 }

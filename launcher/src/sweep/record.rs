@@ -32,6 +32,7 @@ pub struct Record {
 #[derive(Serialize, Deserialize)]
 pub struct Item {
     /// Absolute.
+    #[serde(with = "serde_bytes")]
     pub path: Vec<u8>,
     pub before: Option<Node>,
     pub after: Option<Node>,

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::clock::Moment;
 use super::contents::{self, Allowance, Need};
 use super::git::history::History;
 use super::git::index::Tracked;
@@ -96,8 +95,7 @@ impl Snapshot {
     fn record_again(&self, store: &Store) -> Tree {
         let Saved { tree: known, rules, roots, absent, .. } = &self.saved;
         let mut tree = Tree::default();
-        Walk { rules, known, pass: Pass::Sweep, tracked: absent, digest: 0, moment: Moment::now() }
-            .record(roots, &mut tree);
+        Walk::new(rules, absent, known, Pass::Sweep).record(roots, &mut tree);
 
         let unread = |entry: &Entry| entry.node.content == Content::Unread;
         let allowance =

@@ -1,9 +1,12 @@
 //! A recorded tree. Folders refer to each other by number, so depth costs neither stack nor long paths.
 
 use std::ffi::{CStr, CString};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use gix::bstr::ByteSlice;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::disk;
 use super::node::{Meta, Node};
@@ -14,6 +17,7 @@ pub const ROOTS: u32 = 0;
 
 #[derive(Serialize, Deserialize)]
 pub struct Tree {
+    /// A folder keeps its number from one tree to the next, so some have no folder and no name.
     pub listings: Vec<Listing>,
 }
 
@@ -31,7 +35,38 @@ pub struct Listing {
     pub setting: Setting,
     pub gap: Option<Gap>,
     /// Sorted by name.
-    pub entries: Vec<Entry>,
+    pub entries: Entries,
+}
+
+/// Shared between trees for as long as nothing in the folder changes.
+#[derive(Clone, Default, Deserialize)]
+#[serde(from = "Vec<Entry>")]
+pub struct Entries(Arc<Vec<Entry>>);
+
+impl Entries {
+    pub fn edit(&mut self) -> &mut Vec<Entry> {
+        Arc::make_mut(&mut self.0)
+    }
+}
+
+impl From<Vec<Entry>> for Entries {
+    fn from(entries: Vec<Entry>) -> Self {
+        Self(Arc::new(entries))
+    }
+}
+
+impl Deref for Entries {
+    type Target = [Entry];
+
+    fn deref(&self) -> &[Entry] {
+        &self.0
+    }
+}
+
+impl Serialize for Entries {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(serializer)
+    }
 }
 
 /// Why a folder could not be listed.
@@ -51,7 +86,7 @@ pub enum Access {
     Foreign,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Entry {
     pub name: CString,
     pub place: Place,
@@ -79,6 +114,29 @@ impl<'t> InOrder<'t> {
     }
 }
 
+/// Hands out the numbers that a tree does not use.
+pub struct SpareNumbers {
+    vacant: Vec<u32>,
+    end: usize,
+    taken: AtomicUsize,
+}
+
+impl SpareNumbers {
+    pub fn of(tree: &Tree) -> Self {
+        let vacant = (0..).zip(&tree.listings).skip(1).filter(|(_, listing)| listing.name.is_empty());
+        Self {
+            vacant: vacant.map(|(number, _)| number).collect(),
+            end: tree.listings.len(),
+            taken: AtomicUsize::new(0),
+        }
+    }
+
+    pub fn take(&self) -> u32 {
+        let taken = self.taken.fetch_add(1, Ordering::Relaxed);
+        self.vacant.get(taken).copied().unwrap_or_else(|| (self.end + taken - self.vacant.len()) as u32)
+    }
+}
+
 impl Default for Tree {
     fn default() -> Self {
         Self { listings: vec![Listing::default()] }
@@ -90,12 +148,17 @@ impl Tree {
         &self.listings[number as usize]
     }
 
+    pub fn put(&mut self, number: u32, listing: Listing) {
+        self.listings.resize_with(self.listings.len().max(number as usize + 1), Listing::default);
+        self.listings[number as usize] = listing;
+    }
+
     pub fn inside(&self, entry: &Entry) -> Option<&Listing> {
         entry.node.listing().map(|number| self.listing(number))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> + Clone {
-        self.listings.iter().flat_map(|listing| &listing.entries)
+        self.listings.iter().flat_map(|listing| listing.entries.iter())
     }
 
     pub fn path(&self, mut number: u32) -> Vec<u8> {

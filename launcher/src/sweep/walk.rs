@@ -4,7 +4,6 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
@@ -17,7 +16,7 @@ use super::node::{Content, Meta, Node};
 use super::place::{Marks, Place};
 use super::pool;
 use super::rules::{Root, Rules};
-use super::tree::{Access, Entry, Gap, InOrder, Listing, ROOTS, Tree};
+use super::tree::{Access, Entries, Entry, Gap, InOrder, Listing, ROOTS, SpareNumbers, Tree};
 
 /// Four times `PATH_MAX`. A folder with a longer path is not looked into, and the sweep is incomplete.
 pub const LONGEST_PATH: usize = 16 << 10;
@@ -25,18 +24,21 @@ pub const LONGEST_PATH: usize = 16 << 10;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
     /// Reads the ignore files and indexes. `known` is only a cache.
-    Launch,
+    Launch {
+        /// Sums up the rules, so that a cached place is used only under the same ones.
+        digest: u64,
+    },
     /// Takes them from `known`, the record from launch.
     Sweep,
 }
 
 pub struct Walk<'w> {
     pub rules: &'w Rules,
-    pub known: &'w Tree,
-    pub pass: Pass,
     pub tracked: &'w Tracked,
-    pub digest: u64,
-    pub moment: Moment,
+    known: &'w Tree,
+    pass: Pass,
+    numbers: SpareNumbers,
+    moment: Moment,
 }
 
 struct Job<'w> {
@@ -47,6 +49,12 @@ struct Job<'w> {
     place: Place,
     frame: Arc<Frame<'w>>,
     known: Option<&'w Listing>,
+}
+
+impl<'w> Job<'w> {
+    fn known_entries(&self) -> &'w [Entry] {
+        self.known.map_or(&[], |known| &known.entries)
+    }
 }
 
 #[derive(Default)]
@@ -74,33 +82,37 @@ impl Worker {
 }
 
 impl<'w> Walk<'w> {
+    pub fn new(rules: &'w Rules, tracked: &'w Tracked, known: &'w Tree, pass: Pass) -> Self {
+        Self { rules, tracked, known, pass, numbers: SpareNumbers::of(known), moment: Moment::now() }
+    }
+
     /// Adds `roots`, and all that is beneath them, to `tree`.
     pub fn record(&self, roots: &[Root], tree: &mut Tree) {
-        let numbers = AtomicU32::new(tree.listings.len() as u32);
         let (mut worker, mut jobs) = (Worker::default(), Vec::new());
-        let entries = &mut tree.listings[ROOTS as usize].entries;
+        let digest = if let Pass::Launch { digest } = self.pass { digest } else { 0 };
+        let entries = tree.listings[ROOTS as usize].entries.edit();
         for root in roots {
             let known = self.known.listing(ROOTS).get(&root.path);
-            let Some(mut entry) = self.root(&mut worker, root, known) else { continue };
-            let frame = Arc::new(Frame::above(self.rules, &root.path, self.tracked, self.digest));
-            jobs.extend(self.descend(&mut entry, known, (ROOTS, b""), &frame, &numbers));
+            let Some(entry) = self.root(&mut worker, root, known) else { continue };
+            if entry.node.meta.is_folder() {
+                let frame = Arc::new(Frame::above(self.rules, &root.path, self.tracked, digest));
+                jobs.extend(self.descend(&entry, known, (ROOTS, b""), &frame));
+            }
             entries.push(entry);
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
 
         let workers = pool::drain(jobs, |worker: &mut Worker, job, jobs| {
-            let (queued, mut listing) = (jobs.len(), Listing::default());
-            if let Err(error) = disk::present(self.list(worker, &job, &mut listing, jobs, &numbers)) {
-                jobs.truncate(queued);
+            let mut listing = Listing::default();
+            if let Err(error) = disk::present(self.list(worker, &job, &mut listing, jobs)) {
                 listing = Listing { gap: Some(gap(&job.path, &error)), ..Listing::default() };
             }
             let cost = 4 + listing.entries.len();
             worker.listings.push((job.number, Listing { parent: job.parent, name: job.name, ..listing }));
             cost
         });
-        tree.listings.resize_with(numbers.into_inner() as usize, Listing::default);
         for (number, listing) in workers.into_iter().flat_map(|worker| worker.listings) {
-            tree.listings[number as usize] = listing;
+            tree.put(number, listing);
         }
     }
 
@@ -120,7 +132,6 @@ impl<'w> Walk<'w> {
         job: &Job<'w>,
         listing: &mut Listing,
         jobs: &mut Vec<Job<'w>>,
-        numbers: &AtomicU32,
     ) -> io::Result<()> {
         if job.path.len() > LONGEST_PATH {
             return Err(io::Error::other(format!("its path is longer than {LONGEST_PATH} bytes")));
@@ -133,7 +144,7 @@ impl<'w> Walk<'w> {
         listing.marks =
             unchanged.map_or_else(|| Marks::of(fresh.as_deref().unwrap_or(&[])), |known| known.marks);
         let (setting, index) = match (self.pass, job.known) {
-            (Pass::Launch, _) => self.rules.survey(&job.frame, &job.path, job.place, listing.marks),
+            (Pass::Launch { .. }, _) => self.rules.survey(&job.frame, &job.path, job.place, listing.marks),
             (Pass::Sweep, Some(known)) => (known.setting.clone(), None),
             (Pass::Sweep, None) => (self.rules.setting_of_new(listing.marks, self.known), None),
         };
@@ -143,21 +154,51 @@ impl<'w> Walk<'w> {
         let same_rules = |known: &&Listing| {
             known.place == job.place && (self.pass == Pass::Sweep || known.digest == frame.digest)
         };
-        let placed = match (unchanged.filter(same_rules), fresh) {
-            (Some(known), _) => known.entries.iter().map(|entry| (entry.name.clone(), entry.place)).collect(),
-            (None, Some(names)) => self.place_all(job, listing, &frame, names),
-            (None, None) => self.place_all(job, listing, &frame, disk::names(folder.fd)?),
+        listing.entries = match (unchanged.filter(same_rules), fresh) {
+            (Some(known), _) => self.look_again(&folder, &known.entries)?,
+            (None, fresh) => {
+                let names = fresh.map_or_else(|| disk::names(folder.fd), Ok)?;
+                let placed = self.place_all(job, listing, &frame, names);
+                self.look_at_all(&folder, placed.into_iter(), job.known_entries(), Vec::new())?
+            }
         };
-        let mut known = InOrder(job.known.map_or(&[], |known| &known.entries));
-        listing.entries.reserve_exact(placed.len());
-        for (name, place) in placed {
-            let known = known.get(&name);
-            let Some((node, settled)) = disk::present(self.look(&folder, &name, known))? else { continue };
-            let mut entry = Entry { name, place, settled, node };
-            jobs.extend(self.descend(&mut entry, known, (job.number, &job.path), &frame, numbers));
-            listing.entries.push(entry);
+        let mut known = InOrder(job.known_entries());
+        for entry in listing.entries.iter().filter(|entry| entry.node.meta.is_folder()) {
+            jobs.extend(self.descend(entry, known.get(&entry.name), (job.number, &job.path), &frame));
         }
         Ok(())
+    }
+
+    /// The entries of a folder that holds the same names as before. Usually they are the same entries.
+    fn look_again(&self, folder: &Folder, known: &Entries) -> io::Result<Entries> {
+        let changed = |entry: &Entry| {
+            !entry.settled || disk::stat(folder.fd, &entry.name).ok() != Some(entry.node.meta)
+        };
+        let Some(first) = known.iter().position(changed) else { return Ok(known.clone()) };
+        let (same, rest) = known.split_at(first);
+        self.look_at_all(
+            folder,
+            rest.iter().map(|entry| (entry.name.clone(), entry.place)),
+            rest,
+            same.to_vec(),
+        )
+    }
+
+    fn look_at_all(
+        &self,
+        folder: &Folder,
+        placed: impl ExactSizeIterator<Item = (CString, Place)>,
+        known: &[Entry],
+        mut entries: Vec<Entry>,
+    ) -> io::Result<Entries> {
+        let mut known = InOrder(known);
+        entries.reserve_exact(placed.len());
+        for (name, place) in placed {
+            if let Some((node, settled)) = disk::present(self.look(folder, &name, known.get(&name)))? {
+                entries.push(Entry { name, place, settled, node });
+            }
+        }
+        Ok(entries.into())
     }
 
     /// The names worth recording, with their places.
@@ -168,8 +209,7 @@ impl<'w> Walk<'w> {
         frame: &Frame,
         names: Vec<(CString, FileType)>,
     ) -> Vec<(CString, Place)> {
-        let at_launch = job.known.filter(|_| self.pass == Pass::Sweep);
-        let mut at_launch = InOrder(at_launch.map_or(&[], |known| &known.entries));
+        let mut at_launch = InOrder(if self.pass == Pass::Sweep { job.known_entries() } else { &[] });
         let mut path = job.path.clone();
         let placed = names.into_iter().filter_map(|(name, kind)| {
             path.truncate(job.path.len());
@@ -193,6 +233,9 @@ impl<'w> Walk<'w> {
             None if meta.kind() == FileType::Symlink => {
                 Content::Link(rustix::fs::readlinkat(folder.fd, name, Vec::new())?)
             }
+            None if meta.is_folder() => Content::Folder(
+                known.and_then(|known| known.node.listing()).unwrap_or_else(|| self.numbers.take()),
+            ),
             None => Content::Unread,
         };
         Ok((Node { meta, content }, self.settled(folder, &meta)))
@@ -202,19 +245,16 @@ impl<'w> Walk<'w> {
         folder.faithful_device == Some(meta.device) && self.moment.settled(meta)
     }
 
-    /// If `entry` is a folder, numbers it and gives the job of listing it.
+    /// If `entry` is a folder, the job of listing it.
     fn descend(
         &self,
-        entry: &mut Entry,
+        entry: &Entry,
         known: Option<&'w Entry>,
         (parent, parent_path): (u32, &[u8]),
         frame: &Arc<Frame<'w>>,
-        numbers: &AtomicU32,
     ) -> Option<Job<'w>> {
-        let number = entry.node.meta.is_folder().then(|| numbers.fetch_add(1, Ordering::Relaxed))?;
-        entry.node.content = Content::Folder(number);
         Some(Job {
-            number,
+            number: entry.node.listing()?,
             parent,
             name: entry.name.clone(),
             path: disk::join(parent_path, entry.name.to_bytes()),

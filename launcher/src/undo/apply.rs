@@ -83,7 +83,8 @@ fn keep(store: &Store, item: &mut Item, direction: Direction, step: &mut Step) -
             if unreadable {
                 set_mode(folder.as_fd(), name, mode | 0o400)?;
             }
-            let content = reader.read(folder.as_fd(), name, Some(store), &Progress::default());
+            let content =
+                reader.read(folder.as_fd(), name, Some(store), &Progress::default()).map(|node| node.content);
             if unreadable {
                 set_mode(folder.as_fd(), name, mode)?;
             }

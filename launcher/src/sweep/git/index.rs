@@ -44,6 +44,7 @@ impl Tracked {
 
     pub fn from_sorted<'p>(paths: impl Iterator<Item = &'p [u8]>) -> Self {
         let mut tracked = Self::default();
+        tracked.spans.reserve(paths.size_hint().0);
         for path in paths {
             let start = tracked.text.len() as u32;
             tracked.text.extend_from_slice(path);
