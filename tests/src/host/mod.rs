@@ -68,7 +68,12 @@ impl Host {
 
     /// Both users with and without seals, and an ordinary user likewise on the oldest ABI and on the
     /// last before pathname sockets. Those that are the same on this kernel come once.
+    ///
+    /// The VM is slow and needs no imitations: it has the old kernels, and turns namespaces off itself.
     pub fn variants() -> Vec<Self> {
+        if std::env::var_os("AGENT_SHIM_TEST_VM").is_some() {
+            return vec![Self::USER];
+        }
         let mut hosts = Vec::<Self>::new();
         for host in [Self::USER, Self::ROOT, Self::USER.with_abi(2), Self::USER.with_abi(8)] {
             for host in [host, host.without_namespaces()] {
