@@ -42,7 +42,7 @@ pub fn install(args: &Args) -> Result<()> {
     put(&root.join(GROUP), b"g agent-shim -\n", 0o644)?;
     if args.root.is_none() {
         run("systemd-sysusers", &[&format!("/{GROUP}")])?;
-        run("systemctl", &["daemon-reload"])?;
+        // This reloads systemd's units too.
         run("systemctl", &["enable", "--quiet", SERVICE])?;
         run("systemctl", &["restart", SERVICE])?;
         println!(

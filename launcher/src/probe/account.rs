@@ -1,7 +1,8 @@
 //! What the probe has said of one session, and what that adds to a sweep.
 
-use std::collections::HashSet;
-use std::os::unix::fs::MetadataExt;
+use std::collections::{HashMap, HashSet};
+use std::fs::Metadata;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::Command;
@@ -140,30 +141,45 @@ impl Account {
         gaps.into_iter().flatten().collect()
     }
 
-    pub fn add_to(&self, findings: &mut Findings, is_caught_up: bool) {
-        let plan = &self.watch.launch.plan;
-        let gaps = self.gaps(is_caught_up);
-        let absolute = |path: &Path| plan.repo.worktree.join(path);
-        let author = |path: &Path| match self.ledger.author(disk::bytes(&absolute(path))) {
-            Some(b"") => Author::Unknown,
-            Some(program) => Author::Program(text(program)),
-            None if gaps.is_empty() && !has_other_names(&absolute(path)) => Author::Foreign,
-            None => Author::Unknown,
-        };
-        findings.changes.iter_mut().for_each(|change| change.author = author(&change.path));
-        for violation in &mut findings.violations {
-            violation.author = author(&violation.path);
+    /// `is_whole` says that the probe missed nothing.
+    fn author(&mut self, shown: &Path, is_whole: bool) -> Author {
+        let path = self.absolute(shown);
+        if let Some(program) = self.ledger.author(disk::bytes(&path)) {
+            return named(program);
         }
-        if gaps.is_empty() {
-            let foreign = findings.changes.iter().filter(|change| change.author == Author::Foreign);
-            let foreign: Vec<_> = foreign.map(|change| absolute(&change.path)).collect();
-            if !findings.changes.is_empty()
-                && let Err(error) = self.watch.snapshot.attribute(foreign.iter().map(PathBuf::as_path))
-            {
-                findings.notices.push(format!("cannot record for undo who made the changes: {error:#}"));
-            }
-        }
+        // The probe does not see `bind`, and knows a hard-linked file only by the name that was opened.
+        let can_hide = |now: Metadata| now.file_type().is_socket() || now.is_file() && now.nlink() > 1;
+        let is_sure = is_whole
+            && self.ledger.follows(disk::bytes(&path))
+            && !path.symlink_metadata().is_ok_and(can_hide);
+        if is_sure { Author::Foreign } else { Author::Unknown }
+    }
 
+    fn absolute(&self, shown: &Path) -> PathBuf {
+        self.watch.launch.plan.repo.worktree.join(shown).components().collect()
+    }
+
+    fn name_authors(&mut self, findings: &mut Findings, is_whole: bool) {
+        findings.changes.iter_mut().for_each(|change| change.author = self.author(&change.path, is_whole));
+        // A violation that is no change, such as a lost commit, was not a write to its path.
+        let authors: HashMap<_, _> =
+            findings.changes.iter().map(|change| (&change.path, &change.author)).collect();
+        for violation in &mut findings.violations {
+            violation.author = authors.get(&violation.path).map_or(Author::Unknown, |&author| author.clone());
+        }
+        let foreign = findings.changes.iter().filter(|change| change.author == Author::Foreign);
+        let foreign: Vec<_> = foreign.map(|change| self.absolute(&change.path)).collect();
+        if is_whole
+            && !findings.changes.is_empty()
+            && let Err(error) = self.watch.snapshot.attribute(foreign.iter().map(PathBuf::as_path))
+        {
+            findings.notices.push(format!("cannot record for undo who made the changes: {error:#}"));
+        }
+    }
+
+    pub fn add_to(&mut self, findings: &mut Findings, is_caught_up: bool) {
+        let (plan, gaps) = (&self.watch.launch.plan, self.gaps(is_caught_up));
+        self.name_authors(findings, gaps.is_empty());
         let judged =
             findings.violations.iter().chain(&findings.awaiting_ack).map(|violation| &*violation.path);
         let listed: HashSet<_> = findings.changes.iter().map(|change| &*change.path).chain(judged).collect();
@@ -182,13 +198,17 @@ impl Account {
 
 /// Nothing is left to put back, so it stops no later launch.
 fn violation(path: &Path, rule: String, program: &[u8]) -> Violation {
-    let author = if program.is_empty() { Author::Unknown } else { Author::Program(text(program)) };
-    Violation { path: path.into(), rule, governing: false, was: Fingerprint::absent(), author }
+    Violation {
+        path: path.into(),
+        rule,
+        governing: false,
+        was: Fingerprint::absent(),
+        author: named(program),
+    }
 }
 
-/// The session may have written a hard-linked file under another of its names.
-fn has_other_names(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|now| now.is_file() && now.nlink() > 1)
+fn named(program: &[u8]) -> Author {
+    if program.is_empty() { Author::Unknown } else { Author::Program(text(program)) }
 }
 
 fn command(paths: &[&[u8]], arguments: &[&[u8]]) -> Command {

@@ -141,6 +141,11 @@ impl<'s> Ledger<'s> {
         }
     }
 
+    /// Whether a write to this path would have been noted.
+    pub fn follows(&mut self, path: &[u8]) -> bool {
+        !matches!(self.observer.standing(path), Standing::Unswept)
+    }
+
     pub fn was_folder(&self, path: &[u8]) -> bool {
         self.observer.at_launch(path).is_some_and(|launch| launch.is_folder())
     }

@@ -92,7 +92,8 @@ impl Witness {
             state.awaited += 1;
         }
         let waited = self.progress.wait_timeout_while(state, PATIENCE, |state| state.awaited > 0);
-        let (state, _) = waited.unwrap_or_else(PoisonError::into_inner);
-        state.account.add_to(findings, state.awaited == 0);
+        let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let is_caught_up = state.awaited == 0;
+        state.account.add_to(findings, is_caught_up);
     }
 }

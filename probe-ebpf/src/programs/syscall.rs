@@ -12,7 +12,6 @@ use crate::{
 const EPERM: i64 = 1;
 const EACCES: i64 = 13;
 const EBUSY: i64 = 16;
-const EXDEV: i64 = 18;
 const EROFS: i64 = 30;
 const AT_FDCWD: i32 = -100;
 /// `O_WRONLY | O_RDWR | O_CREAT | O_TRUNC`
@@ -35,8 +34,8 @@ struct Exit {
 pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static Record> {
     // SAFETY: the program is attached to `sys_exit_*` tracepoints only.
     let Exit { number, result, .. } = *unsafe { &*context.as_ptr().cast::<Exit>() };
-    // Landlock answers EACCES or EXDEV, seals EROFS or EBUSY, and seccomp EPERM.
-    if result < 0 && !matches!(-result, EPERM | EACCES | EBUSY | EXDEV | EROFS) {
+    // Landlock answers EACCES, seals EROFS or EBUSY, and seccomp EPERM.
+    if result < 0 && !matches!(-result, EPERM | EACCES | EBUSY | EROFS) {
         return None;
     }
     let call = CALLS.get(number)?;

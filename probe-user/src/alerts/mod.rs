@@ -65,8 +65,8 @@ impl Lookout {
         let Some(exec) = record.exec() else { return };
         let is_walled = record.marked(Header::FILTERED) && exec.process.security & self.landlock.0 != 0;
         // An exec between the attach and the restoring of its session is not marked as a session's.
-        let in_session = record.marked(Header::OWNED) || self.sessions.has_cgroup(record.header.cgroup);
-        if !(is_walled && in_session) {
+        let in_session = || record.marked(Header::OWNED) || self.sessions.has_cgroup(record.header.cgroup);
+        if !(is_walled && in_session()) {
             self.judge(Start::of_exec(record.header.pid, &exec));
         }
     }
@@ -107,14 +107,17 @@ impl Lookout {
             let is_helper = start.words().next().is_some_and(|argv0| agent.is_helper(path(argv0)));
             return (!is_helper).then(|| (agent, start.program.clone()));
         }
-        if let Some(script) = &start.script
-            && let Some(agent) = Agent::at(script)
+        // A link named `claude` may lead to a shim, but `claude-real` is the agent wherever it leads.
+        if (start.is_script || start.called.as_os_str().as_encoded_bytes().ends_with(b"-real"))
+            && let Some(agent) = Agent::at(&start.called)
         {
-            return Some((agent, start.folder.join(script).components().collect()));
+            return Some((agent, start.folder.join(&start.called).components().collect()));
         }
         // An argument may be anything, so it counts only if it is a file.
-        let script =
-            start.script.as_deref().or_else(|| script_argument(&start.program, start.words()).map(path))?;
+        let script = match start.is_script {
+            true => &start.called,
+            false => path(script_argument(&start.program, start.words())?),
+        };
         let real = self.resolver.real_file(&start.folder.join(script))?;
         Some((Agent::at(&real).or_else(|| Agent::at(script))?, real))
     }

@@ -19,8 +19,10 @@ pub struct Start {
     pub program: PathBuf,
     /// Other names of a hard-linked program.
     pub aliases: Vec<PathBuf>,
-    /// A script whose `#!` line named the program, as the caller named it.
-    pub script: Option<PathBuf>,
+    /// The path that the caller gave, if that is known.
+    pub called: PathBuf,
+    /// Whether that is a script whose `#!` line named the program.
+    pub is_script: bool,
     /// Each ended by a NUL.
     pub arguments: Vec<u8>,
     pub folder: PathBuf,
@@ -48,7 +50,8 @@ impl Start {
             uid: exec.process.uid,
             program: path(&exec.program).into(),
             aliases: exec.aliases.iter().map(|alias| path(alias).into()).collect(),
-            script: exec.script.map(|script| path(script).into()),
+            called: path(exec.called).into(),
+            is_script: exec.is_script,
             arguments: exec.arguments.into(),
             folder: path(&exec.folder).into(),
             ancestors: ancestors.collect(),
@@ -72,7 +75,8 @@ impl Start {
             uid: process.uids()?[0],
             program,
             aliases: Vec::new(),
-            script: None,
+            called: PathBuf::new(),
+            is_script: false,
             arguments: process.read("cmdline")?,
             folder: path(&process.link("cwd")?).into(),
             ancestors: ancestors.take(MAX_ANCESTORS).collect(),

@@ -72,7 +72,8 @@ impl<'a> Record<'a> {
         Some(ExecRecord {
             program: base(self.part(1)),
             folder: base(self.part(2)),
-            script: self.marked(Header::SCRIPT).then(|| self.text(3)),
+            called: self.text(3),
+            is_script: self.marked(Header::SCRIPT),
             aliases: aliases.into_iter().filter(|alias| !alias.is_empty()).map(base).collect(),
             arguments: &self.body[start.into()..],
             process,
@@ -84,8 +85,10 @@ pub struct ExecRecord<'a> {
     pub process: Exec,
     pub program: Vec<u8>,
     pub folder: Vec<u8>,
-    /// As the caller named it.
-    pub script: Option<&'a [u8]>,
+    /// The path that the caller gave.
+    pub called: &'a [u8],
+    /// Whether that is a script, of which `program` is the interpreter.
+    pub is_script: bool,
     /// Other names of a hard-linked program.
     pub aliases: Vec<Vec<u8>>,
     pub arguments: &'a [u8],

@@ -30,7 +30,7 @@ impl Feed {
         if record.marked(Header::CUT) {
             self.outbox.push(&Reply::Cut);
         } else if let Some(exec) = record.exec() {
-            let script = exec.script.map(|rest| {
+            let script = exec.is_script.then_some(exec.called).map(|rest| {
                 let base = if rest.starts_with(b"/") { b"/" } else { &exec.folder[..] };
                 Name { base, rest, follows: true }
             });

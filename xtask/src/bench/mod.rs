@@ -33,6 +33,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("probe-syscalls", probe::on_syscalls),
     ("probe-work", probe::on_work),
     ("probe-launch", probe::on_launch),
+    ("probe-alerts", probe::on_alerts),
 ];
 
 #[derive(clap::Args)]

@@ -64,8 +64,9 @@ fn scripts_and_renamed_links_raise_one_alert_each() {
     // As npm's does, it takes two execs to start and then spawns the native program.
     machine.script("~/codex/bin/codex.js", "#!/usr/bin/env sh\n~/vendor/codex; true\n");
     machine.script("~/script/claude", "#!/bin/sh\n");
+    machine.symlink(BRIEF_PROGRAM, "~/codex-real");
     let script = "cd ~ && ln -s native/claude soft && ln native/claude hard && ln -s script/claude other && \
-                  ./soft && ./hard && codex/bin/codex.js && ./other && sh script/claude";
+                  ./soft && ./hard && codex/bin/codex.js && ./other && sh script/claude && ./codex-real";
     probe.watch(machine.unwalled(script)).finish().succeeds();
     assert_eq!(
         named(&machine, &alerts(probe, &machine)),
@@ -74,7 +75,8 @@ fn scripts_and_renamed_links_raise_one_alert_each() {
             "claude hard",
             "codex codex/bin/codex.js",
             "claude script/claude",
-            "claude script/claude"
+            "claude script/claude",
+            "codex codex-real"
         ]
     );
 }

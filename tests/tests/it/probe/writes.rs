@@ -205,6 +205,19 @@ fn a_change_by_someone_else_is_labelled_still_counts_and_is_not_undone() {
 }
 
 #[test]
+fn nothing_that_the_session_did_is_blamed_on_someone_else() {
+    let Some((probe, machine)) = watched(Host::USER) else { return };
+    machine.sh("ln README.md twin").succeeds();
+    let script = r#"echo more >>twin; ln -s /etc .git/planted; chmod 700 . src
+        python3 -S -c 'import socket; socket.socket(socket.AF_UNIX).bind("socket")'
+        mkdir -p "$TMPDIR/made/deep"; : >"$TMPDIR/made/deep/file"; mv "$TMPDIR/made" brought"#;
+    let (outcome, report) = run(probe, &machine, script);
+    outcome.exits(2).says(".git/planted").never_shows("not by this session");
+    assert!(authors(&report["changes"]).contains(&"README.md -".into()), "{report}");
+    assert!(!report.to_string().contains("foreign"), "{report}");
+}
+
+#[test]
 fn an_exec_launch_reports_what_was_put_back_too() {
     let Some((probe, machine)) = scoped(Host::USER) else { return };
     let shim = machine.fake_agent("claude", "echo x >stray; rm stray");

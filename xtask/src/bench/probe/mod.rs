@@ -4,12 +4,13 @@ mod rig;
 pub mod workload;
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::rig::{Rig, median};
+use self::rig::{Ended, Rig, median};
 use super::{Bench, Table, Target, linux};
 use crate::workspace;
 
@@ -134,5 +135,27 @@ pub fn on_launch(bench: &Bench) -> Result<()> {
     let title =
         format!("The probe: time added to a launch, beyond the kernel's cgroup move ({moving:.2} ms)");
     Table::new(&title, Some(with - without - moving), "ms").at_most(2.0);
+    Ok(())
+}
+
+pub fn on_alerts(bench: &Bench) -> Result<()> {
+    let rig = Rig::new(bench)?;
+    let agent = rig.scratch.home.join("claude");
+    fs::copy("/bin/true", &agent)?;
+    let slowest = rig.with_probe(|_| {
+        let mut follower = Ended(rig.scratch.shim(&["alerts", "--follow"]).stdout(Stdio::piped()).spawn()?);
+        let mut alerts = BufReader::new(follower.0.stdout.take().context("no stdout")?).lines();
+        let mut time_one = || {
+            let started = Instant::now();
+            workspace::run(&mut rig.scratch.command(&agent))?;
+            alerts.next().context("no alert came")??;
+            anyhow::Ok(started.elapsed().as_secs_f64() * 1e3)
+        };
+        // The first includes the follower's own start.
+        time_one()?;
+        (0..200).try_fold(0.0, |slowest: f64, _| Ok(slowest.max(time_one()?)))
+    })?;
+    Table::new("The probe: from an agent's start to its alert, the slowest of 200", Some(slowest), "ms")
+        .at_most(100.0);
     Ok(())
 }
