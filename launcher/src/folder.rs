@@ -4,6 +4,7 @@ use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -21,7 +22,8 @@ const LONGEST_BASE: usize = 48;
 pub struct Folder(pub PathBuf);
 
 impl Folder {
-    pub fn create(id: SessionId, plan: &Plan) -> Result<Self> {
+    /// Also returns the gate's socket.
+    pub fn create(id: SessionId, plan: &Plan) -> Result<(Self, UnixListener)> {
         // It ends up in a `#!` line and in shell text, so it must need no quoting.
         let is_plain = |base: &Path| {
             let bytes = base.as_os_str().as_encoded_bytes();
@@ -35,10 +37,12 @@ impl Folder {
         let folder = Self(base.unwrap_or("/tmp".into()).join(format!("agent-shim-{id}")));
         let made =
             DirBuilder::new().mode(0o700).create(&folder.0).and_then(|()| fs::create_dir(folder.tmp()));
-        made.with_context(|| {
+        let gate =
+            made.and_then(|()| UnixListener::bind(folder.socket())).inspect_err(|_| _ = folder.remove());
+        let gate = gate.with_context(|| {
             format!("cannot create {}; free some space, or set TMPDIR", folder.0.display())
         })?;
-        Ok(folder)
+        Ok((folder, gate))
     }
 
     pub fn of_this_session() -> Result<Self> {

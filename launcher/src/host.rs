@@ -40,7 +40,7 @@ impl Host {
             (!held.contains(CapabilitySet::SYS_ADMIN)).then(|| (geteuid().as_raw(), getegid().as_raw()));
         // Ubuntu hands out a namespace and then denies its use, so only a trial can tell.
         let namespaces =
-            Some(Namespaces { user }).filter(|it| sys::sandbox::try_in(it.flags(), &|| it.settle()).is_ok());
+            Some(Namespaces { user }).filter(|it| sys::helper::run(it.flags(), &mut || it.settle()).is_ok());
         let has_power =
             held.contains(CapabilitySet::SYS_PTRACE) || namespaces.is_some_and(|it| it.user.is_some());
         let yama = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
@@ -60,6 +60,11 @@ impl Host {
 
     pub fn landlock_stops_truncation(&self) -> bool {
         self.landlock_abi >= 3
+    }
+
+    /// An overlay's upper layer needs `user.` attributes, which tmpfs has from Linux 6.6. ABI 4 came with 6.7.
+    pub fn tmpfs_holds_layers(&self) -> bool {
+        self.landlock_abi >= 4
     }
 
     pub fn landlock_stops_signals(&self) -> bool {

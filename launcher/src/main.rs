@@ -33,6 +33,9 @@ use agents::Call;
 use plan::Order;
 
 fn main() -> ExitCode {
+    if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
+        sys::process::keep_name_lookups_built_in();
+    }
     let mut args = std::env::args_os();
     let argv0 = args.next().unwrap_or_default();
     let args: Vec<_> = args.collect();

@@ -18,6 +18,7 @@ use crate::agents::{Agent, Purpose, Session, Setting};
 use crate::folder::{self, Folder};
 use crate::gate::wrappers;
 use crate::network::variables;
+use crate::sys::helper;
 use crate::sys::process::exit_at_once;
 use crate::sys::signal::restore_sigpipe;
 use crate::{terminal, wall, wire};
@@ -25,6 +26,7 @@ use crate::{terminal, wall, wire};
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
     launch.probe.register(&launch.plan, launch.id);
     let command = raise(launch, &channel);
+    helper::reap_all();
     if let Err(error) = &command {
         let _ = wire::send(&channel, &Err::<Walled, _>(format!("{error:#}")));
     }
@@ -40,7 +42,7 @@ pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
 
 fn raise(launch: &Launch, channel: &UnixStream) -> Result<Command> {
     let Launch { plan, folder, .. } = launch;
-    wrappers::install(plan, folder)?;
+
     let raised = wall::raise(plan, launch.id, folder, launch.slot.as_ref(), || Ok(wire::receive(channel)?))?;
     if plan.run == RunMode::Supervise {
         set_parent_process_death_signal(Some(Signal::KILL))?;

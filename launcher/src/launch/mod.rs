@@ -5,17 +5,19 @@ mod nested;
 mod refusal;
 mod report;
 
+use std::convert::Infallible;
 use std::fs::DirBuilder;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
-use std::os::unix::net::UnixStream;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use agent_shim_policy::RunMode;
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
-use rustix::process::{Pid, WaitOptions, getpid, set_child_subreaper, waitpid};
+use rustix::process::{getpid, set_child_subreaper};
+use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::agents::real::is_program;
@@ -39,6 +41,7 @@ pub struct Launch {
     pub plan: Plan,
     pub id: SessionId,
     pub folder: Folder,
+    pub gate: UnixListener,
     pub probe: Line,
     /// Set in `allowlist` mode.
     pub proxy: Option<Port>,
@@ -62,24 +65,16 @@ pub struct Walled {
 /// Becomes the agent or its watcher, or refuses.
 pub fn start(mut order: Order) -> ! {
     let name = order.agent_name();
-    let report = Report::requested().unwrap_or_else(|error| refuse(name, &error, None));
+    let mut report = Report::requested().unwrap_or_else(|error| refuse(name, &error, None));
     order.call.cwd = dirs::current().unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
     if sys::seccomp::is_walled() {
         nested::start(order)
     }
     let launch = prepare(order).unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
     let launch: &'static Launch = Box::leak(Box::new(launch));
-    let (sides, inherited) = split(launch).unwrap_or_else(|error| {
-        let _ = launch.folder.remove();
-        refuse(name, &error, report.as_ref())
-    });
-    match sides {
-        Side::Inside(channel) => inside::become_agent(launch, channel),
-        Side::Watcher { channel, agent } => {
-            drop(inherited);
-            watcher::watch(launch, channel, agent, report)
-        }
-    }
+    let Err(error) = split(launch, &mut report);
+    let _ = launch.folder.remove();
+    refuse(name, &error, report.as_ref())
 }
 
 fn prepare(order: Order) -> Result<Launch> {
@@ -105,7 +100,8 @@ fn prepare(order: Order) -> Result<Launch> {
     let slot = plan.host.has_seals().then(|| Slot::take(&plan.files.caches)).transpose();
     let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
     let (id, proxy) = (SessionId::random()?, Port::open(&plan)?);
-    Ok(Launch { probe: Line::new()?, folder: Folder::create(id, &plan)?, plan, id, proxy, program, slot })
+    let (probe, (folder, gate)) = (Line::new()?, Folder::create(id, &plan)?);
+    Ok(Launch { probe, folder, gate, plan, id, proxy, program, slot })
 }
 
 /// The name stays as it was given, so that PATH inside the wall decides.
@@ -118,41 +114,37 @@ fn command_to_run(order: &Order) -> Result<PathBuf> {
     Ok(name)
 }
 
-enum Side {
-    Inside(UnixStream),
-    Watcher { channel: UnixStream, agent: Pid },
-}
-
-/// Also returns the caller's extra descriptors that the agent keeps.
-fn split(launch: &Launch) -> Result<(Side, Vec<OwnedFd>)> {
+/// Returns only if no second process can be had.
+fn split(launch: &'static Launch, report: &mut Option<Report>) -> Result<Infallible> {
     let mut inherited =
         sys::process::adopt_inherited().context("cannot list the open descriptors; mount /proc")?;
     inherited.retain(is_harmless);
     let (inner, outer) = UnixStream::pair()?;
+    let mut ends = Some((inner, outer, inherited));
+    let mut watch = |agent| -> Option<Infallible> {
+        let (inner, outer, inherited) = ends.take()?;
+        drop((inner, inherited));
+        watcher::watch(launch, outer, agent, report.take())
+    };
     let shim = getpid();
-    let side = match launch.plan.run {
+    match launch.plan.run {
         RunMode::Supervise => {
             set_child_subreaper(Some(shim))?;
             let ignored = sys::signal::set_ignored(libc::SIGCHLD, false);
-            match fork()? {
-                Some(agent) => Side::Watcher { channel: outer, agent },
-                None => {
-                    sys::signal::set_ignored(libc::SIGCHLD, ignored);
-                    Side::Inside(inner)
-                }
-            }
+            fork()?.and_then(watch);
+            sys::signal::set_ignored(libc::SIGCHLD, ignored);
         }
-        // Forking twice leaves the agent with no child that it did not start.
-        RunMode::Exec => match fork()? {
-            Some(middle) => {
-                let _ = waitpid(Some(middle), WaitOptions::empty());
-                Side::Inside(inner)
+        // Forking in a helper leaves the agent with no child that it did not start.
+        RunMode::Exec => sys::helper::run(UnshareFlags::empty(), &mut || {
+            if fork()?.is_none() {
+                watch(shim);
             }
-            None if fork()?.is_some() => sys::process::exit_at_once(0),
-            None => Side::Watcher { channel: outer, agent: shim },
-        },
-    };
-    Ok((side, inherited))
+            Ok(())
+        })?,
+    }
+    let (inner, outer, _inherited) = ends.context("the launch has split already")?;
+    drop(outer);
+    inside::become_agent(launch, inner)
 }
 
 /// Pipes and files open for reading serve `<(…)` and make's job server. Anything else would be a way past the wall.

@@ -1,6 +1,7 @@
 //! The system calls that no safe library offers. All of the launcher's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub mod helper;
 pub mod lock;
 pub mod process;
 pub mod sandbox;

@@ -55,6 +55,20 @@ pub fn may_pass_on_input_file() -> bool {
     inherited().map_or(true, |all| all.into_iter().any(is_input_file))
 }
 
+/// A static program cannot load the host's name service modules, which may be for another libc.
+pub fn keep_name_lookups_built_in() {
+    unsafe extern "C" {
+        fn __nss_configure_lookup(
+            database: *const libc::c_char,
+            services: *const libc::c_char,
+        ) -> libc::c_int;
+    }
+    for (database, services) in [(c"passwd", c"files"), (c"hosts", c"files dns")] {
+        // SAFETY: both are C strings, and no other thread looks a name up yet.
+        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
+    }
+}
+
 pub fn user_name(uid: u32) -> String {
     let mut text = [0; 4096];
     // SAFETY: `passwd` is plain data, for which zero is valid.
@@ -63,7 +77,7 @@ pub fn user_name(uid: u32) -> String {
     // SAFETY: every pointer is to a live local, and the length is the buffer's.
     unsafe { libc::getpwuid_r(uid, &mut entry, text.as_mut_ptr(), text.len(), &mut found) };
     if found.is_null() {
-        return uid.to_string();
+        return std::env::var("USER").unwrap_or_else(|_| uid.to_string());
     }
     // SAFETY: on success `pw_name` is a C string in `text`.
     unsafe { CStr::from_ptr(entry.pw_name) }.to_string_lossy().into_owned()

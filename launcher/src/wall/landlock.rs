@@ -66,8 +66,7 @@ pub fn rules(plan: &Plan, folder: &Folder, copies: &[PathBuf]) -> Result<Ruleset
     }
     readable.iter().filter(|path| !lies_in(path, &writable)).try_for_each(|path| rules.allow(path, read))?;
 
-    // The gate's socket may not be bound yet, so its folder stands in for it.
-    for path in files.sockets.iter().chain([&folder.0]) {
+    for path in files.sockets.iter().chain([&folder.socket()]) {
         rules.allow(path, AccessFs::ResolveUnix.into())?;
     }
     rules.allow_standard_streams()?;

@@ -7,11 +7,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, open};
-use rustix::mount::{
-    FsMountFlags, FsOpenFlags, MountAttrFlags, fsconfig_create, fsconfig_set_flag, fsconfig_set_string,
-    fsmount, fsopen,
-};
 
+use super::mounts::new_mount;
 use crate::plan::caches::{Cache, Caches};
 use crate::sys::lock::ByteLocks;
 
@@ -58,12 +55,4 @@ pub(super) fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<Owned
     let options = layers.each_ref().map(|(key, fd)| (*key, format!("/proc/self/fd/{}", fd.as_raw_fd())));
     // Without `volatile`, the end of each session would wait for the whole disk.
     new_mount("overlay", &options, &["userxattr", "volatile"])
-}
-
-pub(super) fn new_mount(kind: &str, options: &[(&str, String)], flags: &[&str]) -> io::Result<OwnedFd> {
-    let context = fsopen(kind, FsOpenFlags::FSOPEN_CLOEXEC)?;
-    options.iter().try_for_each(|(key, value)| fsconfig_set_string(&context, *key, value))?;
-    flags.iter().try_for_each(|flag| fsconfig_set_flag(&context, *flag))?;
-    fsconfig_create(&context)?;
-    Ok(fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, MountAttrFlags::MOUNT_ATTR_NOSUID)?)
 }

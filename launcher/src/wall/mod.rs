@@ -3,7 +3,9 @@
 mod filter;
 mod landlock;
 mod layers;
+mod mounts;
 mod seals;
+mod stand_ins;
 
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -13,6 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
 use crate::folder::Folder;
+use crate::gate::wrappers;
 use crate::members::SessionId;
 use crate::plan::Plan;
 use crate::sweep::Guarded;
@@ -43,6 +46,9 @@ pub fn raise(
     let sealed =
         plan.host.namespaces.zip(slot).map(|(namespaces, slot)| seals::apply(plan, namespaces, folder, slot));
     let sealed = sealed.transpose().context("cannot apply the seals")?;
+    if sealed.is_none() {
+        wrappers::install(plan, folder)?;
+    }
     let copies = sealed.as_ref().map_or(&[][..], |sealed| &sealed.copies);
     let ruleset = landlock::rules(plan, folder, copies).context("cannot build the Landlock rules")?;
     let guarded = guarded()?;

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{FileType, fstat};
-use rustix::mount::{MoveMountFlags, OpenTreeFlags, move_mount, open_tree};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use super::handle;
-use super::layers::{self, Slot, new_mount};
+use super::layers::Slot;
+use super::mounts::{attach, clone_tree, copy_of, read_only_copy_of};
+use super::{handle, stand_ins};
 use crate::dirs;
 use crate::folder::Folder;
 use crate::host::Namespaces;
@@ -27,18 +27,15 @@ pub struct Sealed {
     empty_folder: OwnedFd,
 }
 
-/// A detached mount, and where it goes.
-type Mounts = Vec<(PathBuf, OwnedFd)>;
-
 pub fn apply(plan: &Plan, namespaces: Namespaces, folder: &Folder, slot: &Slot) -> Result<Sealed> {
     let files = &plan.files;
-    let (empty_file, empty_folder) = (folder.0.join("empty-file"), folder.0.join("empty"));
-    File::create(&empty_file)?;
-    fs::create_dir(&empty_folder)?;
     namespaces.enter().context("cannot enter a mount namespace")?;
 
     // Every source is taken while the tree is still whole and writable.
-    let mut mounts = stand_ins(plan, folder, slot)?;
+    let mut mounts = stand_ins::make(plan, folder, slot)?;
+    let (empty_file, empty_folder) = (folder.0.join("empty-file"), folder.0.join("empty"));
+    File::create(&empty_file)?;
+    fs::create_dir(&empty_folder)?;
     let copies: Vec<_> = mounts.iter().map(|(path, _)| path.clone()).collect();
     for path in files.granted().into_iter().chain([folder.tmp(), files.caches.own()]) {
         mounts.extend(copy_of(&path)?.map(|mount| (path, mount)));
@@ -65,43 +62,6 @@ pub fn apply(plan: &Plan, namespaces: Namespaces, folder: &Folder, slot: &Slot) 
         }
     }
     Ok(sealed)
-}
-
-/// The session's own /tmp, ptys, shared memory, caches and throwaway folders.
-fn stand_ins(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Mounts> {
-    let (files, tmp) = (&plan.files, Path::new("/tmp"));
-    let option = |key, value: &str| (key, value.to_owned());
-    let mut mounts = vec![
-        ("/dev/pts".into(), new_mount("devpts", &[option("ptmxmode", "0666"), option("mode", "0600")], &[])?),
-        (dirs::real(Path::new("/dev/shm")), new_mount("tmpfs", &[], &[])?),
-    ];
-    if files.grant_of(tmp).is_none() {
-        // No overlay can be made on some file systems, nor over another user's mounts. TMPDIR then stands in.
-        let layer = layers::overlay(tmp, &folder.0, 0o1777).ok();
-        mounts.extend(
-            layer.map_or_else(|| copy_of(&folder.tmp()), |layer| Ok(Some(layer)))?.map(|it| (tmp.into(), it)),
-        );
-    }
-    for cache in files
-        .caches
-        .each
-        .iter()
-        .filter(|cache| !files.is_hidden(&cache.operators) && cache.operators.is_dir())
-    {
-        mounts.extend(slot.layer_over(cache).ok().map(|layer| (cache.operators.clone(), layer)));
-    }
-    for (index, path) in
-        plan.all_needs().flat_map(|needs| &needs.copied).map(|path| dirs::real(path)).enumerate()
-    {
-        let layer = layers::overlay(&path, &folder.0.join(format!("copy-{index}")), 0o700);
-        mounts.extend(layer.ok().map(|layer| (path, layer)));
-    }
-    for path in &files.throwaway {
-        fs::create_dir_all(path).with_context(|| format!("{} is in the way; remove it", path.display()))?;
-        ensure!(!path.is_symlink(), "{} is a link; remove it", path.display());
-        mounts.push((path.clone(), new_mount("tmpfs", &[option("mode", "0700")], &[])?));
-    }
-    Ok(mounts)
 }
 
 /// What must stay as it is although something writable is mounted above it.
@@ -162,41 +122,4 @@ impl Sealed {
         make_read_only(mount.as_fd())?;
         attach(&mount, path)
     }
-}
-
-fn clone_tree(source: &OwnedFd) -> rustix::io::Result<OwnedFd> {
-    use OpenTreeFlags as Flags;
-    open_tree(
-        source,
-        "",
-        Flags::OPEN_TREE_CLONE | Flags::OPEN_TREE_CLOEXEC | Flags::AT_EMPTY_PATH | Flags::AT_RECURSIVE,
-    )
-}
-
-fn copy_of(path: &Path) -> Result<Option<OwnedFd>> {
-    handle(path)?
-        .as_ref()
-        .map(clone_tree)
-        .transpose()
-        .with_context(|| format!("cannot bind {}", path.display()))
-}
-
-fn read_only_copy_of(path: &Path) -> Result<Option<OwnedFd>> {
-    let mount = copy_of(path)?;
-    mount.iter().try_for_each(|mount| make_read_only(mount.as_fd()))?;
-    Ok(mount)
-}
-
-/// A target that a stand-in has covered is made anew, so that a worktree in /dev/shm still shows.
-fn attach(mount: &OwnedFd, path: &Path) -> Result<()> {
-    let mut target = handle(path)?;
-    if target.is_none()
-        && FileType::from_raw_mode(fstat(mount)?.st_mode) == FileType::Directory
-        && fs::create_dir_all(path).is_ok()
-    {
-        target = handle(path)?;
-    }
-    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    let moved = target.map_or(Ok(()), |target| move_mount(mount, "", target, "", flags));
-    moved.with_context(|| format!("cannot mount on {}", path.display()))
 }

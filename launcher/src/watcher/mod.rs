@@ -16,7 +16,7 @@ mod verdict;
 
 use std::fs::{self, Permissions};
 use std::os::fd::OwnedFd;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -81,7 +81,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     // If the inside has failed, its own message follows.
     let snapshot =
         sweep::before(&plan.ground(&launch.id.to_string()), |guarded| _ = wire::send(channel, &guarded))?;
-    let gate = UnixListener::bind(launch.folder.socket()).context("cannot open the gate's socket")?;
+
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
     let walled = walled.map_err(|reason| anyhow!(reason))?;
     let listener = walled.listener.then(|| wire::receive_descriptor(channel)).transpose()?.map(Listener::new);
@@ -103,7 +103,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     if let Some(listener) = &watch.listener {
         thread::Builder::new().spawn(move || calls::serve(watch, listener))?;
     }
-    thread::Builder::new().spawn(move || answers::serve(watch, &gate))?;
+
     // Last, since the kernel takes longer to move the agent into its cgroup than all of the above.
     let mut unwatched = None;
     match launch.probe.answer(plan)? {
@@ -115,6 +115,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     job.start()?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
+    // If this fails, the hook and the wrappers get no answer, and refuse.
+    let _ = thread::Builder::new().spawn(move || answers::serve(watch, &launch.gate));
     Ok(watch)
 }
 
