@@ -108,10 +108,10 @@ impl Browser {
         wait_until(&format!("`{text}` to leave {selector}"), || !self.text(selector).contains(text));
     }
 
-    /// Clicks the first link, button, option or summary with this text, once it can be clicked.
+    /// Clicks the first link, button or summary with this text, once it can be clicked.
     #[track_caller]
     pub fn click(&self, label: &str) {
-        let kinds = "self::a or self::button or self::option or self::summary";
+        let kinds = "self::a or self::button or self::summary";
         let search = json!({"using": "xpath", "value": format!("//*[{kinds}][text()='{label}']")});
         wait_for(&format!("a click on `{label}`"), || {
             let element = self.attempt("element", &search)?;

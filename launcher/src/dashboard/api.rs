@@ -36,7 +36,6 @@ pub fn routes() -> Router<Arc<Dashboard>> {
         .route("/events/outside", get(events_outside))
         .route("/alerts/acknowledge", post(acknowledge))
         .route("/stream", get(stream::answer))
-        .fallback(async || Failure::new(StatusCode::NOT_FOUND, "the API has no such path"))
 }
 
 pub struct Failure(StatusCode, String);

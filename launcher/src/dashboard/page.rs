@@ -39,10 +39,15 @@ pub fn routes() -> Router<Arc<Dashboard>> {
         .route("/{ticket}/", get(async || file("index.html")))
         .route("/{ticket}/token", post(exchange))
         .route("/{ticket}/{file}", get(async |Path((_, name)): Path<(String, String)>| file(&name)))
+        .fallback(async || no_such_path())
 }
 
-fn file(name: &str) -> Result<impl IntoResponse + use<>, StatusCode> {
-    let (_, text) = FILES.iter().find(|(known, _)| *known == name).ok_or(StatusCode::NOT_FOUND)?;
+fn no_such_path() -> Failure {
+    Failure::new(StatusCode::NOT_FOUND, "the dashboard has no such path")
+}
+
+fn file(name: &str) -> Answer<impl IntoResponse + use<>> {
+    let (_, text) = FILES.iter().find(|(known, _)| *known == name).ok_or_else(no_such_path)?;
     let kind = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

@@ -8,10 +8,12 @@ use serde_json::{Value, json};
 use crate::trail::{Logged, Session};
 
 #[derive(Debug, PartialEq, Serialize)]
-#[serde(tag = "action", rename_all = "lowercase")]
+#[serde(tag = "action", rename_all = "kebab-case")]
 enum Remedy {
     /// `to` is `policy`, for the operator's, or `scope`, for the manifest.
     Add { line: String, to: &'static str },
+    /// Only a path that exists can be granted.
+    CreateAndAdd { line: String },
     /// Nothing in the operator's policy takes back what a worktree's adds, so an entry goes where it stands.
     Remove { line: String, from: String },
 }
@@ -36,9 +38,10 @@ fn remedy(event: &Logged, session: &Session) -> Option<Remedy> {
             Some(Remedy::Add { line: line("write", &format!("/{}", literal(path))), to: "scope" })
         }
         _ if rule.starts_with("no rule grants it") => {
-            // Only what exists can be granted, and a new file needs its folder.
-            let path = Path::new(&session.worktree).join(path);
-            add("filesystem.writable", &literal(path.ancestors().find(|it| it.exists())?.to_str()?))
+            // The folder of a missing file may be all of HOME, so the advice stays with the file.
+            let line = line("filesystem.writable", &literal(path));
+            let exists = Path::new(path).exists();
+            Some(if exists { Remedy::Add { line, to: "policy" } } else { Remedy::CreateAndAdd { line } })
         }
         _ => take_back(rule),
     }

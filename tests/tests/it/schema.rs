@@ -43,7 +43,7 @@ fn a_trail_of_format_1_is_read_and_its_block_still_holds() {
 fn launches_drop_what_is_over_a_year_old_and_never_reuse_its_numbers() {
     let m = with_fixture();
     let last_old = m.log().last().unwrap()["seq"].as_i64();
-    m.shim(["ack"]).finish().succeeds();
+    m.open_trail().execute("DELETE FROM blocks", []).unwrap();
     m.run("true").succeeds();
     let [session] = &m.sessions()[..] else { panic!("not one session") };
     assert_eq!(session["verdict"], "clean");

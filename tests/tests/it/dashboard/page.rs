@@ -126,7 +126,7 @@ fn history_is_searched_and_a_session_opened_and_ended_from_the_keyboard() {
         browser.wait_to_lose("#found", "manual");
         browser.wait_to_see("#found", "1 violation");
         browser.wait_to_see(".series strong", "1,1");
-        browser.click("Clean");
+        browser.press("\t\tClean");
         browser.wait_to_see("#found", "No session matches");
         browser.click("clear the filters");
         browser.wait_to_see("#found", "manual");

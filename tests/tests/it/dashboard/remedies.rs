@@ -56,13 +56,16 @@ fn for_a_protected_file() {
 }
 
 #[test]
-fn for_a_write_outside_the_worktree() {
+fn for_a_write_outside_the_worktree_and_not_for_its_whole_folder() {
     let Some(probe) = Probe::shared() else { return };
     let m = probe.machine(Host::USER).unwrap();
-    m.mkdir("~/data");
-    probe.watch(m.walled("touch ~/data/new")).finish().fails();
+    let write = |name: &str| probe.watch(m.walled(&format!("echo x > ~/{name}"))).finish();
+    write("notes").fails();
+    assert_eq!(remedy(&m, "write-denied")["action"], "create-and-add");
+    m.write("~/notes", "");
     add_remedy_to_policy(&m, "write-denied");
-    probe.watch(m.walled("touch ~/data/new")).finish().succeeds();
+    write("notes").succeeds();
+    write("other").fails();
 }
 
 #[test]
