@@ -57,7 +57,7 @@ export function activeView() {
       list.hidden = !overview.sessions.length;
       idle.hidden = !list.hidden;
       fill(count, overview.sessions.length);
-      fill(reach, overview.probe.health?.operator ? "Every user on this machine" : "Your sessions only");
+      fill(reach, overview.probe.health?.operator ? "Every user's sessions" : "Your sessions only");
       sync(probe, [overview.probe], probePanel);
     },
   };
@@ -78,7 +78,7 @@ function sessionRow(session) {
   const lost = session.state === "lost" && h("span", "badge warn", "Watcher lost");
   return row(COLUMNS, [
     identity(session, session.own),
-    h("div", "stack", session.user, h("span", "faint whole", `pid ${session.pid}`)),
+    h("div", "stack", session.user, h("code", "faint whole", `pid ${session.pid}`)),
     place(session),
     claim(session),
     h("span", "chips layers", lost || layers),

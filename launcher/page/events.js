@@ -21,7 +21,18 @@ const KINDS = new Map([
   ["unshimmed-agent", ["Unshimmed agent", "bad", "folder"]],
   ["alert-acknowledged", ["Alert acknowledged", "", ""]],
 ]);
-const SHOWN_ELSEWHERE = ["seq", "time", "session", "event", "remedy", "rule", "parents", "alert", "allow"];
+const SHOWN_ELSEWHERE = [
+  "door",
+  "seq",
+  "time",
+  "session",
+  "event",
+  "remedy",
+  "rule",
+  "parents",
+  "alert",
+  "allow",
+];
 
 /** @param {TrailEvent} event */
 export function describe(event) {

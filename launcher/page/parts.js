@@ -69,7 +69,8 @@ export function identity({ id, agent }, opens = true) {
 /** @param {Running} session */
 export function place({ worktree }) {
   const cut = worktree.lastIndexOf("/") + 1;
-  return h("div", "stack", h("strong", {}, worktree.slice(cut) || "/"), h("code", "faint", worktree));
+  const breakable = worktree.split(/(?<=\/)/).flatMap((part) => [part, h("wbr")]);
+  return h("div", "stack", h("strong", {}, worktree.slice(cut) || "/"), h("code", "faint", breakable));
 }
 
 /** @param {Running} session */

@@ -1,9 +1,10 @@
 // One session: what it broke, what it was refused, what it changed, and when.
 
 import { ask, Refusal, reason } from "./api.js";
-import { allChanges, oneChange } from "./diff.js";
+import { allChanges } from "./diff.js";
 import { fill, h, sync } from "./dom.js";
-import { describe, eventLine } from "./events.js";
+import { eventLine } from "./events.js";
+import { refusalsPanel, violationsPanel } from "./findings.js";
 import {
   age,
   button,
@@ -49,6 +50,12 @@ export function sessionView(name) {
   /** @type {TrailEvent[]} */
   const events = [];
   let [id, seen] = [encodeURIComponent(name), ""];
+  const dialog = stopDialog(async () => {
+    await ask(`sessions/${id}/stop`, {}, "POST");
+    seen = "";
+  });
+  /** A list that grows keeps as many items in view as it had. */
+  const inView = (/** @type {Element} */ panel) => panel.querySelectorAll("li").length;
 
   async function load() {
     /** @type {Session} */
@@ -62,17 +69,17 @@ export function sessionView(name) {
     }
     const found = events.filter((event) => event.event === "violation");
     const refused = events.filter((event) => event.event.endsWith("-denied"));
-    sync(head, [session], heading);
+    sync(head, [session], () => heading(session, dialog));
     sync(violations, [[found.length, session.verdict]], () => violationsPanel(session, found));
-    sync(refusals, [refused.length], () => refusalsPanel(refused));
+    sync(refusals, [refused.length], () => refusalsPanel(refused, inView(refusals)));
     sync(changes, [[session.verdict, session.violations]], () => changesPanel(session));
-    sync(timeline, [events.length], () => timelinePanel(id, events));
+    sync(timeline, [events.length], () => timelinePanel(id, events, inView(timeline)));
     sync(holds, [session.holds], holdsPanel);
   }
 
   return {
     title: `Session ${name}`,
-    element: h("div", "view", head, columns),
+    element: h("div", "view", head, columns, dialog),
     async update({ seq, sessions }) {
       const now = `${seq} ${sessions.find((session) => session.id === id)?.state}`;
       if (now === seen) return;
@@ -92,8 +99,11 @@ export function sessionView(name) {
   };
 }
 
-/** @param {Session} session */
-function heading(session) {
+/**
+ * @param {Session} session
+ * @param {HTMLDialogElement} dialog
+ */
+function heading(session, dialog) {
   const { id, agent, started, ended, state } = session;
   const length = ended
     ? duration(Date.parse(ended) - Date.parse(started))
@@ -101,11 +111,12 @@ function heading(session) {
       ? age(started)
       : "unknown";
   const title = h("h1", {}, `${agent} `, h("code", "faint", id));
-  const mayRun = state === "active" || !session.verdict;
+  const leftovers = state !== "active" && h("span", "badge warn", "Some of its processes still run");
+  const stop = button("End session", () => dialog.showModal(), "danger end");
   return h(
     "section",
     {},
-    h("div", "heading", title, outcome(session), mayRun && stopButton(session)),
+    h("div", "heading", title, outcome(session), session.has_processes && [leftovers, stop]),
     h(
       "div",
       "card padded",
@@ -129,107 +140,21 @@ function hosts({ hosts, holds }) {
   return h("span", "faint", holds["unlisted hosts"] === "enforced" ? "None" : "Not recorded: open network");
 }
 
-/** @param {Session} session */
-function stopButton({ id, agent }) {
+/** @param {() => Promise<unknown>} stop */
+function stopDialog(stop) {
   const dialog = h("dialog", { class: "card", "aria-label": "End this session?" });
-  const stop = () => ask(`sessions/${id}/stop`, {}, "POST").then(() => dialog.close());
+  const cancel = button("Cancel", () => dialog.close());
+  const confirm = button("End it", () => stop().then(() => dialog.close()), "danger solid");
   dialog.append(
     h("h2", {}, "End this session?"),
     h(
       "p",
       {},
-      `This ends ${agent} and every process that it started. Its changes stay, and are swept as usual.`,
+      "This ends the agent and every process that it started. Its changes stay, and are swept as usual.",
     ),
-    h(
-      "div",
-      "actions",
-      button("Cancel", () => dialog.close()),
-      button("End it", stop, "danger solid"),
-    ),
+    h("div", "actions", cancel, confirm),
   );
-  return h(
-    "div",
-    "end",
-    button("End session", () => dialog.showModal(), "danger"),
-    dialog,
-  );
-}
-
-/**
- * @param {Session} session
- * @param {TrailEvent[]} found
- */
-function violationsPanel({ id, verdict, violations }, found) {
-  /** @param {TrailEvent} event */
-  const draw = (event) => {
-    const change = h("details", "file", h("summary", {}, "Diff"));
-    const open = async () => {
-      /** @type {Promise<{ patch: string }>} */
-      const asked = ask(`sessions/${id}/diff`, { path: `${event.path}` });
-      const shown = asked.then(
-        ({ patch }) => (patch ? oneChange(patch) : "No lasting change to it is on record."),
-        reason,
-      );
-      change.append(h("div", "faint", await shown));
-    };
-    change.addEventListener("toggle", open, { once: true });
-    const author = event.foreign ? "a process outside the session" : "unknown; only the probe can tell";
-    return h("li", {}, h("code", "subject", `${event.path}`), explanation(event, author), change);
-  };
-  if (found.length) {
-    const undo = h("p", "foot faint", code(`agent-shim undo ${id} --violations`), " takes them back.");
-    return section("Violations", h("div", "card", paged(h("ul", "findings"), found, draw, 25), undo));
-  }
-  const words =
-    verdict === "clean" ? "The sweep found none." : "None was found, but the sweep could not see everything.";
-  const text = violations
-    ? "They lie past the events that this page loads."
-    : verdict
-      ? words
-      : "The sweep runs when the session ends.";
-  return section("Violations", h("p", "card padded faint", text));
-}
-
-/** @param {TrailEvent[]} refused */
-function refusalsPanel(refused) {
-  /** @type {Map<string, { event: TrailEvent, times: number }>} */
-  const same = new Map();
-  for (const event of refused) {
-    const key = `${event.event} ${describe(event).subject}`;
-    same.set(key, { event, times: (same.get(key)?.times ?? 0) + 1 });
-  }
-  /** @param {{ event: TrailEvent, times: number }} refusal */
-  const draw = ({ event, times }) => {
-    const kind = h("span", "badge warn", event.event.replace("-denied", ""));
-    const repeats = times > 1 && h("span", "faint whole", `${times} times`);
-    return h(
-      "li",
-      {},
-      h("div", "line", kind, h("code", "subject", describe(event).subject), repeats),
-      explanation(event),
-    );
-  };
-  if (!same.size)
-    return section("Refused", h("p", "card padded faint", "No refused command, write or host is on record."));
-  return section("Refused", h("div", "card", paged(h("ul", "findings"), [...same.values()], draw, 25)));
-}
-
-/**
- * @param {TrailEvent} event
- * @param {string} [author] What to say if no program is known.
- */
-function explanation({ rule, program, remedy }, author) {
-  /** @type {[string, Child | Child[]][]} */
-  const pairs = [["Rule", `${rule}`]];
-  if (program || author)
-    pairs.push(["Program", program ? h("code", {}, `${program}`) : h("span", "faint", author)]);
-  if (remedy?.action === "add") {
-    const file = remedy.to === "scope" ? "the scope manifest" : "your AGENT_POLICY.yaml";
-    pairs.push(["To allow", ["add ", h("code", "chip remedy", remedy.line), ` to ${file}`]]);
-  } else if (remedy) {
-    pairs.push(["To allow", ["remove ", code(remedy.line), ` from ${remedy.from}`]]);
-  }
-  return facts(pairs);
+  return dialog;
 }
 
 /** @param {Session} session */
@@ -251,9 +176,10 @@ function changesPanel({ id, verdict, run, scope }) {
 /**
  * @param {string} id
  * @param {TrailEvent[]} events
+ * @param {number} inView
  */
-function timelinePanel(id, events) {
-  const lines = paged(h("ol", "timeline"), events, (event) => eventLine(event, clock), 100);
+function timelinePanel(id, events, inView) {
+  const lines = paged(h("ol", "timeline"), events, (event) => eventLine(event, clock), Math.max(100, inView));
   const rest =
     events.length >= MOST_EVENTS && h("p", "foot faint", code(`agent-shim log ${id}`), " has the rest.");
   return section("Timeline", h("div", "card", lines, rest));

@@ -25,10 +25,13 @@ interface Session extends Running {
   verdict: "clean" | "violations" | "incomplete" | "refused" | null;
   violations: number;
   hosts: string[];
+  has_processes?: boolean;
 }
 
 type Remedy =
-  { action: "add"; line: string; to: "policy" | "scope" } | { action: "remove"; line: string; from: string };
+  | { action: "add"; line: string; to: "policy" | "scope" }
+  | { action: "create-and-add"; line: string }
+  | { action: "remove"; line: string; from: string };
 
 interface TrailEvent {
   seq: number;

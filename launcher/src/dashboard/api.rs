@@ -160,7 +160,14 @@ async fn activity(
 }
 
 async fn session(State(it): Shared, Path(name): Path<String>) -> Answer {
-    it.answer(move |_, trail| Ok(serde_json::to_value(find(trail, &name)?)?)).await
+    it.answer(move |_, trail| {
+        let session = find(trail, &name)?;
+        let mut answer = serde_json::to_value(&session)?;
+        // An exec'd agent's processes can outlive it, and a lost session's their watcher.
+        answer["has_processes"] = (!session.id.parse::<SessionId>()?.living_members()?.is_empty()).into();
+        Ok(answer)
+    })
+    .await
 }
 
 async fn events(State(it): Shared, Params(paging): Params<Paging>) -> Answer {

@@ -28,6 +28,7 @@ const FILES: &[(&str, &str)] = files![
     "diff.js",
     "dom.js",
     "events.js",
+    "findings.js",
     "history.js",
     "main.js",
     "parts.js",

@@ -110,7 +110,7 @@ pub struct Logged {
 }
 
 impl Event {
-    /// Every run and every alert has one such event, and no launch waits for it.
+    /// Every run and every alert has one such event, and a usual launch writes none before its agent starts.
     fn is_time_to_prune(&self) -> bool {
         matches!(
             self,

@@ -1,6 +1,6 @@
 //! The trail's stored format, and its retention.
 
-use agent_shim_tests::{Machine, Run};
+use agent_shim_tests::Machine;
 use serde_json::json;
 
 /// A trail as format 1 wrote it. A change to the schema takes a new number, a migration and a new fixture.
