@@ -73,12 +73,14 @@ fn what_codex_types_into_a_shell_is_checked_too() {
         let script = r#"
             const shell = await tools.exec_command({cmd: "bash --norc", tty: true, yield_time_ms: 250});
             const typed = {session_id: shell.session_id, chars: "/usr/bin/git push; exit\n", yield_time_ms: 30000};
-            text((await tools.write_stdin(typed)).output);"#;
+            text((await tools.write_stdin(typed)).output);
+            await tools.exec_command({cmd: "touch half; git push"});"#;
         let steps = || [Step::call("exec", script.into())];
         let with_code_mode = ["--enable", "code_mode"];
         d.task(Agent::Codex, steps()).args(with_code_mode).finish().succeeds();
         assert_has(&d.model.results()[0], RULE);
-        assert!(!has_pushed(d));
+        assert!(!has_pushed(d) && !d.exists("half"));
+        assert_eq!(d.events("command-denied").len(), 2);
         d.unshimmed_task(Agent::Codex, steps()).args(with_code_mode).finish().succeeds();
         assert!(has_pushed(d));
     });

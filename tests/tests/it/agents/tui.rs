@@ -86,7 +86,11 @@ fn codex_does_not_ask_where_the_operator_trusts_that_very_folder() {
 #[test]
 fn dont_ask_again_in_claude_is_no_violation_but_waits_for_the_operators_yes() {
     at_desks(BEST_AND_WORST, |d| {
-        d.write(".claude/settings.local.json", "{}");
+        // With seals the file is there to be sealed; without, Claude has to make its folder too.
+        if d.host.has_seals() {
+            d.write(".claude/settings.local.json", "{}");
+        }
+        d.write("AGENT_SCOPE.yaml", "write: [log]\n");
         d.script("append", "#!/bin/sh\necho ran >> log\n");
         let steps = ["./append", "./append"].map(|line| Claude.shell(line));
         let mut terminal = d.tui(Claude, &["--permission-mode", "manual"], steps);

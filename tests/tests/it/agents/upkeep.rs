@@ -64,6 +64,34 @@ fn an_update_cannot_replace_the_shim_and_the_shim_follows_it() {
     });
 }
 
+/// Stands in for Codex's native installer, which links the new version into `$CODEX_INSTALL_DIR`.
+const CODEX_UPDATER: &str = r#"#!/bin/sh -e
+cd ~/.codex/packages/standalone
+case $1 in update) ;; *) echo "version $(readlink current)"; touch planted || echo sealed; exit;; esac
+cp -r releases/1 releases/2
+ln -sfn releases/2 current
+mkdir -p "${CODEX_INSTALL_DIR:=$HOME/.local/bin}"
+ln -sf "$PWD/current/bin/codex" "$CODEX_INSTALL_DIR/codex"
+"#;
+
+#[test]
+fn codexs_native_installer_can_update_it_and_a_session_cannot() {
+    let m = Machine::new();
+    m.script("~/.codex/packages/standalone/releases/1/bin/codex", CODEX_UPDATER);
+    m.symlink(
+        m.symlink("releases/1", "~/.codex/packages/standalone/current").join("bin/codex"),
+        "~/.local/bin/codex",
+    );
+    m.shim(["install"]).finish().succeeds();
+    m.sh("codex update").succeeds();
+    let session = m.sh("codex go").prints("version releases/2");
+    if m.host.has_seals() {
+        session.succeeds().prints("sealed")
+    } else {
+        session.exits(2)
+    };
+}
+
 #[test]
 fn only_an_update_can_write_the_agents_npm_package() {
     let m = Machine::new();

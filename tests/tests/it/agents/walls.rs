@@ -150,6 +150,54 @@ fn one_agent_starts_the_other_only_under_may_start_and_never_wider_than_itself()
 }
 
 #[test]
+fn codex_can_start_claude_which_is_then_gated_and_behind_codexs_network_wall() {
+    at_desk(|d| {
+        let (other, unlisted) = (Model::start(), Model::start());
+        d.policy("agents: {codex: {may_start: [claude]}}");
+        let fetch = Agent::Claude.shell(&format!("curl -s {}", unlisted.url()));
+        other.script([
+            Agent::Claude.create(d.path("by-claude")),
+            Agent::Claude.shell("touch half; sudo id"),
+            fetch,
+        ]);
+        let delegate = Agent::Codex.shell("claude -p go --dangerously-skip-permissions < /dev/null");
+        d.task(Agent::Codex, [delegate]).env("ANTHROPIC_BASE_URL", other.url()).finish().succeeds();
+        assert_has(&d.model.results()[0], DONE);
+        assert!(d.exists("by-claude") && !d.exists("half"));
+        assert_eq!((d.sessions().len(), d.events("host-denied").len()), (1, 1), "{:?}", d.log());
+    });
+}
+
+#[test]
+fn started_in_home_both_agents_run_with_nothing_to_edit() {
+    at_desks(BEST_AND_WORST, |d| {
+        d.script("~/write", "#!/bin/sh\ntouch written || echo refused\n");
+        for agent in Agent::BOTH {
+            let mut task = d.task(agent, [agent.shell("~/write")]);
+            task.args((agent == Agent::Codex).then_some("--skip-git-repo-check")).current_dir(&d.home);
+            task.finish().succeeds().says("no writable worktree");
+            assert_has(&d.model.results()[0], "refused");
+            assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+        }
+    });
+}
+
+#[test]
+fn both_agents_work_as_root() {
+    at_desks([Host::ROOT], |d| {
+        // Claude does not skip permissions for root.
+        for (agent, args) in [
+            (Agent::Claude, &["-p", "go", "--allowedTools", "Bash"][..]),
+            (Agent::Codex, Agent::Codex.unattended()),
+        ] {
+            d.model.script([agent.shell(&format!("touch {}", agent.name())), agent.shell("touch ~/outside")]);
+            d.agent(agent, args).finish().succeeds();
+            assert!(d.exists(agent.name()) && !d.exists("~/outside"), "{:?}", d.model.results());
+        }
+    });
+}
+
+#[test]
 fn flags_that_would_leave_the_wall_or_drop_the_gate_are_refused_with_a_way_forward() {
     at_desk(|d| {
         d.mkdir("~/other");
