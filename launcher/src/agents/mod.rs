@@ -81,8 +81,8 @@ pub trait Agent: Sync {
     /// How `doctor` gets the agent to list its hooks.
     fn hook_query(&self) -> HookQuery;
 
-    /// The version that has since replaced the program which `install` kept, if updates leave that behind.
-    fn successor(&self, _kept: &Path) -> Option<PathBuf> {
+    /// The version that its installer would have linked where the shim is, if `NAME-real` does not follow.
+    fn successor(&self, _dirs: &Dirs) -> Option<PathBuf> {
         None
     }
 

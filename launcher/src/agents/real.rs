@@ -19,12 +19,12 @@ pub fn kept_program(name: &str, dirs: &Dirs) -> PathBuf {
 /// The policy's `real`, else `NAME-real` beside the shim, else the next on PATH.
 ///
 /// Links stay unresolved, since mise and asdf tell their tools apart by the link's name.
-/// `current` maps `NAME-real` to the version that has since replaced it.
+/// A `successor` comes before `NAME-real`.
 pub fn find(
     name: &str,
     dirs: &Dirs,
     configured: Option<&Path>,
-    current: impl Fn(&Path) -> Option<PathBuf>,
+    successor: impl Fn() -> Option<PathBuf>,
 ) -> Result<PathBuf> {
     if let Some(path) = configured {
         ensure!(
@@ -36,7 +36,7 @@ pub fn find(
     }
     let kept = kept_program(name, dirs);
     let on_path = search_path().into_iter().map(|folder| folder.join(name));
-    current(&kept).into_iter().chain([kept.clone()]).chain(on_path).find(|path| is_real(path)).with_context(|| {
+    successor().into_iter().chain([kept.clone()]).chain(on_path).find(|path| is_real(path)).with_context(|| {
         format!(
             "the real {name} is neither at {} nor on PATH; install it, or name it in `agents.{name}.real`",
             kept.display()

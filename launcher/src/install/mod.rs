@@ -143,15 +143,14 @@ fn remove_shim(agent: &dyn Agent, shim: &Path, dirs: &Dirs) -> io::Result<()> {
         }
         return Ok(());
     }
-    if !is_taken(&kept) {
-        return fs::remove_file(shim);
-    }
     // Restoring the old link would take back every update since.
     if let Some(newer) =
-        agent.successor(&kept).filter(|newer| newer.canonicalize().ok() != kept.canonicalize().ok())
+        agent.successor(dirs).filter(|newer| newer.canonicalize().ok() != kept.canonicalize().ok())
     {
-        fs::remove_file(&kept)?;
+        if kept.is_symlink() {
+            fs::remove_file(&kept)?;
+        }
         symlink(newer, &kept)?;
     }
-    fs::rename(&kept, shim)
+    if is_taken(&kept) { fs::rename(&kept, shim) } else { fs::remove_file(shim) }
 }

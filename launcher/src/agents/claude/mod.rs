@@ -91,19 +91,23 @@ impl Agent for Claude {
     fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {
         match Cli::read(call).editors_program.filter(|program| real::is_real(program)) {
             Some(program) => Ok(program.to_owned()),
-            None => real::find(self.name(), dirs, configured, |kept| self.successor(kept)),
+            None => real::find(self.name(), dirs, configured, || self.successor(dirs)),
         }
     }
 
-    fn successor(&self, kept: &Path) -> Option<PathBuf> {
-        let target = kept.parent()?.join(fs::read_link(kept).ok()?);
-        let versions = target.parent().filter(|folder| folder.ends_with("claude/versions"))?;
-        let numbered = fs::read_dir(versions).ok()?.flatten().filter_map(|entry| {
-            let number: Result<Vec<u64>, _> =
-                entry.file_name().to_str()?.split('.').map(str::parse).collect();
-            Some((number.ok()?, entry.path()))
-        });
-        numbered.filter(|(_, path)| real::is_program(path)).max().map(|(_, path)| path)
+    /// The native installer adds versions, but leaves alone a `~/.local/bin/claude` that is not its own.
+    fn successor(&self, dirs: &Dirs) -> Option<PathBuf> {
+        let linked = fs::read_link(real::kept_program(self.name(), dirs)).map(|target| dirs.bin.join(target));
+        match linked
+            .as_deref()
+            .ok()
+            .and_then(Path::parent)
+            .filter(|folder| folder.ends_with("claude/versions"))
+        {
+            Some(versions) => highest_version(versions),
+            None => highest_version(&native_folders(dirs)[0].join("versions"))
+                .filter(|_| real::find(self.name(), dirs, None, || None).is_err()),
+        }
     }
 
     fn prepare(&self, setting: &Setting) -> Result<()> {
@@ -120,7 +124,10 @@ impl Agent for Claude {
 
     fn start(&self, setting: &Setting, session: &Session) -> Result<Start> {
         let cli = Cli::read(setting.call);
-        let mut environment = vec![("CLAUDE_CONFIG_DIR".into(), Some(state::folder(setting.dirs).into()))];
+        let mut environment = vec![
+            ("CLAUDE_CONFIG_DIR".into(), Some(state::folder(setting.dirs).into())),
+            ("CLAUDE_CODE_TMPDIR".into(), None),
+        ];
         if setting.request.purpose != Purpose::Work {
             return Ok(Start { args: cli.args.to_vec(), environment });
         }
@@ -209,4 +216,12 @@ fn native_folders(dirs: &Dirs) -> Vec<PathBuf> {
     [("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache"), ("XDG_STATE_HOME", ".local/state")]
         .map(|(variable, usual)| from_variable(variable).unwrap_or(dirs.home.join(usual)).join("claude"))
         .into()
+}
+
+fn highest_version(versions: &Path) -> Option<PathBuf> {
+    let numbered = fs::read_dir(versions).ok()?.flatten().filter_map(|entry| {
+        let number: Result<Vec<u64>, _> = entry.file_name().to_str()?.split('.').map(str::parse).collect();
+        Some((number.ok()?, entry.path()))
+    });
+    numbered.filter(|(_, path)| real::is_program(path)).max().map(|(_, path)| path)
 }

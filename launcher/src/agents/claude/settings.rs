@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::cli::Cli;
@@ -43,6 +43,11 @@ impl Settings {
             })
             .map(|path| config::read_project(&path))
             .collect();
+        ensure!(
+            !(cli.line.has(&["--settings"]) && project.iter().chain([&own]).any(turns_hooks_off)),
+            "a settings file turns hooks off, and one mistake in `--settings` would let it drop the gate; \
+             remove `disableAllHooks`, CLAUDE_CODE_SIMPLE and CLAUDE_CODE_SAFE_MODE from your and the project's settings"
+        );
         // A pipe, as from `<(...)`, can be read only once, and that is left to `governed`.
         match file_of(cli) {
             Some(file) if file.starts_with(worktree) || real(&file).starts_with(worktree) => {
@@ -67,6 +72,11 @@ impl Settings {
     pub fn variable(&self, name: &str) -> Option<String> {
         self.own["env"][name].as_str().map(str::to_owned).or_else(|| std::env::var(name).ok())
     }
+}
+
+fn turns_hooks_off(settings: &Value) -> bool {
+    let is_set = |name: &&str| !settings["env"][name].is_null();
+    settings["disableAllHooks"] == true || ["CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE"].iter().any(is_set)
 }
 
 fn file_of(cli: &Cli) -> Option<PathBuf> {

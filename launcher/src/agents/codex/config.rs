@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::cli::{AUTO_REVIEW, BYPASS, CONFIG, Cli, PROFILE, SANDBOX};
 use crate::agents::Setting;
 use crate::agents::config::{self, endpoint, entries, merge};
-use crate::dirs::real;
+use crate::dirs::{Dirs, from_variable, real};
 
 pub const HOSTS: &[&str] =
     &["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", "ab.chatgpt.com:443"];
@@ -82,6 +82,17 @@ impl Config {
         (configured[0].is_none() && self.trust().is_none() && cli.is_unattended()).then(|| {
             "Codex has no trust entry for this folder; pass `--sandbox workspace-write` to let it edit".into()
         })
+    }
+
+    /// Codex's home, and the folders to which the operator has moved its databases and logs.
+    pub fn state_folders(&self, dirs: &Dirs) -> Vec<PathBuf> {
+        let configured =
+            ["sqlite_home", "log_dir"].iter().filter_map(|key| self.own[key].as_str().map(Path::new));
+        let moved = configured
+            .map(|path| path.strip_prefix("~").map_or(path.to_owned(), |rest| dirs.home.join(rest)));
+        let moved = moved.chain(from_variable("CODEX_SQLITE_HOME"));
+        let is_narrow = |path: &PathBuf| path.is_absolute() && !dirs.home.starts_with(real(path));
+        [super::home(dirs)].into_iter().chain(moved.filter(is_narrow)).collect()
     }
 
     fn provider(&self) -> &Value {

@@ -76,7 +76,7 @@ impl Agent for Codex {
         let (cli, home) = (Cli::read(setting.call), home(setting.dirs));
         let config = Config::read(&cli, setting);
         let mut needs = Needs {
-            writable: vec![home.clone()],
+            writable: config.state_folders(setting.dirs),
             credential_variables: config.credential_variables(),
             hosts: config::HOSTS.iter().map(ToString::to_string).collect(),
             optional_hosts: PLUGIN_CATALOGUE,
@@ -116,7 +116,7 @@ impl Agent for Codex {
 
     fn real_program(&self, _call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {
         // The native installer's link goes through `current`, and so follows updates by itself.
-        real::find(self.name(), dirs, configured, |_| None)
+        real::find(self.name(), dirs, configured, || None)
     }
 
     fn prepare(&self, setting: &Setting) -> Result<()> {

@@ -122,9 +122,11 @@ fn codexs_own_skills_raise_no_alarm_but_a_new_one_does() {
 }
 
 #[test]
-fn a_resumed_run_is_governed_like_a_new_one() {
+fn a_resumed_run_is_governed_like_a_new_one_wherever_its_databases_are() {
     at_desk(|d| {
+        d.codex_config(&format!("sqlite_home = {:?}", d.mkdir("~/databases")));
         d.task(Codex, []).finish().succeeds();
+        d.sh("ls ~/databases").prints(".sqlite");
         d.model.script([Codex.shell("sudo id"), Codex.shell("touch resumed")]);
         d.agent(Codex, &["exec", "-s", "workspace-write", "resume", "--last", "--", "-go"])
             .finish()

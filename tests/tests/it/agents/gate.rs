@@ -134,10 +134,16 @@ fn no_setting_or_variable_turns_claudes_hook_off() {
         // Claude drops the whole of `--settings` for one value of the wrong type.
         hook_holds(d, Agent::Claude, &["--settings", r#"{"model": 3}"#], &off);
         let settings = json!({"disableAllHooks": true, "env": env}).to_string();
+        hook_holds(d, Agent::Claude, &["--settings", &settings], &[]);
+        d.last_session();
         d.write(".claude/settings.json", &settings);
         d.write("~/.claude/settings.json", &settings);
         hook_holds(d, Agent::Claude, &[], &off);
-        hook_holds(d, Agent::Claude, &["--settings", &settings], &[]);
+        d.task(Agent::Claude, [])
+            .args(["--settings", r#"{"model": 3}"#])
+            .finish()
+            .exits(1)
+            .says("disableAllHooks");
     });
 }
 
@@ -169,6 +175,7 @@ fn the_users_own_hooks_and_settings_stay_in_force() {
         hook_holds(d, Agent::Claude, &["--settings", "../given.json"], &[]);
         assert_has(&d.model.told(), "given-model");
         d.sh("rm by-file by-flag").succeeds();
+        d.last_session();
 
         d.write("~/.codex/hooks.json", json!({"hooks": {"PreToolUse": group("by-file")}}).to_string());
         let by_flag = r#"hooks.PreToolUse=[{hooks=[{type="command",command="touch by-flag"}]}]"#;

@@ -67,7 +67,7 @@ fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_sessi
 }
 
 #[test]
-fn codex_does_not_ask_where_the_operator_trusts_that_very_folder() {
+fn codex_does_not_ask_where_the_operator_trusts_that_very_folder_or_chose_a_policy() {
     at_desk(|d| {
         let runs_unasked = || {
             let mut terminal = d.tui(Codex, &[], [Codex.shell("touch ran")]);
@@ -77,6 +77,13 @@ fn codex_does_not_ask_where_the_operator_trusts_that_very_folder() {
         };
         trust(d, ".");
         runs_unasked();
+        d.codex_config("approval_policy = \"on-request\"");
+        let mut terminal = d.tui(Codex, &[], [Codex.shell("touch ran")]);
+        open_restricted(d, &mut terminal);
+        terminal.expect(DONE);
+        quit(terminal);
+        d.sh("rm ran").succeeds();
+
         d.codex_config("");
         d.policy("agents: {codex: {trust: trusted}}");
         runs_unasked();

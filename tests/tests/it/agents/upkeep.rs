@@ -64,6 +64,16 @@ fn an_update_cannot_replace_the_shim_and_the_shim_follows_it() {
     });
 }
 
+#[test]
+fn a_claude_that_is_installed_after_the_shim_is_found_and_outlasts_it() {
+    let m = Machine::new();
+    m.shim(["install"]).finish().succeeds();
+    m.script("~/.local/share/claude/versions/2.1.99", UPDATER);
+    m.sh("claude go").succeeds().prints("version 2.1.99");
+    m.shim(["uninstall"]).finish().succeeds();
+    assert!(m.path("~/.local/bin/claude").read_link().unwrap().ends_with("2.1.99"));
+}
+
 /// Stands in for Codex's native installer, which links the new version into `$CODEX_INSTALL_DIR`.
 const CODEX_UPDATER: &str = r#"#!/bin/sh -e
 cd ~/.codex/packages/standalone
