@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::{JsonSchema, Schema, schema_for};
 use serde::{Deserialize, Serialize};
 
 use crate::error::Fault;
@@ -11,7 +12,7 @@ pub(crate) type Entries = Vec<Located<String>>;
 pub(crate) type Setting<T> = Option<Located<T>>;
 
 /// A whole policy file, or its part for one agent or one project.
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Section {
     /// The format's version: 1.
@@ -37,7 +38,7 @@ pub(crate) struct Section {
     pub may_start: Entries,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Filesystem {
     /// Paths that may be written, besides the worktree.
@@ -52,14 +53,14 @@ pub(crate) struct Filesystem {
     pub sockets: Entries,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Environment {
     /// Globs over the names of variables that the agent does not get.
     pub remove: Entries,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Network {
     pub mode: Setting<NetworkMode>,
@@ -67,7 +68,7 @@ pub(crate) struct Network {
     pub allow: Entries,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Probe {
     /// Where the probe listens.
@@ -76,35 +77,35 @@ pub(crate) struct Probe {
     pub required: Setting<bool>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Undo {
     /// How much file content is kept for undo, such as 5GB. 0 keeps none.
     pub max_size: Setting<Size>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "a size is needed here; write it like 5GB, 500MB or 0")]
 pub(crate) enum Size {
     Bytes(u64),
     WithUnit(String),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RunMode {
     Exec,
     Supervise,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {
     Open,
     Allowlist,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Trust {
     Trusted,
@@ -112,7 +113,7 @@ pub enum Trust {
 }
 
 /// A scope manifest.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Manifest {
     /// The format's version: 1.
@@ -128,4 +129,19 @@ pub(crate) fn check_version(version: &Located<u64>) -> Result<(), Fault> {
         1 => Ok(()),
         other => Err(Fault::new(version.line, format!("version {other} is not known; write `version: 1`"))),
     }
+}
+
+/// The JSON Schema of a policy file, for editors. `agent-shim check` is stricter.
+pub fn policy_schema() -> Schema {
+    let mut schema = schema_for!(Section);
+    schema.insert("title".into(), "agent-shim policy".into());
+    schema
+}
+
+/// The JSON Schema of a scope manifest.
+pub fn scope_schema() -> Schema {
+    let mut schema = schema_for!(Manifest);
+    schema.insert("title".into(), "agent-shim scope manifest".into());
+    schema.insert("required".into(), ["write"].into());
+    schema
 }

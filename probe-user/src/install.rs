@@ -39,7 +39,7 @@ pub fn install(args: &Args) -> Result<()> {
     let root = args.root()?;
     put(&root.join(PROGRAM), &fs::read("/proc/self/exe")?, 0o755)?;
     put(&root.join(UNIT), include_bytes!("../agent-shim-probe.service"), 0o644)?;
-    put(&root.join(GROUP), b"g agent-shim -\n", 0o644)?;
+    put(&root.join(GROUP), include_bytes!("../sysusers.conf"), 0o644)?;
     if args.root.is_none() {
         run("systemd-sysusers", &[&format!("/{GROUP}")])?;
         // This reloads systemd's units too.

@@ -16,7 +16,7 @@ use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 #[derive(Parser)]
 #[command(version, about)]
@@ -27,6 +27,9 @@ enum Command {
     Install(install::Args),
     /// Stop the service and remove what `install` added
     Uninstall(install::Args),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
     /// What the probe runs at its start to prove that events arrive
     #[command(hide = true)]
     Canary { stage: canary::Stage, file: PathBuf },
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(args),
         Command::Install(args) => install::install(&args),
         Command::Uninstall(args) => install::uninstall(&args),
+        Command::Man { folder } => clap_mangen::generate_to(Command::command(), folder).map_err(Into::into),
         Command::Canary { stage, file } => canary::sing(stage, &file),
     };
     match outcome {

@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. Each lives in its own file.
 
 mod bench;
+mod dist;
 mod ebpf;
 mod install;
 mod test;
@@ -20,6 +21,8 @@ enum Task {
     Vm(vm::Args),
     /// Compile the probe's eBPF programs, setting up their toolchain first
     BuildEbpf(ebpf::Args),
+    /// Build the static tarball and the Debian package
+    Dist(dist::Args),
     /// Time the product beside the peers found on PATH
     Bench(bench::Args),
     /// What the probe's benchmarks run
@@ -33,6 +36,7 @@ fn main() -> anyhow::Result<()> {
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),
+        Task::Dist(args) => dist::run(&args),
         Task::Bench(args) => bench::run(&args),
         Task::Workload(args) => bench::probe::workload::run(&args),
     }

@@ -18,6 +18,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     install_agents()?;
     crate::ebpf::build()?;
+    if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
+        build_packages()?;
+    }
     workspace::run(cargo().args(["build", "--workspace", "--locked"]))?;
     workspace::run(
         cargo().args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(&args.filters),
@@ -30,4 +33,13 @@ fn install_agents() -> Result<()> {
     let mut npm = Command::new("npm");
     npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(AGENTS);
     workspace::fill_once(&prefix, &AGENTS.join("\n"), || workspace::run(&mut npm))
+}
+
+/// The three ways to install, unoptimised so that they share the tests' compiled dependencies.
+fn build_packages() -> Result<()> {
+    crate::dist::run(&crate::dist::Args { debug: true })?;
+    let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
+    let mut install = cargo();
+    install.args(["install", "--debug", "--locked", "--force", "--git", &url, "agent-shim", "--root"]);
+    workspace::run(install.arg(target.join("debug/installed")).arg("--target-dir").arg(&target))
 }

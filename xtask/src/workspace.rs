@@ -57,11 +57,15 @@ pub fn cargo() -> Command {
 
 /// Builds `package` with optimisation and returns the folder that holds its programs.
 pub fn build_release(package: &str) -> Result<PathBuf> {
-    let mut build = cargo();
-    build.args(["rustc", "--release", "--locked", "--package", package, "--bin", package]);
-    // A static program runs on any distribution, and starts in two thirds of the time.
-    run(build.args(["--", "-C", "target-feature=+crt-static"]))?;
+    build_static(package, "release")?;
     Ok(target()?.join("release"))
+}
+
+/// A static program runs on any distribution, and starts in two thirds of the time.
+pub fn build_static(package: &str, profile: &str) -> Result<()> {
+    let mut build = cargo();
+    build.args(["rustc", "--locked", "--profile", profile, "--package", package, "--bin", package]);
+    run(build.args(["--", "-C", "target-feature=+crt-static"]))
 }
 
 /// Runs `command`, and fails if it does.

@@ -2,6 +2,7 @@
 
 mod alerts;
 mod check;
+mod describe;
 mod explain;
 mod listings;
 mod sessions;
@@ -97,6 +98,13 @@ enum Task {
     Dashboard(crate::dashboard::Args),
     /// Send events to an OpenTelemetry collector, and violations and alerts to a webhook
     Export(crate::export::Args),
+    /// Print the JSON Schema of a policy or of a scope manifest
+    Schema { format: describe::Format },
+    /// Print the completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    Man { folder: PathBuf },
     /// The hook that the shims give the agents: a tool call on stdin, exit 2 to refuse it
     Gate {
         /// The session's folder, if not the one in AGENT_SHIM_SESSION
@@ -147,6 +155,9 @@ impl Task {
             Self::Undo(args) => return undo::revert::run(&args),
             Self::Dashboard(args) => crate::dashboard::run(&args)?,
             Self::Export(args) => crate::export::run(&args)?,
+            Self::Schema { format } => describe::schema(format)?,
+            Self::Completions { shell } => describe::completions(shell)?,
+            Self::Man { folder } => describe::man_pages(&folder)?,
             Self::Gate { session } => gate::hook::run(session.map(Folder)),
         }
         Ok(ExitCode::SUCCESS)

@@ -8,6 +8,7 @@ mod gate;
 mod install;
 mod jobs;
 mod network;
+mod packages;
 mod policy;
 mod probe;
 mod schema;

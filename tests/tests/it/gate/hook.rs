@@ -7,7 +7,7 @@ use super::RULE;
 
 fn call(m: &Machine, tool: &str, input: Value) -> Outcome {
     let call = json!({"cwd": m.worktree, "tool_name": tool, "tool_input": input});
-    m.walled("agent-shim gate").feed(&call.to_string())
+    m.walled("agent-shim gate").feed(call.to_string())
 }
 
 fn shell(m: &Machine, line: &str) -> Outcome {

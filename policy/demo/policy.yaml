@@ -1,0 +1,2 @@
+# The smallest policy: the baseline alone.
+version: 1

@@ -1,0 +1,2 @@
+task: Improve the manual
+write: [docs/]

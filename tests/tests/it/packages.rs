@@ -1,0 +1,110 @@
+//! The three ways to install, each outside the checkout. `cargo xtask test packages` builds them first.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use agent_shim_tests::{Machine, Run, built};
+use serde_json::Value;
+
+const CARRIED: [&str; 9] = [
+    "lib/systemd/system/agent-shim-probe.service",
+    "lib/sysusers.d/agent-shim.conf",
+    "share/agent-shim/apparmor/agent-shim",
+    "share/bash-completion/completions/agent-shim",
+    "share/fish/vendor_completions.d/agent-shim.fish",
+    "share/zsh/vendor-completions/_agent-shim",
+    "share/man/man1/agent-shim-run.1",
+    "share/man/man1/agent-shim-probe-serve.1",
+    "share/doc/agent-shim/docs/policy.md",
+];
+
+fn package(ending: &str) -> PathBuf {
+    let packages = fs::read_dir(built("dist")).unwrap().map(|entry| entry.unwrap().path());
+    packages.filter(|path| path.to_string_lossy().ends_with(ending)).max().unwrap()
+}
+
+/// A machine that has never seen agent-shim, with a stand-in for Codex that writes out of scope.
+fn fresh_machine() -> Machine {
+    let m = Machine::new();
+    m.sh("rm -r ~/.config/agent-shim ~/../bin/agent-shim").succeeds();
+    m.script("~/.local/bin/codex", "#!/bin/sh\necho changed > README.md; touch ~/outside\n");
+    m.write("AGENT_SCOPE.yaml", "write: [src/]\n");
+    m
+}
+
+fn governs_after_install(m: &Machine, launcher: &Path) {
+    m.command(launcher).arg("install").finish().succeeds();
+    m.sh("codex exec -s workspace-write go").exits(2).says("README.md: outside the scope");
+    m.sh("test ! -e ~/outside && agent-shim undo last && git diff --exit-code").succeeds();
+    m.sh("agent-shim uninstall && codex && test -e ~/outside").succeeds();
+}
+
+fn is_whole(m: &Machine, prefix: &Path) {
+    for file in CARRIED {
+        assert!(m.read(prefix.join(file)).contains("agent"), "{file}");
+    }
+    for program in ["bin/agent-shim", "sbin/agent-shim-probe"] {
+        let headers = Command::new("readelf")
+            .arg("-l")
+            .arg(prefix.join(program))
+            .stdout(std::process::Stdio::piped())
+            .finish();
+        headers.succeeds().prints("LOAD").never_shows("INTERP");
+    }
+    let root = m.mkdir("~/system");
+    m.command(prefix.join("sbin/agent-shim-probe"))
+        .args(["install", "--root"])
+        .arg(&root)
+        .finish()
+        .succeeds();
+    assert!(m.exists(root.join("etc/systemd/system/agent-shim-probe.service")));
+    governs_after_install(m, &prefix.join("bin/agent-shim"));
+}
+
+#[test]
+fn the_tarball_gives_a_working_product() {
+    let m = fresh_machine();
+    let prefix = m.mkdir("~/unpacked");
+    Command::new("tar")
+        .arg("--strip-components=1")
+        .arg("-xf")
+        .arg(package(".tar.gz"))
+        .arg("-C")
+        .arg(&prefix)
+        .finish()
+        .succeeds();
+    is_whole(&m, &prefix);
+}
+
+#[test]
+fn the_debian_package_gives_a_working_product() {
+    let m = fresh_machine();
+    let root = m.mkdir("~/root");
+    m.mkdir(root.join("var/lib/dpkg"));
+    let mut dpkg = Command::new("dpkg");
+    dpkg.args(["--force-not-root", "--force-bad-path", "--log=/dev/null"])
+        .arg(format!("--root={}", root.display()));
+    dpkg.arg("--install").arg(package(".deb")).finish().succeeds();
+    assert!(m.read(root.join("usr").join(CARRIED[0])).contains("ExecStart=/usr/sbin/agent-shim-probe"));
+    is_whole(&m, &root.join("usr"));
+}
+
+#[test]
+fn cargo_install_from_git_gives_a_working_product() {
+    let m = fresh_machine();
+    governs_after_install(&m, &m.copy_program(&built("installed/bin/agent-shim"), "~/.cargo/bin/agent-shim"));
+}
+
+#[test]
+fn the_schemas_describe_the_files_keys() {
+    let m = Machine::new();
+    let schema = |format| {
+        serde_json::from_str::<Value>(&m.shim(["schema", format]).finish().succeeds().stdout).unwrap()
+    };
+    let (policy, scope) = (schema("policy"), schema("scope"));
+    assert_eq!(policy["$defs"]["Filesystem"]["properties"]["secret"]["items"]["type"], "string");
+    assert_eq!(policy["properties"]["agents"]["additionalProperties"]["$ref"], "#");
+    assert_eq!([&policy["additionalProperties"], &scope["additionalProperties"]], [false, false]);
+    assert_eq!(scope["required"][0], "write");
+}
