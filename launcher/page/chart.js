@@ -35,6 +35,7 @@ export function edgesOf({ periods, hours = 0, days = 0 }) {
  */
 export function chart(periods, span) {
   const { format } = new Intl.DateTimeFormat(undefined, {
+    year: span === SPANS.all ? "numeric" : undefined,
     month: "short",
     day: "numeric",
     hour: span.hours ? "numeric" : undefined,
@@ -61,11 +62,12 @@ export function chart(periods, span) {
       h("div", { class: "bars", role: "img", "aria-label": label }, columns),
     );
   };
-  const marks = [periods[0], periods[periods.length >> 1], periods.at(-1)];
+  const marks = [periods[0], periods[periods.length >> 1]];
   const axis = h(
     "div",
     "axis faint",
     marks.map((period) => h("span", {}, format(period?.since))),
+    h("span", {}, "Now"),
   );
   return h("figure", "chart", bars("sessions", "session"), bars("violations", "violation"), axis);
 }

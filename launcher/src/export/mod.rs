@@ -62,7 +62,7 @@ pub fn run(args: &Args) -> Result<()> {
             continue;
         };
         if trail.position(format.cursor)?.is_none() {
-            let start = if format.takes_history { 0 } else { trail.newest_event_before(config.written)? };
+            let start = if format.takes_history { 0 } else { trail.seq_before(config.written)? };
             trail.move_cursor(format.cursor, start)?;
         }
         couriers.push(Courier::new(format, target, Trail::open(&dirs.state)?));

@@ -180,10 +180,12 @@ impl Trail {
         self.number("SELECT max(seq) FROM events", []).map(Option::unwrap_or_default)
     }
 
-    /// The `seq` of the newest event from before `time`, or 0.
-    pub fn newest_event_before(&self, time: i64) -> Result<i64> {
-        let sql = "SELECT seq FROM events WHERE time < ? ORDER BY seq DESC LIMIT 1";
-        self.number(sql, [time]).map(Option::unwrap_or_default)
+    /// The `seq` that precedes every event from `time` on. Alerts are copied late, so times are not in order.
+    pub fn seq_before(&self, time: i64) -> Result<i64> {
+        // Read first, so that an event that comes in between is not passed over.
+        let newest = self.newest_event()?;
+        let sql = "SELECT seq - 1 FROM events WHERE time >= ? ORDER BY seq LIMIT 1";
+        Ok(self.number(sql, [time])?.unwrap_or(newest))
     }
 
     pub(super) fn events(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Logged>> {

@@ -25,7 +25,7 @@ const FILL: &str = r#"
     FROM numbers, (SELECT * FROM sessions LIMIT 1);
 
     INSERT INTO events (time, session, event, detail)
-    SELECT started + key, id, iif(violations AND key = 9, 'violation', 'write-denied'),
+    SELECT started + key, sessions.id, iif(violations AND key = 9, 'violation', 'write-denied'),
            '{"path":"src/some/folder/file.rs","rule":"outside the scope: write: [src/, tests/] (AGENT_SCOPE.yaml)"}'
     FROM sessions CROSS JOIN json_each('[0,0,0,0,0,0,0,0,0,0]') WHERE seq > 1 ORDER BY seq;
 
