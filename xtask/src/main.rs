@@ -28,6 +28,9 @@ enum Task {
     /// What the probe's benchmarks run
     #[command(hide = true)]
     Workload(bench::probe::workload::Args),
+    /// What the network benchmark runs
+    #[command(hide = true, subcommand)]
+    Network(bench::network::Part),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -38,6 +41,7 @@ fn main() -> anyhow::Result<()> {
         Task::BuildEbpf(args) => ebpf::run(&args),
         Task::Dist(args) => dist::run(&args),
         Task::Bench(args) => bench::run(&args),
+        Task::Network(part) => bench::network::run_part(part),
         Task::Workload(args) => bench::probe::workload::run(&args),
     }
 }

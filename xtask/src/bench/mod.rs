@@ -5,6 +5,7 @@
 mod gate;
 mod launch;
 mod linux;
+pub mod network;
 pub mod probe;
 mod scratch;
 mod sweep;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
     ("trail", trail::run),
+    ("network", network::run),
     ("probe-syscalls", probe::on_syscalls),
     ("probe-work", probe::on_work),
     ("probe-launch", probe::on_launch),
