@@ -134,6 +134,9 @@ async fn open(address: SocketAddr) -> io::Result<TcpStream> {
 
 /// An address that drops packets, as a broken IPv6 route does, must not hold up the others.
 async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
+    if let [only] = addresses[..] {
+        return open(only).await;
+    }
     let (mut untried, mut attempts) = (addresses.into_iter(), JoinSet::new());
     let mut last_error = io::Error::other("it has no address");
     loop {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use agent_shim_policy::{Destination, canonical_address};
 use rustix::io::{Errno, Result};
-use rustix::net::{connect, connect_unspec, ipproto, sockopt};
+use rustix::net::{connect, connect_unspec, getpeername, ipproto, sockopt};
 
 use super::own_servers::Owner;
 use super::{Network, Refusal, proxy};
@@ -48,15 +48,21 @@ impl Network {
             false => Local::Refused(Refusal::direct(self.plan, destination.clone())),
         };
         match answer {
-            Local::Listed => self.record.reached(&destination),
-            Local::Own => {}
-            Local::Closed => return Err(Errno::CONNREFUSED),
+            Local::Listed => Ok(Box::new(move || {
+                let result = connect(&socket, &spelt);
+                // On loopback even a call that does not wait has its answer by now.
+                if getpeername(&socket).is_ok() {
+                    self.record.reached(&destination);
+                }
+                result
+            })),
+            Local::Own => Ok(Box::new(move || connect(socket, &spelt))),
+            Local::Closed => Err(Errno::CONNREFUSED),
             Local::Refused(refusal) => {
                 self.record.refused(&refusal);
-                return Err(Errno::ACCESS);
+                Err(Errno::ACCESS)
             }
         }
-        Ok(Box::new(move || connect(socket, &spelt)))
     }
 
     fn connect_to_proxy(&'static self, socket: Arc<TcpStream>, address: SocketAddr) -> Result<Connect> {

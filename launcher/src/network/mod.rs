@@ -18,11 +18,13 @@ mod upstream;
 pub mod variables;
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 
 use agent_shim_policy::{Destination, HostRules};
 use anyhow::{Context, Result};
 
 use crate::plan::{Decision, Plan};
+use crate::sys::socket::defer_accept;
 use crate::watcher::Watch;
 pub use direct::Connect;
 use refusal::Refusal;
@@ -44,6 +46,9 @@ impl Port {
         // The kernel lowers this to its own limit.
         rustix::net::listen(&listener, i32::MAX)?;
         listener.set_nonblocking(true)?;
+        defer_accept(listener.as_fd())?;
+        // Each connection inherits this.
+        rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
         Ok(Some(Self { address: listener.local_addr()?, listener, upstream: upstream::Upstream::of(plan)? }))
     }
 }

@@ -77,7 +77,6 @@ async fn accept(network: &'static Network, listener: TcpListener) {
 }
 
 async fn serve(network: &'static Network, stream: TcpStream) -> Option<()> {
-    stream.set_nodelay(true).ok()?;
     let client = Client { network, kept: Cell::default(), tunnel: Cell::default() };
     let service = hyper::service::service_fn(|request| client.answer(request));
     let mut http = http1::Builder::new();

@@ -2,20 +2,41 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use bytes::Bytes;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
+use rustix::io::Errno;
 use rustix::net::{RecvFlags, Shutdown, recv, shutdown, sockopt};
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, splice};
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
-const CHUNK: usize = 256 << 10;
+/// A sender that has this much waiting is in a bulk transfer.
+const CHUNK: usize = 32 << 10;
+const PIPE_SIZE: usize = 1 << 20;
+/// Pipes count against a limit that all of the user's programs share.
+const MOST_PIPES: usize = 4;
 
 thread_local! {
     /// One for all connections. What a receiver cannot take yet stays in the sender's socket.
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; CHUNK]);
+    /// The pipes that are empty and not in use. `None` is one that has not been made yet.
+    static PIPES: RefCell<Vec<Option<Pipe>>> = RefCell::new((0..MOST_PIPES).map(|_| None).collect());
+}
+
+/// Takes bulk data from socket to socket without a copy.
+struct Pipe(OwnedFd, OwnedFd);
+
+/// A pipe on loan. It is given back only when empty, so that no connection gets another's bytes.
+struct Loan(Option<Pipe>);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        PIPES.with_borrow_mut(|pipes| pipes.push(self.0.take()));
+    }
 }
 
 /// A connection, and what has been read from it but not passed on.
@@ -48,11 +69,39 @@ async fn carry(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
         match BUFFER.with_borrow_mut(|buffer| pass(from, to, buffer)) {
             // A receiver that has gone shows in the other direction, after what it had sent.
             Ok(None) => return Ok(shutdown(to, Shutdown::Write).unwrap_or(())),
-            Ok(Some(CHUNK)) => tokio::task::yield_now().await,
+            Ok(Some(CHUNK)) => {
+                pass_bulk(from, to).await?;
+                tokio::task::yield_now().await;
+            }
             Ok(Some(_)) => tokio::task::coop::consume_budget().await,
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
         }
+    }
+}
+
+/// Passes on what is waiting, if a pipe can be had.
+async fn pass_bulk(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
+    let Some(mut loan) = PIPES.with_borrow_mut(Vec::pop).map(Loan) else { return Ok(()) };
+    let Some(pipe) = loan.0.take().or_else(Pipe::new) else { return Ok(()) };
+    let mut left = match splice(from, None, &pipe.1, None, PIPE_SIZE, SpliceFlags::NONBLOCK) {
+        Err(Errno::AGAIN) => 0,
+        taken => taken?,
+    };
+    while left > 0 {
+        let send = || Ok(splice(&pipe.0, None, to, None, left, SpliceFlags::NONBLOCK)?);
+        left -= to.async_io(Interest::WRITABLE, send).await?;
+    }
+    loan.0 = Some(pipe);
+    Ok(())
+}
+
+impl Pipe {
+    fn new() -> Option<Self> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).ok()?;
+        // A smaller one is only slower.
+        let _ = fcntl_setpipe_size(&writer, PIPE_SIZE);
+        Some(Self(reader, writer))
     }
 }
 

@@ -18,8 +18,16 @@ pub fn interface(socket: BorrowedFd) -> io::Result<i32> {
 }
 
 pub fn set_interface(socket: BorrowedFd, index: i32) -> io::Result<()> {
-    let (fd, value) = (socket.as_raw_fd(), (&raw const index).cast());
+    set(socket, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, index)
+}
+
+/// Has a listener hold a connection back, for up to a second, until its first bytes are there.
+pub fn defer_accept(socket: BorrowedFd) -> io::Result<()> {
+    set(socket, libc::IPPROTO_TCP, libc::TCP_DEFER_ACCEPT, 1)
+}
+
+fn set(socket: BorrowedFd, level: i32, option: i32, value: i32) -> io::Result<()> {
+    let (fd, value) = (socket.as_raw_fd(), (&raw const value).cast());
     // SAFETY: the kernel reads one integer.
-    checked(unsafe { libc::setsockopt(fd, libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX, value, LENGTH) })
-        .map(drop)
+    checked(unsafe { libc::setsockopt(fd, level, option, value, LENGTH) }).map(drop)
 }

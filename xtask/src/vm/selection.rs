@@ -27,6 +27,8 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "walls::processes::nothing_can_be_typed",
     "walls::work::with_seals_tmp",
     "walls::work::the_operators_terminal",
+    "network::direct::nothing_goes_around",
+    "network::direct::the_sessions_own_servers",
     "trail::the_row_is_closed_after",
     "probe::writes::a_forbidden_file_that_is_put_back",
     "probe::writes::a_refused_write",

@@ -5,6 +5,7 @@ use std::os::unix::net::UnixListener;
 use std::process::Stdio;
 use std::sync::mpsc;
 
+use agent_shim_tests::agents::BEST_AND_WORST;
 use agent_shim_tests::web::{ADDRESS, ADDRESS_6, Server};
 use agent_shim_tests::{Host, Machine, Run};
 use rustix::net::{AddressFamily, SocketType, bind, listen, socket, sockopt};
@@ -12,9 +13,12 @@ use rustix::net::{AddressFamily, SocketType, bind, listen, socket, sockopt};
 use super::{PROXY, allow, assert_has, borrowed, hosts_in, walled, walled_on, walled_on_best_and_worst};
 use crate::walls::{only_the_walls_stop, the_walls_allow};
 
+/// The mechanism is the same everywhere, so the extremes and root stand for the rest.
+const HOSTS: [Host; 3] = [BEST_AND_WORST[0], BEST_AND_WORST[1], Host::ROOT];
+
 #[test]
 fn nothing_goes_around_the_proxy_even_to_a_listed_host() {
-    walled_on(Host::variants(), |m| {
+    walled_on(HOSTS, |m| {
         allow(m, &["listed.test", ADDRESS, ADDRESS_6]);
         let port = Server::start("::").port;
         let mut ways = Vec::new();
@@ -59,7 +63,7 @@ fn no_name_that_is_not_allowed_reaches_a_name_server() {
 
 #[test]
 fn the_sessions_own_servers_work() {
-    walled_on(Host::variants(), |m| {
+    walled_on(HOSTS, |m| {
         let pairs = [
             "127.0.0.1 127.0.0.1",
             "127.0.0.2 127.0.0.2",
@@ -80,12 +84,17 @@ fn the_sessions_own_servers_work() {
 fn the_operators_loopback_services_are_reached_only_when_listed() {
     walled_on_best_and_worst(|m| {
         let [listed, other] = [(); 2].map(|()| Server::start("::").port);
-        allow(m, &[&format!("localhost:{listed}"), "*"]);
+        allow(m, &[&format!("localhost:{listed}"), "localhost:9", "*"]);
         let spellings = ["127.0.0.1", "[::1]", "0.0.0.0", "[::]", "[::ffff:127.0.0.1]", "[::ffff:0.0.0.0]"];
         let ways = |port| spellings.map(|host| format!("reach tcp {host}:{port}"));
         the_walls_allow(m, &borrowed(&ways(listed)));
         only_the_walls_stop(m, &borrowed(&ways(other)));
         only_the_walls_stop(m, &[&format!("reach tcp 127.0.0.2:{listed}")]);
+        m.run("reach tcp 127.0.0.1:9").fails().says("Connection refused");
+        assert_eq!(
+            hosts_in(m, "host-reached"),
+            ["127.0.0.1", "[::1]"].map(|host| format!("{host}:{listed}"))
+        );
         assert_eq!(m.events("host-denied")[0]["allow"], format!("localhost:{other}"));
     });
 }

@@ -35,6 +35,7 @@ fn hosts_reached_and_refused_are_on_record_once_and_summed_up() {
         assert_eq!(hosts_in(m, "host-denied"), ["unlisted.test:443".into(), format!("{ADDRESS}:{port}")]);
         assert_eq!(hosts_in(m, "host-reached"), [format!("listed.test:{port}")]);
         assert_eq!(report["denials"][0]["allow"], "unlisted.test:443");
+        assert_eq!(m.sessions()[0]["hosts"], serde_json::json!([format!("listed.test:{port}")]));
         assert_eq!(m.sessions()[0]["holds"]["unlisted hosts"], "enforced");
     });
 }
