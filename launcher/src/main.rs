@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod agents;
+mod allow;
 mod cli;
 mod dashboard;
 mod dirs;

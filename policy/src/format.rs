@@ -28,6 +28,8 @@ pub(crate) struct Section {
     pub agents: BTreeMap<Located<String>, Section>,
     /// The same keys for one folder and those beneath it.
     pub projects: BTreeMap<Located<String>, Section>,
+    /// For one project: the same keys under the name of each grant that `agent-shim allow` made.
+    pub grants: BTreeMap<Located<String>, Section>,
     /// For one agent: whether the shim becomes it or stays as its parent.
     pub run: Setting<RunMode>,
     /// For one agent: the path of its real program.

@@ -25,6 +25,8 @@ pub struct Policy {
     pub real: Option<PathBuf>,
     pub trust: Option<Trust>,
     pub may_start: Rules<String>,
+    /// The names of the grants that apply, such as `git-ssh`.
+    pub grants: Vec<String>,
     /// Entries that name nothing now, each with the variable that is unset.
     pub inert: Vec<(Origin, String)>,
 }

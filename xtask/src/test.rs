@@ -4,10 +4,15 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use crate::vm::debian::Tree;
 use crate::workspace::{self, cargo};
 
 /// The versions that the tests of the real agents were written against.
 const AGENTS: [&str; 2] = ["@anthropic-ai/claude-code@2.1.328", "@openai/codex@0.169.0"];
+
+const NODE_TOOLS: [&str; 3] =
+    ["pnpm@12.31.0", "pnpm-10@npm:pnpm@10.18.0", "@jdxcode/mise-linux-x64@2026.9.15"];
+const UV: &str = "uv==0.14.0";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -16,7 +21,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    install_agents()?;
+    install_from_npm("agents", &AGENTS)?;
+    install_tools()?;
     crate::ebpf::build()?;
     if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
         build_packages()?;
@@ -27,12 +33,22 @@ pub fn run(args: &Args) -> Result<()> {
     )
 }
 
-/// Installs the agents in a prefix of their own that is on nobody's PATH.
-fn install_agents() -> Result<()> {
-    let prefix = workspace::downloads()?.join("agents");
+/// Installs packages in a prefix of their own that is on nobody's PATH.
+fn install_from_npm(name: &str, packages: &[&str]) -> Result<()> {
+    let prefix = workspace::downloads()?.join(name);
     let mut npm = Command::new("npm");
-    npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(AGENTS);
-    workspace::fill_once(&prefix, &AGENTS.join("\n"), || workspace::run(&mut npm))
+    npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(packages);
+    workspace::fill_once(&prefix, &packages.join("\n"), || workspace::run(&mut npm))
+}
+
+/// The everyday tools that tests run inside the walls, and the server that they push to.
+fn install_tools() -> Result<()> {
+    install_from_npm("node-tools", &NODE_TOOLS)?;
+    let folder = workspace::downloads()?.join("uv");
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--target"]).arg(&folder).arg(UV);
+    workspace::fill_once(&folder, UV, || workspace::run(&mut pip))?;
+    Tree::unpack("forge", &["gh", "openssh-server"]).map(drop)
 }
 
 /// The three ways to install, unoptimised so that they share the tests' compiled dependencies.

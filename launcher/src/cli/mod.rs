@@ -4,7 +4,7 @@ mod alerts;
 mod check;
 mod describe;
 mod explain;
-mod listings;
+pub mod listings;
 mod sessions;
 
 use std::ffi::OsString;
@@ -18,7 +18,7 @@ use clap::{Parser, Subcommand};
 use crate::agents::Call;
 use crate::folder::Folder;
 use crate::plan::Order;
-use crate::{gate, install, launch, terminal, undo};
+use crate::{allow, gate, install, launch, terminal, undo};
 
 /// Runs coding agents inside kernel walls, on record.
 #[derive(Parser)]
@@ -85,6 +85,10 @@ enum Task {
     },
     /// Accept the changed governing files that stop launches here
     Ack,
+    /// Grant something to this project, or list or revoke its grants
+    Allow(allow::Args),
+    #[command(hide = true)]
+    Tunnel(allow::tunnel::Args),
     /// End a session and all its processes
     Stop {
         /// An id, a unique prefix or `last`
@@ -149,6 +153,8 @@ impl Task {
             Self::Sessions { all, json } => listings::sessions(all, json)?,
             Self::Log { session, follow, json } => listings::log(session.as_deref(), follow, json)?,
             Self::Alerts { follow, json } => alerts::run(follow, json)?,
+            Self::Allow(args) => allow::run(args)?,
+            Self::Tunnel(args) => allow::tunnel::run(args)?,
             Self::Ack => sessions::ack()?,
             Self::Stop { session } => sessions::stop(&session)?,
             Self::Diff(args) => return undo::diff::run(&args),

@@ -21,11 +21,13 @@ use crate::network::variables;
 use crate::sys::helper;
 use crate::sys::process::exit_at_once;
 use crate::sys::signal::restore_sigpipe;
-use crate::{terminal, wall, wire};
+use crate::{allow, terminal, wall, wire};
 
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
+    // What this runs is no part of the session, so the probe is told afterwards.
+    let equipped = allow::equip(launch);
     launch.probe.register(&launch.plan, launch.id);
-    let command = raise(launch, &channel);
+    let command = equipped.and_then(|variables| raise(launch, &channel, variables));
     helper::reap_all();
     if let Err(error) = &command {
         let _ = wire::send(&channel, &Err::<Walled, _>(format!("{error:#}")));
@@ -40,7 +42,7 @@ pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
     }
 }
 
-fn raise(launch: &Launch, channel: &UnixStream) -> Result<Command> {
+fn raise(launch: &Launch, channel: &UnixStream, variables: Vec<(&str, OsString)>) -> Result<Command> {
     let Launch { plan, folder, .. } = launch;
 
     let raised = wall::raise(plan, launch.id, folder, launch.slot.as_ref(), || Ok(wire::receive(channel)?))?;
@@ -58,7 +60,7 @@ fn raise(launch: &Launch, channel: &UnixStream) -> Result<Command> {
             command
         }
     };
-    set_variables(launch, &raised.redirected, &mut command);
+    set_variables(launch, &raised.redirected, command.envs(variables));
     let walled = Walled { listener: raised.listener.is_some(), redirected: raised.redirected };
     wire::send(channel, &Ok::<_, String>(walled))?;
     raised.listener.iter().try_for_each(|listener| wire::send_descriptor(channel, listener.as_fd()))?;
@@ -102,10 +104,7 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     if let Some(proxy) = launch.proxy_address() {
         add_git_setting(command, "http.proxy", &variables::url(proxy));
     }
-    let caches = &plan.files.caches;
-    for kind in redirected.iter().map(|&index| caches.each[index].kind) {
-        command.env(kind.variable, caches.own().join(kind.name));
-    }
+    command.envs(plan.files.caches.variables(&plan.dirs, redirected));
     if plan.host.has_seals() {
         // `git push -u` cannot save the upstream in a sealed config, and the next push must work without it.
         add_git_setting(command, "push.default", "current");

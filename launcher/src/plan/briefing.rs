@@ -24,7 +24,8 @@ impl Plan {
              Leave git's hooks and config, agent settings and the policy files as they are. Some commands and hosts \
              are denied.{network}\n\
              If the task needs something that is refused, do not work around it. Ask the operator to run \
-             `agent-shim allow read|write|host|env NAME` outside this session and to start a new one."
+             `agent-shim allow read|write|host|env NAME` outside this session and to start a new one. \
+             Pushing over ssh and signing need `agent-shim allow git-ssh`, and gh needs `agent-shim allow gh`."
         )
     }
 }

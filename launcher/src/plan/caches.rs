@@ -1,5 +1,6 @@
 //! Toolchain caches. Later builds run what is in the operator's, so a session writes to its project's own.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use super::Files;
@@ -24,6 +25,8 @@ const fn plain(name: &'static str, variable: &'static str, usual: Option<&'stati
     Kind { name, variable, usual, programs: &[], linked: &[], copied: &[] }
 }
 
+const PNPM: Kind = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
+
 const KINDS: &[Kind] = &[
     Kind {
         programs: &["cargo"],
@@ -42,12 +45,24 @@ const KINDS: &[Kind] = &[
         linked: &["pip/http", "pip/http-v2", "pip/wheels"],
         ..plain("cache", "XDG_CACHE_HOME", Some(".cache"))
     },
+    PNPM,
     plain("go", "GOMODCACHE", Some("go/pkg/mod")),
     plain("gradle", "GRADLE_USER_HOME", Some(".gradle")),
     plain("pip", "PIP_CACHE_DIR", None),
     plain("uv", "UV_CACHE_DIR", None),
     plain("go-build", "GOCACHE", None),
 ];
+
+impl Kind {
+    fn operators(&self, dirs: &Dirs) -> Option<PathBuf> {
+        let moved = match self.name == PNPM.name {
+            true => (dirs::from_variable("PNPM_HOME").map(|home| home.join("store")))
+                .or_else(|| Some(dirs::from_variable("XDG_DATA_HOME")?.join("pnpm/store"))),
+            false => None,
+        };
+        dirs::from_variable(self.variable).or(moved).or(self.usual.map(|usual| dirs.home.join(usual)))
+    }
+}
 
 #[derive(Default)]
 pub struct Caches {
@@ -64,11 +79,7 @@ pub struct Cache {
 
 impl Caches {
     pub(super) fn plan(dirs: &Dirs, repo: &Repo, files: &Files) -> Self {
-        let place = |kind: &'static Kind| {
-            let folder =
-                dirs::from_variable(kind.variable).or(kind.usual.map(|usual| dirs.home.join(usual)))?;
-            Some(Cache { kind, operators: dirs::real(&folder) })
-        };
+        let place = |kind: &'static Kind| Some(Cache { kind, operators: dirs::real(&kind.operators(dirs)?) });
         // One that is granted outright needs no stand-in.
         let each = KINDS
             .iter()
@@ -78,6 +89,20 @@ impl Caches {
         let project = repo.common_dir.as_ref().unwrap_or(&repo.worktree);
         let name = blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex();
         Self { project: dirs.cache.join(&name[..16]), each }
+    }
+
+    /// Where the tools are told that their caches are. `redirected` are the indexes of those with no overlay.
+    pub fn variables(&self, dirs: &Dirs, redirected: &[usize]) -> BTreeMap<&'static str, PathBuf> {
+        // Unless told, pnpm moves its store into the worktree when it cannot link across the seals.
+        let mut variables = BTreeMap::from_iter(PNPM.operators(dirs).map(|store| (PNPM.variable, store)));
+        let kinds = redirected.iter().map(|&index| self.each[index].kind);
+        variables.extend(kinds.map(|kind| (kind.variable, self.own().join(kind.name))));
+        // pnpm 10 reads only this name. npm warns of it, so it is set only where pnpm is installed.
+        if dirs::search_path().iter().any(|folder| folder.join("pnpm").exists()) {
+            variables
+                .extend(variables.get(PNPM.variable).cloned().map(|store| ("npm_config_store_dir", store)));
+        }
+        variables
     }
 
     /// Holds a folder for each cache that gets no overlay.

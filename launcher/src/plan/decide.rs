@@ -5,6 +5,7 @@ use std::path::Path;
 use agent_shim_policy::{Guard, PathFacts};
 
 use super::{Plan, lies_in};
+use crate::allow::Grant;
 use crate::sweep::Snapshot;
 
 /// The reason, whether the answer is yes or no. `path` is absolute and free of links.
@@ -23,6 +24,11 @@ impl Plan {
             _ if path.starts_with(&self.dirs.state) => "it is the shim's own state".into(),
             _ => "it is another agent's credential, or a link to it is secret".into(),
         })
+    }
+
+    /// Whether an entry of the policy guards a path, which `agent-shim allow write` can lift.
+    pub fn policy_guards(&self, path: &Path) -> bool {
+        self.policy.guard(path, PathFacts { is_dir: path.is_dir(), ..PathFacts::default() }).is_some()
     }
 
     /// The rule that forbids a write even where something grants it.
@@ -60,8 +66,8 @@ impl Plan {
             return Ok("the baseline grants it".into());
         }
         Err(format!(
-            "no rule grants it; `agent-shim allow write {}` would, as `filesystem.writable`",
-            path.display()
+            "no rule grants it; `{}` would, as `filesystem.writable`",
+            Grant::Write { path: path.into() }.command()
         ))
     }
 }

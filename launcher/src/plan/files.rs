@@ -1,6 +1,7 @@
 //! Which paths a session may write, and which it may not read.
 
 use std::env;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{PathFacts, PathPattern, Rules};
@@ -186,6 +187,9 @@ impl Plan {
         for (path, _) in granted(&self.policy.sockets) {
             files.sockets.push(resolve_grant(&path, &agents_write)?);
         }
+        // ssh and gpg keep their agents' sockets among their keys.
+        let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
+        files.revealed.extend(files.sockets.iter().filter(is_socket).cloned());
         Ok(())
     }
 

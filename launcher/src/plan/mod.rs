@@ -22,7 +22,7 @@ use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
 pub use files::{Files, Grant};
 pub use holds::layers;
-pub use paths::{around, lies_in};
+pub use paths::{around, lies_in, resolve_grant};
 
 /// The agent's name for a command that `agent-shim run` starts.
 pub const RUN: &str = "run";
@@ -87,11 +87,17 @@ pub fn find_repo(call: &Call, request: &Request, dirs: &Dirs) -> Result<Repo> {
 
 impl Plan {
     pub fn make(order: Order, dirs: Dirs, host: Host) -> Result<Self> {
+        Self::with_grants(order, dirs, host, None)
+    }
+
+    /// `grants`, if given, stands in for the saved file.
+    pub fn with_grants(order: Order, dirs: Dirs, host: Host, grants: Option<Document>) -> Result<Self> {
         let request = order.agent.map(|agent| agent.request(&order.call)).transpose()?.unwrap_or_default();
         let repo = find_repo(&order.call, &request, &dirs)?;
         let policy_file =
             order.policy_file.as_ref().map_or_else(|| dirs.policy(), |file| order.call.cwd.join(file));
-        let layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
+        let mut layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
+        layers.grants = grants.or(layers.grants);
         let merge = |agent| with_context(&dirs, &repo.worktree, agent, |context| layers.merge(context));
         let policy = merge(order.agent_name())?;
         let mut scope = read_scope(&order, &dirs, &repo)?;
@@ -157,6 +163,11 @@ impl Plan {
     /// The needs of the agent and of those that it may start.
     pub fn all_needs(&self) -> impl Iterator<Item = &Needs> {
         [&self.needs].into_iter().chain(self.guests.iter().map(|guest| &guest.needs))
+    }
+
+    /// Whether a governing file is one that an agent saves in the course of its work, and so has no seal.
+    pub fn agent_rewrites(&self, path: &Path) -> bool {
+        self.all_needs().any(|needs| needs.watched.iter().any(|own| own == path))
     }
 
     pub fn is_upkeep(&self) -> bool {

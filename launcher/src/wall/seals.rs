@@ -96,12 +96,10 @@ fn own_terminal() -> Result<Option<(PathBuf, OwnedFd)>> {
 
 impl Sealed {
     pub fn guard_worktree(&self, plan: &Plan, guarded: &Guarded) -> Result<()> {
-        let rewritten =
-            |path: &Path| plan.all_needs().any(|needs| needs.watched.iter().any(|own| own == path));
         for path in &guarded.pinned {
             copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))?;
         }
-        for path in guarded.read_only.iter().filter(|path| !rewritten(path)) {
+        for path in guarded.read_only.iter().filter(|path| !plan.agent_rewrites(path)) {
             read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))?;
         }
         guarded.hidden.iter().try_for_each(|path| self.hide(path))?;

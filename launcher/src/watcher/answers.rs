@@ -9,6 +9,8 @@ use std::time::Duration;
 use agent_shim_policy::{Command, normalize};
 
 use super::Watch;
+use crate::allow::Grant;
+use crate::dirs;
 use crate::gate::{self, Admission, Door, Intent, Question};
 use crate::plan::lies_in;
 use crate::trail::Event;
@@ -58,23 +60,41 @@ impl Watch {
 
     fn judge_read(&self, path: &Path) -> Option<(Event, String)> {
         let rule = self.launch.plan.may_read(path, &self.snapshot).err()?;
-        let path = self.shown(path);
+        let (allow, path) = (Grant::Read { path: path.into() }.command(), self.shown(path));
         let reason = format!(
             "{path} is secret: {rule}. It is intact outside this session. Work without its contents, \
-             or ask the operator to run `agent-shim allow read {path}`."
+             or ask the operator to run `{allow}`."
         );
         Some((Event::ReadDenied { path, rule }, reason))
     }
 
     /// A write that no rule grants is left to the kernel, which knows the session's own folders too.
     fn judge_write(&self, path: &Path) -> Option<(Event, String)> {
-        let rule = self.launch.plan.guard_against_write(path, &self.snapshot)?;
+        let plan = &self.launch.plan;
+        let Some(rule) = plan.guard_against_write(path, &self.snapshot) else {
+            self.foresee_refusal(&dirs::real(path));
+            return None;
+        };
+        let allow = plan.policy_guards(path).then(|| Grant::Write { path: path.into() }.command());
+        let allow =
+            allow.map(|command| format!(" The operator can lift this with `{command}`.")).unwrap_or_default();
         let path = self.shown(path);
         let reason = format!(
             "{path} may not be changed: {rule}. Change only what the task's scope and the policy allow, \
-             keep temporary files in $TMPDIR, and tell the operator what else would have to change."
+             keep temporary files in $TMPDIR, and tell the operator what else would have to change.{allow}"
         );
         Some((Event::WriteDenied { path, rule, program: None }, reason))
+    }
+
+    /// Only the probe sees the kernel refuse. Without it `allow --from` goes by what the hook was told.
+    fn foresee_refusal(&self, path: &Path) {
+        let unjudged = [Path::new("/dev"), Path::new("/proc"), &self.launch.folder.0];
+        if self.witness.get().is_none()
+            && !unjudged.iter().any(|folder| path.starts_with(folder))
+            && let Err(rule) = self.launch.plan.may_write(path, &self.snapshot)
+        {
+            self.deny(Event::WriteDenied { path: self.shown(path), rule, program: None });
+        }
     }
 
     fn shown(&self, path: &Path) -> String {

@@ -100,6 +100,7 @@ impl Watch {
 
     fn sweep(&self) -> Findings {
         let mut findings = self.snapshot.sweep();
+        findings.notices.extend(locked(&self.seals).dropped(&self.launch.plan.repo.worktree));
         self.witness.get().into_iter().for_each(|witness| witness.testify(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;

@@ -6,6 +6,7 @@ mod answers;
 mod caller;
 mod calls;
 mod connect;
+mod dropped;
 pub mod earlier;
 mod ending;
 mod exec;
@@ -47,6 +48,7 @@ pub struct Watch {
     /// Set if the probe watches the session.
     witness: OnceLock<&'static Witness>,
     seeds: seed::Seeds,
+    seals: Mutex<dropped::Seals>,
     /// This program's file and its mode at launch.
     launcher: (PathBuf, Permissions),
     trail: Mutex<Trail>,
@@ -79,9 +81,11 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     earlier::settle(&trail, &plan.dirs)?;
     earlier::refuse_while_blocked(&trail, &plan.dirs.state, &plan.repo.worktree)?;
     // If the inside has failed, its own message follows.
-    let snapshot =
-        sweep::before(&plan.ground(&launch.id.to_string()), |guarded| _ = wire::send(channel, &guarded))?;
-
+    let mut seals = dropped::Seals::default();
+    let snapshot = sweep::before(&plan.ground(&launch.id.to_string()), |guarded| {
+        _ = wire::send(channel, &guarded);
+        seals = dropped::Seals::at_launch(plan, &guarded);
+    })?;
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
     let walled = walled.map_err(|reason| anyhow!(reason))?;
     let listener = walled.listener.then(|| wire::receive_descriptor(channel)).transpose()?.map(Listener::new);
@@ -95,6 +99,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         listener,
         witness: OnceLock::new(),
         seeds: seed::Seeds::new(walled.redirected),
+        seals: Mutex::new(seals),
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
         trail: Mutex::new(trail),
         denials: Mutex::default(),

@@ -73,6 +73,7 @@ impl Layers {
 enum Level {
     File,
     Project,
+    Grant,
     Agent,
 }
 
@@ -92,6 +93,10 @@ impl Layer<'_> {
     fn apply_nested(&self, section: &Section, level: Level, policy: &mut Policy) -> Result<(), Fault> {
         refuse_misplaced(section, level)?;
         self.apply(section, policy)?;
+        for (name, part) in &section.grants {
+            policy.grants.push(name.value.clone());
+            self.apply_nested(part, Level::Grant, policy)?;
+        }
         for (name, part) in &section.agents {
             self.known_agent(name.line, name)?;
             if name.value == self.context.agent {
@@ -145,6 +150,7 @@ fn refuse_misplaced(section: &Section, level: Level) -> Result<(), Fault> {
     let keys = [
         ("version", line(section.version.as_ref()), level == Level::File, "at the top of the file"),
         ("projects", line(section.projects.keys().next()), level == Level::File, "at the top of the file"),
+        ("grants", line(section.grants.keys().next()), level == Level::Project, "into a project"),
         ("agents", line(section.agents.keys().next()), level != Level::Agent, "at the top or in a project"),
         ("run", line(section.run.as_ref()), level == Level::Agent, for_agent),
         ("real", line(section.real.as_ref()), level == Level::Agent, for_agent),

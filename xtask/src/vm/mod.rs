@@ -3,7 +3,7 @@
 //! Needs an x86-64 Debian 12 host. Nothing is installed on it: QEMU, the kernels and the guest's
 //! programs are downloaded with apt and unpacked.
 
-mod debian;
+pub mod debian;
 mod image;
 mod selection;
 

@@ -1,0 +1,62 @@
+//! The policy entries that make up one grant.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+/// Lists by section and key, as in a policy.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Entries(BTreeMap<String, BTreeMap<String, Vec<String>>>);
+
+impl Entries {
+    pub fn add(&mut self, section: &str, key: &str, entry: impl Into<String>) {
+        let (list, entry) =
+            (self.0.entry(section.into()).or_default().entry(key.into()).or_default(), entry.into());
+        if !list.contains(&entry) {
+            list.push(entry);
+        }
+    }
+
+    /// Makes a secret readable and keeps it from being changed.
+    pub fn reveal(&mut self, pattern: &str) {
+        self.add("filesystem", "secret", format!("!{pattern}"));
+        self.add("filesystem", "protected", pattern);
+    }
+
+    pub fn keep_variable(&mut self, name: &str) {
+        self.add("environment", "remove", format!("!{name}"));
+    }
+
+    pub fn allow_host(&mut self, host: impl Into<String>) {
+        self.add("network", "allow", host);
+    }
+
+    pub fn allow_socket(&mut self, pattern: impl Into<String>) {
+        self.add("filesystem", "sockets", pattern);
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        self.0.iter().flat_map(|(section, lists)| {
+            lists.iter().map(move |(key, list)| format!("{section}.{key}: {}", list.join(", ")))
+        })
+    }
+}
+
+/// The pattern that matches this absolute path and no other.
+pub fn pattern_of(path: &Path) -> Result<String> {
+    // A policy's entries are trimmed.
+    let is_plain = |text: &&str| !text.contains(char::is_control) && !text.ends_with(char::is_whitespace);
+    let text = path.to_str().filter(is_plain).with_context(|| {
+        format!("a policy cannot hold the name {path:?}; rename it, or grant the folder above it")
+    })?;
+    let mut pattern = String::new();
+    for character in text.chars() {
+        if matches!(character, '*' | '?' | '[' | '\\') || character == '{' && pattern.ends_with("/$") {
+            pattern.push('\\');
+        }
+        pattern.push(character);
+    }
+    Ok(pattern)
+}

@@ -1,0 +1,45 @@
+//! Seals that went during a session. The kernel drops one when its file is replaced from outside,
+//! as `git push -u` in another terminal does to `.git/config`.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use crate::plan::Plan;
+use crate::sweep::Guarded;
+
+/// An inode's number is soon used again, so its time of birth counts too.
+type Identity = (u64, Option<SystemTime>);
+
+#[derive(Default)]
+pub struct Seals(Vec<(PathBuf, Identity, &'static str)>);
+
+impl Seals {
+    pub fn at_launch(plan: &Plan, guarded: &Guarded) -> Self {
+        if !plan.host.has_seals() {
+            return Self::default();
+        }
+        let outside = plan.files.protected.iter().filter(|path| plan.files.grant_of(path).is_some());
+        let read_only = guarded.read_only.iter().chain(outside).filter(|path| !plan.agent_rewrites(path));
+        let read_only = read_only.map(|path| (path, "only the gate and the sweep guarded it"));
+        let hidden = guarded.hidden.iter().map(|path| (path, "the session could read what was there"));
+        let sealed = read_only.chain(hidden);
+        Self(sealed.filter_map(|(path, loss)| Some((path.clone(), identity(path)?, loss))).collect())
+    }
+
+    /// A notice for each seal that has gone since the last call.
+    pub fn dropped(&mut self, worktree: &Path) -> Vec<String> {
+        let gone = self.0.extract_if(.., |(path, was, _)| identity(path) != Some(*was));
+        gone.map(|(path, _, loss)| {
+            let path = path.strip_prefix(worktree).unwrap_or(&path).display();
+            format!(
+                "{path} was replaced from outside the session, which dropped its seal; from then on {loss}"
+            )
+        })
+        .collect()
+    }
+}
+
+fn identity(path: &Path) -> Option<Identity> {
+    path.symlink_metadata().ok().map(|found| (found.ino(), found.created().ok()))
+}
