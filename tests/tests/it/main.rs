@@ -16,4 +16,5 @@ mod support;
 mod sweep;
 mod trail;
 mod walls;
+mod week;
 mod yama;

@@ -1,0 +1,108 @@
+//! pnpm, uv and mise need no grant.
+
+use agent_shim_tests::agents::BEST_AND_WORST;
+use agent_shim_tests::web::with_test_hosts;
+use agent_shim_tests::{Host, Machine, Run, offline, on_each};
+
+use super::packages::{PACKAGE_JSON, PNPM, PYPROJECT, WORDS, publish};
+use super::{has_tools, put_on_path, raised_no_alarm};
+
+const PNPM_10: &str = "node-tools/node_modules/pnpm-10/bin/pnpm.cjs";
+
+fn survey(m: &Machine, folder: &str) -> String {
+    m.sh(&format!("find {folder} -type f -printf '%p %s %T@\n' | sort")).stdout
+}
+
+#[test]
+fn pnpm_adds_a_package_with_no_alarm_and_no_store_in_the_worktree() {
+    if !has_tools() {
+        return;
+    }
+    with_test_hosts(|| {
+        for pnpm in [PNPM, PNPM_10] {
+            on_each(BEST_AND_WORST, |m| {
+                let tarball = publish(m, pnpm).tarball;
+                m.write("package.json", PACKAGE_JSON);
+                m.write(".gitignore", "node_modules\n");
+                m.run(&format!("pnpm add {tarball} && pnpm test")).succeeds().prints(WORDS);
+                assert!(m.exists("node_modules/dep/.env"));
+                assert_eq!(m.sh("find . -name .pnpm-store").stdout, "");
+                m.run("rm -r node_modules && pnpm install --offline && pnpm test").succeeds().prints(WORDS);
+                m.sh("pnpm test").succeeds().prints(WORDS);
+            });
+        }
+    });
+}
+
+#[test]
+fn with_seals_pnpm_goes_on_from_the_operators_install_and_leaves_their_store_alone() {
+    if !has_tools() {
+        return;
+    }
+    with_test_hosts(|| {
+        for pnpm in [PNPM, PNPM_10] {
+            let m = Machine::new();
+            let tarball = publish(&m, pnpm).tarball;
+            m.write("package.json", PACKAGE_JSON);
+            m.write(".gitignore", "node_modules\n");
+            m.sh(&format!("pnpm add {tarball}")).succeeds();
+            let before = survey(&m, "~/.local/share/pnpm");
+            m.run(&format!("pnpm add other@{tarball} && pnpm test")).succeeds().prints(WORDS);
+            assert!(!before.is_empty() && survey(&m, "~/.local/share/pnpm") == before);
+            m.sh("pnpm remove other && pnpm test").succeeds().prints(WORDS);
+        }
+    });
+}
+
+#[test]
+fn uv_adds_and_runs_packages_and_leaves_the_operators_cache_alone() {
+    if !has_tools() {
+        return;
+    }
+    with_test_hosts(|| {
+        on_each(BEST_AND_WORST, |m| {
+            let wheel = publish(m, PNPM).wheel;
+            m.write("pyproject.toml", PYPROJECT);
+            m.sh("uv venv -q ~/earlier").succeeds();
+            let before = survey(m, "~/.cache/uv");
+            m.run(&format!("uv add {wheel} && uv run dep")).succeeds().prints(WORDS);
+            m.run(&format!("uv tool run --from {wheel} dep")).succeeds().prints(WORDS);
+            assert!(!before.is_empty() && survey(m, "~/.cache/uv") == before);
+            m.sh("uv run dep").succeeds().prints(WORDS);
+        });
+    });
+}
+
+#[test]
+fn an_agent_and_its_tools_can_come_from_mise_and_the_gate_still_sees_them() {
+    if !has_tools() {
+        return;
+    }
+    offline(|| {
+        on_each([Host::USER, Host::USER.without_namespaces()], |m| {
+            put_on_path(m, "mise", "node-tools/node_modules/.bin/mise");
+            m.policy("denied_commands: [deploy production]");
+            m.script(
+                "~/tools/bin/claude",
+                "#!/bin/sh\ndeploy staging; deploy production; git status -s; touch ~/out\n",
+            );
+            m.script("~/tools/bin/deploy", "#!/bin/sh\necho \"deployed $1\"\n");
+            m.write("~/.config/mise/config.toml", "[tools]\nclaude = '1.0.0'\n");
+            m.write(".tool-versions", "claude 1.0.0\n");
+            m.sh("mise link claude@1.0.0 ~/tools && mise reshim").succeeds();
+            m.shim(["install"]).finish().succeeds();
+
+            let claude = |path| m.sh(&format!("PATH={path}:$PATH claude"));
+            let shimmed = claude("~/.local/bin:~/.local/share/mise/shims").prints("deployed staging");
+            shimmed.says("denied_commands").never_shows("deployed production").prints(".tool-versions");
+            assert!(!m.exists("~/out"));
+            m.run("true").succeeds();
+            raised_no_alarm(m);
+
+            m.sh("PATH=~/.local/share/mise/shims:$PATH agent-shim doctor")
+                .exits(1)
+                .prints("mise/shims/claude");
+            claude("~/.local/share/mise/shims").succeeds().prints("deployed production");
+        });
+    });
+}
