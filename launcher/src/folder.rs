@@ -1,9 +1,10 @@
 //! A session's temporary folder: its TMPDIR, the wrappers, the gate's socket and the layer over /tmp.
 
+use std::collections::BTreeSet;
 use std::env;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, symlink};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,7 @@ use crate::plan::Plan;
 
 /// Names the folder inside a session.
 pub const VARIABLE: &str = "AGENT_SHIM_SESSION";
+pub const RUNTIME_VARIABLE: &str = "XDG_RUNTIME_DIR";
 /// A socket's path has room for 107 bytes, and the session's programs make theirs beneath this.
 const LONGEST_BASE: usize = 48;
 
@@ -35,14 +37,28 @@ impl Folder {
         let base =
             bases.map(|base| dirs::real(&base)).find(|base| is_plain(base) && is_free(base) && base.is_dir());
         let folder = Self(base.unwrap_or("/tmp".into()).join(format!("agent-shim-{id}")));
-        let made =
-            DirBuilder::new().mode(0o700).create(&folder.0).and_then(|()| fs::create_dir(folder.tmp()));
+        let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
+        let made = private(&folder.0)
+            .and_then(|()| private(&folder.tmp()))
+            .and_then(|()| folder.link_runtime_grants(plan));
         let gate =
             made.and_then(|()| UnixListener::bind(folder.socket())).inspect_err(|_| _ = folder.remove());
         let gate = gate.with_context(|| {
             format!("cannot create {}; free some space, or set TMPDIR", folder.0.display())
         })?;
         Ok((folder, gate))
+    }
+
+    /// The session's TMPDIR is its XDG_RUNTIME_DIR too, since pnpm and others must write there.
+    /// What is granted in the operator's keeps its name.
+    fn link_runtime_grants(&self, plan: &Plan) -> io::Result<()> {
+        let Some(runtime) = dirs::from_variable(RUNTIME_VARIABLE).map(|path| dirs::real(&path)) else {
+            return Ok(());
+        };
+        let granted = [plan.files.granted(), plan.files.sockets.clone()].concat();
+        let names: BTreeSet<_> =
+            granted.iter().filter_map(|path| path.strip_prefix(&runtime).ok()?.iter().next()).collect();
+        names.into_iter().try_for_each(|name| symlink(runtime.join(name), self.tmp().join(name)))
     }
 
     pub fn of_this_session() -> Result<Self> {

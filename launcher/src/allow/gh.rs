@@ -49,7 +49,7 @@ pub fn add(dirs: &Dirs, entries: &mut Entries) -> Result<()> {
 
 /// The keyring is behind D-Bus, which would let a session start programs outside. So gh is asked before the launch.
 pub fn tokens_from_keyring(plan: &Plan) -> Vec<(&'static str, OsString)> {
-    if !plan.policy.grants.contains(&Grant::Gh.to_string()) || plan.is_upkeep() {
+    if !plan.policy.grants.contains(&Grant::Gh.to_string()) {
         return Vec::new();
     }
     let is_trusted = |path: &PathBuf| {

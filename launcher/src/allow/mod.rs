@@ -10,6 +10,7 @@ mod refused;
 mod ssh;
 pub mod tunnel;
 
+use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -145,7 +146,10 @@ fn list(project: &Project, all: bool, json: bool) -> Result<()> {
 
 /// Readies ssh, gpg and gh for a session that was granted them, before its wall rises.
 /// Returns the variables that they need.
-pub fn equip(launch: &Launch) -> Result<Vec<(&'static str, std::ffi::OsString)>> {
+pub fn equip(launch: &Launch) -> Result<Vec<(&'static str, OsString)>> {
+    if launch.plan.is_upkeep() {
+        return Ok(Vec::new());
+    }
     let mut variables = gh::tokens_from_keyring(&launch.plan);
     variables.extend(ssh::wrap(launch).context("cannot set up ssh for the session")?);
     variables.extend(gpg::make_home(launch).context("cannot set up gpg for the session")?);

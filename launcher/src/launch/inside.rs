@@ -98,7 +98,10 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     for name in plan.removed_variables().into_iter().chain([report::VARIABLE.into()]) {
         command.env_remove(name);
     }
-    command.env("TMPDIR", folder.tmp()).env(folder::VARIABLE, &folder.0);
+    command
+        .env("TMPDIR", folder.tmp())
+        .env(folder::RUNTIME_VARIABLE, folder.tmp())
+        .env(folder::VARIABLE, &folder.0);
     wrappers::put_on_path(folder, command);
     command.envs(variables::for_session(launch.proxy_address()));
     if let Some(proxy) = launch.proxy_address() {

@@ -25,6 +25,8 @@ const fn plain(name: &'static str, variable: &'static str, usual: Option<&'stati
     Kind { name, variable, usual, programs: &[], linked: &[], copied: &[] }
 }
 
+const PNPM_10_STORE: &str = "npm_config_store_dir";
+const PNPM_HOME: &str = "PNPM_HOME";
 const PNPM: Kind = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
 
 const KINDS: &[Kind] = &[
@@ -50,17 +52,23 @@ const KINDS: &[Kind] = &[
     plain("gradle", "GRADLE_USER_HOME", Some(".gradle")),
     plain("pip", "PIP_CACHE_DIR", None),
     plain("uv", "UV_CACHE_DIR", None),
+    plain("uv-tools", "UV_TOOL_DIR", Some(".local/share/uv/tools")),
     plain("go-build", "GOCACHE", None),
 ];
 
+/// Every name that [`Caches::variables`] may set.
+pub fn variable_names() -> impl Iterator<Item = &'static str> {
+    KINDS.iter().map(|kind| kind.variable).chain([PNPM_10_STORE, PNPM_HOME])
+}
+
 impl Kind {
     fn operators(&self, dirs: &Dirs) -> Option<PathBuf> {
-        let moved = match self.name == PNPM.name {
-            true => (dirs::from_variable("PNPM_HOME").map(|home| home.join("store")))
-                .or_else(|| Some(dirs::from_variable("XDG_DATA_HOME")?.join("pnpm/store"))),
-            false => None,
-        };
-        dirs::from_variable(self.variable).or(moved).or(self.usual.map(|usual| dirs.home.join(usual)))
+        let in_pnpm_home =
+            || Some(dirs::from_variable(PNPM_HOME).filter(|_| self.name == PNPM.name)?.join("store"));
+        let in_data_home =
+            || Some(dirs::from_variable("XDG_DATA_HOME")?.join(self.usual?.strip_prefix(".local/share/")?));
+        let usual = self.usual.map(|usual| dirs.home.join(usual));
+        dirs::from_variable(self.variable).or_else(in_pnpm_home).or_else(in_data_home).or(usual)
     }
 }
 
@@ -97,10 +105,11 @@ impl Caches {
         let mut variables = BTreeMap::from_iter(PNPM.operators(dirs).map(|store| (PNPM.variable, store)));
         let kinds = redirected.iter().map(|&index| self.each[index].kind);
         variables.extend(kinds.map(|kind| (kind.variable, self.own().join(kind.name))));
-        // pnpm 10 reads only this name. npm warns of it, so it is set only where pnpm is installed.
         if dirs::search_path().iter().any(|folder| folder.join("pnpm").exists()) {
-            variables
-                .extend(variables.get(PNPM.variable).cloned().map(|store| ("npm_config_store_dir", store)));
+            // pnpm 10 reads only this name, and npm warns of it.
+            variables.extend(variables.get(PNPM.variable).cloned().map(|store| (PNPM_10_STORE, store)));
+            // It installs there the version that a project asks for. The operator's is on PATH, so gets no overlay.
+            variables.insert(PNPM_HOME, self.own().join("pnpm-home"));
         }
         variables
     }

@@ -1,6 +1,5 @@
 //! The `-c` flags that a governed Codex is started with.
 
-use std::env;
 use std::path::PathBuf;
 
 use agent_shim_policy::Trust;
@@ -13,12 +12,13 @@ use super::config::Config;
 use super::instructions;
 use crate::agents::config::{entries, is_empty, items, merge, read_own};
 use crate::agents::{Session, Setting};
+use crate::plan::caches;
 
 /// Longer than the gate's own deadline: a hook that times out lets the call through.
 const HOOK_SECONDS: u32 = 30;
 
-/// Variables that the session depends on, and that Codex would keep from its MCP servers.
-const PASSED_ON: &[&str] = &["AGENT_SHIM_SESSION", "CARGO_HOME", "XDG_CACHE_HOME", "npm_config_cache"];
+/// Variables that the session depends on, and that Codex would keep from its MCP servers. It skips unset ones.
+const PASSED_ON: &[&str] = &["AGENT_SHIM_SESSION", "XDG_RUNTIME_DIR"];
 
 /// Each is `KEY=VALUE`, and they belong after the user's own.
 pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Session) -> Result<Vec<String>> {
@@ -101,8 +101,12 @@ fn servers(config: &Config, session: &Session) -> Value {
         entries(&config.effective["mcp_servers"]).filter(|(_, server)| server["command"].is_string())
     {
         let proxy = session.proxy_variables.iter().map(|(name, _)| name);
-        let ours =
-            PASSED_ON.iter().filter(|name| env::var_os(name).is_some()).chain(proxy).map(|name| json!(name));
+        let ours = PASSED_ON
+            .iter()
+            .copied()
+            .chain(caches::variable_names())
+            .chain(proxy.copied())
+            .map(|name| json!(name));
         // The command is repeated because a server without one is an error, should its file not load.
         let variables: Vec<_> = items(&server["env_vars"]).cloned().chain(ours).collect();
         servers[name] = json!({"command": server["command"], "env_vars": variables});

@@ -14,7 +14,7 @@ fn assert_has(text: &str, part: &str) {
 }
 
 /// An MCP server that offers nothing, and saves its environment in the file that `$1` names.
-const MCP_SERVER: &str = r#"#!/bin/sh
+pub const MCP_SERVER: &str = r#"#!/bin/sh
 env > "$1"
 while read -r line; do
   id=$(echo "$line" | sed -n 's/.*"id":\([0-9]*\).*/\1/p')

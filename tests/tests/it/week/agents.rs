@@ -4,13 +4,14 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 use agent_shim_tests::agents::Agent::{Claude, Codex};
-use agent_shim_tests::agents::{Agent, Desk, at_desk};
+use agent_shim_tests::agents::{Agent, Desk, at_desk, at_desks};
 use agent_shim_tests::model::{Model, Step};
 use agent_shim_tests::web::{ADDRESS, with_test_hosts};
-use agent_shim_tests::{Machine, Run};
+use agent_shim_tests::{Host, Machine, Run};
 use serde_json::{Value, json};
 
-use super::{allow, raised_no_alarm};
+use super::packages::{PNPM, publish};
+use super::{allow, has_tools, raised_no_alarm};
 
 #[test]
 fn each_agent_is_told_what_is_hidden_and_its_commands_get_a_granted_variable() {
@@ -67,20 +68,21 @@ fn serve_mcp(mut stream: &TcpStream) -> Option<()> {
         reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
     let length = head.iter().find_map(|it| it.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
     let request: Value = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
-    let result = json!({
-        "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"},
-        "tools": [{"name": "greet", "description": "Greets from afar", "inputSchema": {"type": "object"}}],
-        "content": [{"type": "text", "text": "hello from afar"}],
-    });
-    let (status, body) = match (request["method"].as_str(), &request["id"]) {
-        (None, _) => (405, String::new()),
+    let mut reply = match request["method"].as_str() {
+        Some("initialize") => json!({"result": {
+            "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"},
+        }}),
+        Some("tools/list") => {
+            json!({"result": {"tools": [{"name": "greet", "inputSchema": {"type": "object"}}]}})
+        }
+        Some("tools/call") => json!({"result": {"content": [{"type": "text", "text": "hello from afar"}]}}),
+        _ => json!({"error": {"code": -32601, "message": "no such method"}}),
+    };
+    (reply["jsonrpc"], reply["id"]) = (json!("2.0"), request["id"].clone());
+    let (status, body) = match (&request, &request["id"]) {
+        (Value::Null, _) => (405, String::new()),
         (_, Value::Null) => (202, String::new()),
-        (Some("initialize" | "tools/list" | "tools/call"), id) => {
-            (200, json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string())
-        }
-        (_, id) => {
-            (200, json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32601, "message": "no"}}).to_string())
-        }
+        _ => (200, reply.to_string()),
     };
     let headers =
         format!("content-type: application/json\r\nconnection: close\r\ncontent-length: {}", body.len());
@@ -113,6 +115,23 @@ fn a_remote_mcp_server_of_the_operators_needs_no_grant_in_allowlist_mode() {
                 2
             );
             raised_no_alarm(d);
+        });
+    });
+}
+
+#[test]
+fn an_mcp_server_of_codexs_can_be_fetched_and_run_by_uv_without_seals() {
+    if !has_tools() {
+        return;
+    }
+    with_test_hosts(|| {
+        at_desks([Host::USER.without_namespaces()], |d| {
+            let (wheel, server) = (publish(d, PNPM).wheel, d.script("~/server", crate::agents::MCP_SERVER));
+            let args = format!(r#"["tool", "run", "--from", {wheel:?}, "sh", {server:?}, "seen"]"#);
+            d.codex_config(&format!("mcp_servers.near = {{command = 'uv', args = {args}, required = true, startup_timeout_sec = 60}}"));
+            allow(d, &format!("host {ADDRESS}")).succeeds();
+            d.task(Codex, []).finish().succeeds();
+            assert!(d.read("seen").contains("AGENT_SHIM_SESSION="));
         });
     });
 }

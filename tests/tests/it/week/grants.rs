@@ -79,14 +79,18 @@ fn an_env_grant_keeps_one_variable() {
 }
 
 #[test]
-fn a_socket_grant_lets_a_session_reach_it() {
+fn a_socket_grant_lets_a_session_reach_it_by_either_name() {
     on_each(BEST_AND_WORST, |m| {
         m.add_program(built("attempt"));
-        let _server = UnixListener::bind(m.path("~/db.sock")).unwrap();
-        m.own("~/db.sock");
-        m.run("attempt connect ~/db.sock").fails();
-        allow(m, "socket ~/db.sock").succeeds();
-        m.run("attempt connect ~/db.sock").succeeds();
+        let _server = UnixListener::bind(m.mkdir("~/run/db").join("socket")).unwrap();
+        m.own("~/run/db/socket");
+        let connect = |path| {
+            m.walled(&format!("attempt connect {path}")).env("XDG_RUNTIME_DIR", m.path("~/run")).finish()
+        };
+        connect("~/run/db/socket").fails();
+        allow(m, "socket ~/run/db/socket").succeeds();
+        connect("~/run/db/socket").succeeds();
+        connect("$XDG_RUNTIME_DIR/db/socket").succeeds();
     });
 }
 

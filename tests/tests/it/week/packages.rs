@@ -33,6 +33,8 @@ pub fn publish(m: &Machine, pnpm: &str) -> Packages {
     ] {
         m.write(format!("~/registry/{file}"), text);
     }
+    // It is secret, and a file that cannot be read must not stop pnpm.
+    m.write("~/.npmrc", "fund=false\n");
     let wheel = "dep-1-py3-none-any.whl";
     m.sh(&format!(
         "cd ~/registry && tar czf dep.tgz package && python3 -m zipfile -c {wheel} dep.py dep-1.dist-info"

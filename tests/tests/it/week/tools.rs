@@ -4,6 +4,8 @@ use agent_shim_tests::agents::BEST_AND_WORST;
 use agent_shim_tests::web::with_test_hosts;
 use agent_shim_tests::{Host, Machine, Run, offline, on_each};
 
+use serde_json::json;
+
 use super::packages::{PACKAGE_JSON, PNPM, PYPROJECT, WORDS, publish};
 use super::{has_tools, put_on_path, raised_no_alarm};
 
@@ -24,11 +26,17 @@ fn pnpm_adds_a_package_with_no_alarm_and_no_store_in_the_worktree() {
                 let tarball = publish(m, pnpm).tarball;
                 m.write("package.json", PACKAGE_JSON);
                 m.write(".gitignore", "node_modules\n");
-                m.run(&format!("pnpm add {tarball} && pnpm test")).succeeds().prints(WORDS);
+                let mut add = m.walled(&format!("pnpm add {tarball} && pnpm test"));
+                add.env("XDG_RUNTIME_DIR", m.mkdir("~/run")).finish().succeeds().prints(WORDS);
                 assert!(m.exists("node_modules/dep/.env"));
                 assert_eq!(m.sh("find . -name .pnpm-store").stdout, "");
                 m.run("rm -r node_modules && pnpm install --offline && pnpm test").succeeds().prints(WORDS);
                 m.sh("pnpm test").succeeds().prints(WORDS);
+                if !m.host.has_seals() {
+                    let change_sides = |name| format!("pnpm install --force && pnpm add {name}@{tarball}");
+                    m.sh(&change_sides("outside")).succeeds();
+                    m.run(&change_sides("inside")).succeeds();
+                }
             });
         }
     });
@@ -51,6 +59,31 @@ fn with_seals_pnpm_goes_on_from_the_operators_install_and_leaves_their_store_alo
             assert!(!before.is_empty() && survey(&m, "~/.local/share/pnpm") == before);
             m.sh("pnpm remove other && pnpm test").succeeds().prints(WORDS);
         }
+    });
+}
+
+#[test]
+fn pnpm_can_fetch_the_version_of_itself_that_a_project_asks_for() {
+    if !has_tools() {
+        return;
+    }
+    with_test_hosts(|| {
+        let m = Machine::new();
+        let registry = publish(&m, PNPM_10).tarball.replace("dep.tgz", "");
+        let mut package = json!({"name": "pnpm", "version": "9.0.0", "bin": {"pnpm": "pnpm"}});
+        m.write("~/other/package/package.json", package.to_string());
+        m.script("~/other/package/pnpm", "#!/bin/sh\necho the other pnpm\n");
+        let sum =
+            m.sh("tar czf ~/registry/pnpm.tgz -C ~/other package && sha1sum ~/registry/pnpm.tgz").stdout;
+        package["dist"] = json!({"tarball": format!("{registry}pnpm.tgz"), "shasum": sum[..40]});
+        let index = json!({"name": "pnpm", "dist-tags": {"latest": "9.0.0"}, "versions": {"9.0.0": package}});
+        m.write("~/registry/pnpm", index.to_string());
+        m.write("package.json", r#"{"packageManager": "pnpm@9.0.0"}"#);
+        m.walled("pnpm install")
+            .env("npm_config_registry", registry)
+            .finish()
+            .succeeds()
+            .prints("the other pnpm");
     });
 }
 
