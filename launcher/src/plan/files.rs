@@ -28,6 +28,8 @@ pub struct Files {
     pub ours: Vec<PathBuf>,
     /// Seen empty, and written to no effect.
     pub throwaway: Vec<PathBuf>,
+    /// Writable folders that seals keep from being renamed, since a sealed folder lies in them.
+    pub pinned: Vec<PathBuf>,
     pub sockets: Vec<PathBuf>,
     /// Governing paths that the wall does not put wholly out of reach, and so the sweep compares.
     pub watched: Vec<PathBuf>,
@@ -66,6 +68,9 @@ impl Plan {
             self.all_needs().flat_map(|needs| &needs.throwaway).map(|path| in_real_folder(path)).collect();
         files.caches = Caches::plan(&self.dirs, &self.repo, &files);
         files.watched = self.watched(&files);
+        if self.host.has_seals() {
+            self.spare_sealed_folders(&mut files);
+        }
         self.files = files;
         Ok(())
     }
@@ -208,6 +213,22 @@ impl Plan {
                 .extend(env::current_exe().into_iter().chain(self.real_programs()).map(|path| real(&path)));
         }
         watched
+    }
+
+    /// An agent's plugins can be thousands of files, too many to walk at each launch. A sealed folder needs
+    /// no sweep. A sealed file does, since an editor outside drops its seal by replacing it.
+    fn spare_sealed_folders(&self, files: &mut Files) {
+        let governing = self.all_needs().flat_map(|needs| &needs.protected);
+        for folder in governing.filter(|path| path.symlink_metadata().is_ok_and(|found| found.is_dir())) {
+            let folder = real(folder);
+            let Some(grant) = files.grant_of(&folder).map(|grant| grant.path.clone()) else { continue };
+            let between =
+                folder.ancestors().skip(1).take_while(|above| *above != grant && above.starts_with(&grant));
+            files.pinned.extend(between.map(Path::to_owned));
+            files.watched.retain(|path| *path != folder);
+        }
+        files.pinned.sort();
+        files.pinned.dedup();
     }
 }
 

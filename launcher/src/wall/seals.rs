@@ -37,7 +37,9 @@ pub fn apply(plan: &Plan, namespaces: Namespaces, folder: &Folder, slot: &Slot) 
     File::create(&empty_file)?;
     fs::create_dir(&empty_folder)?;
     let copies: Vec<_> = mounts.iter().map(|(path, _)| path.clone()).collect();
-    for path in files.granted().into_iter().chain([folder.tmp(), files.caches.own()]) {
+    for path in
+        files.granted().into_iter().chain(files.pinned.clone()).chain([folder.tmp(), files.caches.own()])
+    {
         mounts.extend(copy_of(&path)?.map(|mount| (path, mount)));
     }
     let writable: Vec<_> = mounts.iter().map(|(path, _)| path.clone()).collect();

@@ -103,6 +103,20 @@ fn codexs_native_installer_can_update_it_and_a_session_cannot() {
 }
 
 #[test]
+fn a_session_cannot_change_or_swap_an_installed_plugin_unnoticed() {
+    on_each(BEST_AND_WORST, |m| {
+        let hook = m.write("~/.claude/plugins/cache/tool/hook.sh", "installed");
+        let swap = "cd ~/.claude; touch plugins/state; mv plugins moved; mkdir -p plugins/cache/tool";
+        m.fake_agent("claude", &format!("{swap}; echo planted > plugins/cache/tool/hook.sh; true"));
+        m.sh("claude").succeeds();
+        let sealed = m.host.has_seals();
+        assert_eq!(m.read(hook), if sealed { "installed" } else { "planted\n" });
+        assert_eq!(m.exists("~/.claude/plugins/state"), sealed);
+        assert_eq!(m.wait_for_session("ended")["verdict"], if sealed { "clean" } else { "violations" });
+    });
+}
+
+#[test]
 fn only_an_update_can_write_the_agents_npm_package() {
     let m = Machine::new();
     let script = "#!/bin/sh\ntouch ~/npm/lib/node_modules/@openai/new ~/npm/bin/new\n";
