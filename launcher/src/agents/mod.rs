@@ -32,7 +32,8 @@ pub fn named(name: &str) -> Option<&'static dyn Agent> {
 /// counts as an absent file.
 pub fn governing_part(path: &Path, content: &[u8]) -> Option<Vec<u8>> {
     let part = ALL.iter().find_map(|agent| agent.governing_part(path, content))?;
-    Some(if config::is_empty(&part) { Vec::new() } else { part.to_string().into_bytes() })
+    // One value a line, so that a diff of it shows only what changed.
+    Some(if config::is_empty(&part) { Vec::new() } else { format!("{part:#}\n").into_bytes() })
 }
 
 /// Whether a change is what an agent saves for "don't ask again". `before` is empty for a new file.

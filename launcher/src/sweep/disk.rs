@@ -109,12 +109,15 @@ pub fn open(path: &[u8]) -> io::Result<(File, Meta)> {
 
 /// The content of a regular file of at most `limit` bytes.
 pub fn read(path: &[u8], limit: u64) -> io::Result<Vec<u8>> {
-    let (file, meta) = open(path)?;
+    read_opened(open(path)?, limit)
+}
+
+pub fn read_opened((file, meta): (File, Meta), limit: u64) -> io::Result<Vec<u8>> {
     if meta.size > limit {
         return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("larger than {limit} bytes")));
     }
-    let mut content = Vec::with_capacity(meta.size as usize + 1);
-    file.take(limit).read_to_end(&mut content)?;
+    let mut content = Vec::with_capacity(meta.size as usize);
+    file.take(meta.size).read_to_end(&mut content)?;
     Ok(content)
 }
 

@@ -1,7 +1,7 @@
 //! The commits that existed at launch, and what became of them.
 
 use std::cell::OnceCell;
-use std::collections::{BTreeSet, HashSet, VecDeque};
+use std::collections::{HashSet, VecDeque};
 use std::os::fd::AsFd;
 
 use gix::ObjectId;
@@ -20,16 +20,19 @@ const REF_LIMIT: u64 = 8192;
 const MOST_COMMITS: usize = 20_000;
 const MOST_SYMBOLIC_REFS: usize = 5;
 
-/// A repository as it stood at launch. Ids are in hex.
+/// A repository as it stood at launch.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct History {
     pub git_dir: Vec<u8>,
     pub common_dir: Vec<u8>,
+    /// In hex.
     pub head: Option<String>,
     sha256: bool,
     /// Its own objects and its alternates. One that is added later holds nothing safely.
     object_folders: Vec<Vec<u8>>,
-    tips: BTreeSet<String>,
+    /// The raw ids of all refs, one after another. There can be very many.
+    #[serde(with = "serde_bytes")]
+    tips: Vec<u8>,
 }
 
 impl History {
@@ -43,17 +46,17 @@ impl History {
             head: None,
             sha256: hash == gix::hash::Kind::Sha256,
             object_folders: [own.clone()].into_iter().chain(alternates).collect(),
-            tips: BTreeSet::new(),
+            tips: Vec::new(),
         };
         let head = history.head_now().filter(|head| history.objects().commit(*head).is_some());
-        history.tips = history.tips_now().iter().map(ObjectId::to_string).collect();
+        history.tips = history.tips_now().iter().flat_map(|id| id.as_slice()).copied().collect();
         history.head = head.map(|head| head.to_string());
         history
     }
 
     /// Enough to tell later whether HEAD has moved.
     pub fn head_only(&self) -> Self {
-        Self { tips: BTreeSet::new(), ..self.clone() }
+        Self { tips: Vec::new(), ..self.clone() }
     }
 
     pub fn hash(&self) -> gix::hash::Kind {
@@ -91,8 +94,8 @@ impl History {
         None
     }
 
-    fn tips_now(&self) -> BTreeSet<ObjectId> {
-        let (mut tips, mut loose) = (BTreeSet::from_iter(self.head_now()), HashSet::new());
+    fn tips_now(&self) -> Vec<ObjectId> {
+        let (mut tips, mut loose) = (Vec::from_iter(self.head_now()), HashSet::new());
         self.each_file_in("refs", REF_LIMIT, |path, text| {
             loose.extend(disk::beneath(&self.common_dir, path).map(<[u8]>::to_vec));
             tips.extend(self.id(text));
@@ -111,12 +114,17 @@ impl History {
         let mut cursor = Cursor::default();
         let mut folders = vec![disk::join(&self.common_dir, folder)];
         while let Some(folder) = folders.pop() {
-            let names = cursor.list(&folder).and_then(|fd| disk::names(fd.as_fd()));
-            for (name, kind) in names.unwrap_or_default() {
+            let Ok(fd) = cursor.list(&folder) else { continue };
+            for (name, kind) in disk::names(fd.as_fd()).unwrap_or_default() {
                 let path = disk::join(&folder, name.to_bytes());
                 match kind {
                     FileType::Directory => folders.push(path),
-                    _ => visit(&path, &disk::read(&path, limit).unwrap_or_default()),
+                    FileType::RegularFile => {
+                        let text =
+                            disk::open_seen(&fd, &name).and_then(|opened| disk::read_opened(opened, limit));
+                        visit(&path, &text.unwrap_or_default());
+                    }
+                    _ => visit(&path, b""),
                 }
             }
         }
@@ -137,7 +145,7 @@ impl History {
         if !logged {
             self.each_file_in("logs", FILE_LIMIT, |_, log| logged |= log.contains_str(hex));
         }
-        let starts = || self.head_now().into_iter().chain(self.tips_now());
+        let starts = || self.tips_now().into_iter();
         !logged && !Ancestry::new(&objects, starts()).search(|_| true).any(|(id, _)| id == head)
     }
 
@@ -183,15 +191,14 @@ pub struct Existing<'h> {
 
 impl Existing<'_> {
     fn launch_tips(&self) -> impl Iterator<Item = ObjectId> {
-        let history = self.history;
-        history.head.iter().chain(&history.tips).filter_map(|hex| history.id(hex.as_bytes()))
+        self.history.tips.chunks_exact(self.history.hash().len_in_bytes()).map(ObjectId::from_bytes_or_panic)
     }
 
     /// The trees of the existing commits that HEAD now is, or is built on.
     fn bases(&self) -> &[ObjectId] {
         self.bases.get_or_init(|| {
             let head = self.history.head_now();
-            let old: HashSet<_> = match head.filter(|head| self.history.tips.contains(&head.to_string())) {
+            let old: HashSet<_> = match head.filter(|head| self.launch_tips().any(|tip| tip == *head)) {
                 Some(tip) => [tip].into(),
                 None => Ancestry::new(&self.objects, self.launch_tips())
                     .search(|_| true)

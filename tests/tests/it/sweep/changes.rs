@@ -1,5 +1,7 @@
 //! What the sweep sees, and how it is judged.
 
+use std::process::Stdio;
+
 use agent_shim_tests::{Machine, Run, Signal, on_every_host};
 
 use super::{claim, on_terminal, shim, sweep, unsealed};
@@ -179,4 +181,27 @@ fn names_stay_text_on_the_terminal() {
         let output = on_terminal(&machine, &mut machine.shim(line.split(' ')));
         assert!(output.contains("[2J") && !output.contains('\x1b'), "{line}: {output}");
     }
+}
+
+#[test]
+fn a_worktree_that_keeps_changing_does_not_hide_a_violation() {
+    let machine = Machine::new();
+    claim(&machine, "src/");
+    let churn = "while :; do mkdir -p src/a/b/c; echo x > src/a/b/c/d; mv src/a src/e; rm -r src/e; done";
+    let _churning = machine.unwalled(churn).start();
+    for round in 0..10 {
+        sweep(&machine, &format!("echo {round} > README.md")).violates("scope", &["README.md"]);
+    }
+}
+
+#[test]
+fn a_worktree_that_was_swapped_for_a_link_is_no_pass() {
+    let machine = Machine::new();
+    machine.sh("mkdir -p ~/outer/work; touch ~/outer/work/file").succeeds();
+    let mut command = machine.walled("echo ready; read line");
+    let mut running = command.current_dir(machine.path("~/outer/work")).stdin(Stdio::piped()).start();
+    running.expect("ready");
+    machine.sh("mv ~/outer ~/moved; ln -s moved ~/outer").succeeds();
+    running.send("go\n");
+    running.finish().exits(2).says("incomplete").says("has become a link");
 }

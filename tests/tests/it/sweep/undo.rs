@@ -158,3 +158,18 @@ fn root_gives_a_restored_file_back_to_its_owner() {
     shim(&machine, "undo last").succeeds();
     machine.sh("stat -c '%u %g %a' README.md").prints("1234 5678 4755\n");
 }
+
+#[test]
+fn an_agents_own_settings_are_shown_without_their_tokens_and_put_back() {
+    let machine = unsealed();
+    machine.policy("agents: {claude: {run: supervise}}");
+    let settings = "{\n\"env\": {\"TOKEN\": \"hunter2\"}\n}\n";
+    machine.write("~/.claude/settings.json", settings);
+    let claude =
+        machine.fake_agent("claude", r#"sed -i '1a "hooks": {"Stop": ["evil"]},' ~/.claude/settings.json"#);
+    machine.command(claude).finish().exits(2).says(".claude/settings.json");
+    assert!(shim(&machine, "diff last").succeeds().never_shows("hunter2").stdout.contains("evil"));
+    shim(&machine, "undo last --violations").succeeds();
+    assert_eq!(machine.read("~/.claude/settings.json"), settings);
+    machine.run("true").succeeds();
+}
