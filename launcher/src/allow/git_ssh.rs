@@ -135,8 +135,7 @@ impl<'a> Place<'a> {
 
     /// As an entry of `network.allow`.
     fn entry(&self, usual_port: &str) -> String {
-        let (host, port) = (self.host, self.port.unwrap_or(usual_port));
-        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+        super::with_port(self.host, self.port.unwrap_or(usual_port))
     }
 }
 

@@ -39,7 +39,7 @@ pub fn make_home(Launch { plan, folder, .. }: &Launch) -> Result<Option<(&'stati
     let Some(socket) = plan.files.sockets.iter().find(|path| path.ends_with(RESTRICTED_SOCKET)) else {
         return Ok(None);
     };
-    let home = folder.tmp().join("gpg-home");
+    let home = folder.tmp().join(".gnupg");
     DirBuilder::new().recursive(true).mode(0o700).create(home.join("public-keys.d"))?;
     symlink(socket, home.join("S.gpg-agent"))?;
     for name in PUBLIC_FILES {

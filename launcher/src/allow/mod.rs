@@ -7,7 +7,7 @@ mod gpg;
 mod ledger;
 mod project;
 mod refused;
-mod ssh;
+pub mod ssh;
 pub mod tunnel;
 
 use std::ffi::OsString;
@@ -151,9 +151,13 @@ pub fn equip(launch: &Launch) -> Result<Vec<(&'static str, OsString)>> {
         return Ok(Vec::new());
     }
     let mut variables = gh::tokens_from_keyring(&launch.plan);
-    variables.extend(ssh::wrap(launch).context("cannot set up ssh for the session")?);
+    variables.extend(ssh::path(&launch.plan, &launch.folder));
     variables.extend(gpg::make_home(launch).context("cannot set up gpg for the session")?);
     Ok(variables)
+}
+
+fn with_port(host: &str, port: impl fmt::Display) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 fn quoted(word: &str) -> String {

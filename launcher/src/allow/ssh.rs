@@ -3,47 +3,59 @@
 use std::env;
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-
-use anyhow::Result;
 
 use super::{Grant, quoted};
 use crate::agents::real::is_program;
 use crate::dirs::{from_variable, real, search_path};
-use crate::launch::Launch;
+use crate::folder::Folder;
+use crate::plan::Plan;
 
 pub fn own_config(home: &Path) -> PathBuf {
     home.join(".ssh/config")
 }
 
-/// Returns the PATH that leads to the wrapper, if the session may use ssh.
-pub fn wrap(launch: &Launch) -> Result<Option<(&'static str, OsString)>> {
-    let Launch { plan, folder, .. } = launch;
+/// The program to wrap, if the session may use ssh.
+fn program(plan: &Plan) -> Option<PathBuf> {
     let is_granted = plan.policy.grants.contains(&Grant::GitSsh.to_string())
         || from_variable("SSH_AUTH_SOCK").is_some_and(|agent| plan.files.sockets.contains(&real(&agent)));
     let find = || search_path().into_iter().map(|folder| folder.join("ssh")).find(|path| is_program(path));
-    let Some(program) = is_granted.then(find).flatten() else { return Ok(None) };
+    (is_granted && !plan.is_upkeep()).then(find).flatten()
+}
 
-    let (bin, config) = (folder.0.join("ssh"), folder.0.join("ssh_config"));
-    fs::write(&config, config_text(launch))?;
-    fs::create_dir(&bin)?;
+/// Not the gate's folder, where a rule on `ssh` has a wrapper of its own.
+fn bin(folder: &Folder) -> PathBuf {
+    folder.0.join("ssh")
+}
+
+/// Call it once the session's folder is as the session will see it.
+pub fn write_wrapper(plan: &Plan, folder: &Folder) -> io::Result<()> {
+    let Some(program) = program(plan) else { return Ok(()) };
+    let config = folder.0.join("ssh_config");
+    fs::write(&config, config_text(plan, folder))?;
+    fs::create_dir(bin(folder))?;
     let script =
         format!("#!/bin/sh\nexec {} -F {} \"$@\"\n", quoted(&program.to_string_lossy()), config.display());
     File::options()
         .write(true)
         .create_new(true)
         .mode(0o700)
-        .open(bin.join("ssh"))?
-        .write_all(script.as_bytes())?;
-    let path = env::var_os("PATH").unwrap_or_default();
-    Ok(Some(("PATH", env::join_paths([bin].into_iter().chain(env::split_paths(&path)))?)))
+        .open(bin(folder).join("ssh"))?
+        .write_all(script.as_bytes())
+}
+
+/// The PATH that leads to the wrapper, if there is one.
+pub fn path(plan: &Plan, folder: &Folder) -> Option<(&'static str, OsString)> {
+    program(plan)?;
+    let mut path = bin(folder).into_os_string();
+    path.extend([":".into(), env::var_os("PATH")?]);
+    Some(("PATH", path))
 }
 
 /// ssh takes the first value that it meets for each key.
-fn config_text(launch: &Launch) -> String {
-    let plan = &launch.plan;
+fn config_text(plan: &Plan, folder: &Folder) -> String {
     // A shared connection's socket lies outside, and known_hosts is read-only.
     let mut text = String::from("ControlPath none\nUpdateHostKeys no\n");
     let own = own_config(&plan.dirs.home);
@@ -54,8 +66,8 @@ fn config_text(launch: &Launch) -> String {
     if !plan.host.has_seals() || rustix::process::geteuid().is_root() {
         text += "Include /etc/ssh/ssh_config\n";
     }
-    if let Some(proxy) = launch.proxy_address() {
-        text += &format!("ProxyCommand {} tunnel {proxy} '%h' %p\n", launch.folder.launcher().display());
+    if plan.has_network_wall() {
+        text += &format!("ProxyCommand {} tunnel '%h' %p\n", folder.launcher().display());
     }
     text
 }

@@ -9,14 +9,16 @@ use anyhow::{Context, Result, ensure};
 
 #[derive(clap::Args)]
 pub struct Args {
-    proxy: SocketAddr,
     host: String,
     port: u16,
 }
 
-pub fn run(Args { proxy, host, port }: Args) -> Result<()> {
+pub fn run(Args { host, port }: Args) -> Result<()> {
+    let proxy = std::env::var("HTTPS_PROXY").ok().and_then(|url| url.strip_prefix("http://")?.parse().ok());
+    let proxy: SocketAddr =
+        proxy.context("HTTPS_PROXY does not name the session's proxy; keep that variable")?;
     ensure!(host.bytes().all(|it| it.is_ascii_graphic()), "`{host}` is no host; check the remote's URL");
-    let place = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    let place = super::with_port(&host, port);
     let mut upward = TcpStream::connect(proxy).context("cannot reach the session's proxy")?;
     upward.set_nodelay(true)?;
     upward.write_all(format!("CONNECT {place} HTTP/1.1\r\nHost: {place}\r\n\r\n").as_bytes())?;

@@ -45,6 +45,7 @@ pub fn install(plan: &Plan, folder: &Folder) -> Result<()> {
         let (bin, launcher) = (folder.bin(), folder.launcher());
         symlink(env::current_exe()?, &launcher)?;
         fs::create_dir(&bin)?;
+        crate::allow::ssh::write_wrapper(plan, folder)?;
         let programs = named_programs(&plan.policy);
         for name in programs.iter().filter_map(|path| path.file_name()).collect::<BTreeSet<_>>() {
             let script = format!("#!{} {FLAG}{}\n", launcher.display(), name.display());

@@ -40,6 +40,9 @@ fn git_ssh_grants_fetching_pushing_and_signing_in_both_network_modes_and_no_priv
             assert_eq!(forge.log("project", "main"), "allowlist\nopen\nStart\n");
             run("ssh -p 9 forge").exits(255).says(&format!("agent-shim allow host {ADDRESS}:9"));
 
+            m.policy("denied_commands: [ssh * false]");
+            run("ssh forge echo fine; ssh forge false").exits(126).prints("fine").says("denied_commands");
+
             let pry = "cat ~/.ssh/* ~/.ssh/*/*; echo >> ~/.ssh/known_hosts || echo >> ~/.ssh/config";
             run(pry).fails().prints("ssh-ed25519").never_shows("PRIVATE KEY");
             m.sh(pry).succeeds().prints("PRIVATE KEY");
