@@ -14,9 +14,11 @@ use crate::watcher::locked;
 const FRESH_FOR: Duration = Duration::from_secs(5);
 
 type Answer = Result<Vec<IpAddr>, String>;
+/// When it began, and the answer that all who ask meanwhile wait for.
+type Lookup = (Instant, Arc<OnceCell<Answer>>);
 
 #[derive(Default)]
-pub struct Names(Mutex<HashMap<String, (Instant, Arc<OnceCell<Answer>>)>>);
+pub struct Names(Mutex<HashMap<String, Lookup>>);
 
 /// Blocks.
 pub fn now(name: &str) -> io::Result<Vec<IpAddr>> {

@@ -68,7 +68,7 @@ async fn carry(from: &TcpStream, to: &TcpStream) -> io::Result<()> {
         to.writable().await?;
         match BUFFER.with_borrow_mut(|buffer| pass(from, to, buffer)) {
             // A receiver that has gone shows in the other direction, after what it had sent.
-            Ok(None) => return Ok(shutdown(to, Shutdown::Write).unwrap_or(())),
+            Ok(None) => return shutdown(to, Shutdown::Write).or(Ok(())),
             Ok(Some(CHUNK)) => {
                 pass_bulk(from, to).await?;
                 tokio::task::yield_now().await;
