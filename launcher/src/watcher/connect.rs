@@ -16,6 +16,7 @@ use super::Watch;
 use super::caller::{Caller, errno, path_of};
 use super::calls::Reply;
 use super::own_sockets::OwnSockets;
+use crate::allow::Grant;
 use crate::network::{Connect, Network};
 use crate::probe;
 use crate::sys::{self, seccomp::Answer};
@@ -115,7 +116,8 @@ impl Connections {
             return Err(if real.starts_with(launch.folder.tmp()) {
                 Errno::CONNREFUSED
             } else {
-                self.refuse(&real, "not in filesystem.sockets")
+                let allow = Grant::Socket { path: real.clone() }.command();
+                self.refuse(&real, &format!("not in filesystem.sockets; `{allow}` would add it"))
             });
         }
         let by_handle = format!("/proc/self/fd/{}", file.as_raw_fd());

@@ -11,7 +11,7 @@ use agent_shim_tests::{Host, Machine, Run};
 use serde_json::{Value, json};
 
 use super::packages::{PNPM, publish};
-use super::{allow, has_tools, raised_no_alarm};
+use super::{allow, raised_no_alarm, with_tools};
 
 #[test]
 fn each_agent_is_told_what_is_hidden_and_its_commands_get_a_granted_variable() {
@@ -121,10 +121,7 @@ fn a_remote_mcp_server_of_the_operators_needs_no_grant_in_allowlist_mode() {
 
 #[test]
 fn an_mcp_server_of_codexs_can_be_fetched_and_run_by_uv_without_seals() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         at_desks([Host::USER.without_namespaces()], |d| {
             let (wheel, server) = (publish(d, PNPM).wheel, d.script("~/server", crate::agents::MCP_SERVER));
             let args = format!(r#"["tool", "run", "--from", {wheel:?}, "sh", {server:?}, "seen"]"#);

@@ -1,17 +1,14 @@
 //! `agent-shim allow gh`.
 
 use agent_shim_tests::agents::BEST_AND_WORST;
-use agent_shim_tests::web::{ADDRESS, GREETING, Server, with_test_hosts};
+use agent_shim_tests::web::{ADDRESS, GREETING, Server};
 use agent_shim_tests::{Machine, Run, on_each};
 
-use super::{allow, has_tools, put_on_path};
+use super::{allow, put_on_path, with_tools};
 
 #[test]
 fn gh_gets_its_login_its_variables_and_its_hosts() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         on_each(BEST_AND_WORST, |m| {
             put_on_path(m, "gh", "forge/usr/bin/gh");
             m.policy("network: {mode: allowlist}");

@@ -88,6 +88,11 @@ fn a_socket_grant_lets_a_session_reach_it_by_either_name() {
             m.walled(&format!("attempt connect {path}")).env("XDG_RUNTIME_DIR", m.path("~/run")).finish()
         };
         connect("~/run/db/socket").fails();
+        // From ABI 9 the kernel refuses by itself, and nothing is on record.
+        if m.host.abi() < 9 {
+            m.shim(["log"]).finish().prints("agent-shim allow socket");
+            allow(m, "--from last").prints("run/db/socket: not offered");
+        }
         allow(m, "socket ~/run/db/socket").succeeds();
         connect("~/run/db/socket").succeeds();
         connect("$XDG_RUNTIME_DIR/db/socket").succeeds();

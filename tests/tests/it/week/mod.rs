@@ -12,6 +12,7 @@ mod tools;
 
 use std::path::PathBuf;
 
+use agent_shim_tests::web::with_test_hosts;
 use agent_shim_tests::{Machine, Outcome, Run, cannot_run, downloads};
 
 const GRANTS: &str = "~/.config/agent-shim/AGENT_GRANTS.yaml";
@@ -31,6 +32,14 @@ fn has_tools() -> bool {
         cannot_run("pnpm, uv, mise, gh and sshd are not installed; run `cargo xtask test`");
     }
     found
+}
+
+/// [`with_test_hosts`], if the tools are installed.
+#[track_caller]
+fn with_tools(test: impl FnOnce()) {
+    if has_tools() {
+        with_test_hosts(test);
+    }
 }
 
 /// Puts an installed tool on the machine's PATH under `name`.

@@ -1,13 +1,12 @@
 //! pnpm, uv and mise need no grant.
 
 use agent_shim_tests::agents::BEST_AND_WORST;
-use agent_shim_tests::web::with_test_hosts;
-use agent_shim_tests::{Host, Machine, Run, offline, on_each};
+use agent_shim_tests::{Host, Machine, Run, on_each};
 
 use serde_json::json;
 
 use super::packages::{PACKAGE_JSON, PNPM, PYPROJECT, WORDS, publish};
-use super::{has_tools, put_on_path, raised_no_alarm};
+use super::{put_on_path, raised_no_alarm, with_tools};
 
 const PNPM_10: &str = "node-tools/node_modules/pnpm-10/bin/pnpm.cjs";
 
@@ -17,10 +16,7 @@ fn survey(m: &Machine, folder: &str) -> String {
 
 #[test]
 fn pnpm_adds_a_package_with_no_alarm_and_no_store_in_the_worktree() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         for pnpm in [PNPM, PNPM_10] {
             on_each(BEST_AND_WORST, |m| {
                 let tarball = publish(m, pnpm).tarball;
@@ -44,10 +40,7 @@ fn pnpm_adds_a_package_with_no_alarm_and_no_store_in_the_worktree() {
 
 #[test]
 fn with_seals_pnpm_goes_on_from_the_operators_install_and_leaves_their_store_alone() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         for pnpm in [PNPM, PNPM_10] {
             let m = Machine::new();
             let tarball = publish(&m, pnpm).tarball;
@@ -64,10 +57,7 @@ fn with_seals_pnpm_goes_on_from_the_operators_install_and_leaves_their_store_alo
 
 #[test]
 fn pnpm_can_fetch_the_version_of_itself_that_a_project_asks_for() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         let m = Machine::new();
         let registry = publish(&m, PNPM_10).tarball.replace("dep.tgz", "");
         let mut package = json!({"name": "pnpm", "version": "9.0.0", "bin": {"pnpm": "pnpm"}});
@@ -89,10 +79,7 @@ fn pnpm_can_fetch_the_version_of_itself_that_a_project_asks_for() {
 
 #[test]
 fn uv_adds_and_runs_packages_and_leaves_the_operators_cache_alone() {
-    if !has_tools() {
-        return;
-    }
-    with_test_hosts(|| {
+    with_tools(|| {
         on_each(BEST_AND_WORST, |m| {
             let wheel = publish(m, PNPM).wheel;
             m.write("pyproject.toml", PYPROJECT);
@@ -108,10 +95,7 @@ fn uv_adds_and_runs_packages_and_leaves_the_operators_cache_alone() {
 
 #[test]
 fn an_agent_and_its_tools_can_come_from_mise_and_the_gate_still_sees_them() {
-    if !has_tools() {
-        return;
-    }
-    offline(|| {
+    with_tools(|| {
         on_each([Host::USER, Host::USER.without_namespaces()], |m| {
             put_on_path(m, "mise", "node-tools/node_modules/.bin/mise");
             m.policy("denied_commands: [deploy production]");
