@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// Only a failing test waits this long, so it allows for an emulated, busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Polls until `look` gives a value, or gives up.
 pub(crate) fn poll<T>(mut look: impl FnMut() -> Option<T>) -> Option<T> {

@@ -106,11 +106,15 @@ Type=oneshot
 Environment=CI=true AGENT_SHIM_TEST_VM=1
 IgnoreSIGPIPE=no
 StandardOutput=file:/dev/ttyS0
+StandardError=inherit
 ",
     );
     for Round { settings, filters } in rounds {
         unit += &format!("ExecStart=sysctl {settings}\n");
-        unit += &format!("ExecStart=-/{TEST_BINARY} --include-ignored --color=never {}\n", filters.join(" "));
+        unit += &format!(
+            "ExecStart=-/{TEST_BINARY} --include-ignored --nocapture --color=never {}\n",
+            filters.join(" ")
+        );
     }
     unit
 }

@@ -29,7 +29,9 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "walls::work::the_operators_terminal",
     "network::direct::nothing_goes_around",
     "network::direct::the_sessions_own_servers",
-    "trail::the_row_is_closed_after",
+    "sweep::changes::every_kind_of_change",
+    "sweep::changes::an_edit_with_the_same_size",
+    "sweep::changes::links_are_not_followed",
     "probe::writes::a_forbidden_file_that_is_put_back",
     "probe::writes::a_refused_write",
     "probe::alerts::each_layout",
@@ -40,8 +42,13 @@ const WITH_YAMA: &[&str] = &["yama::", "walls::sockets::the_sessions_own", "trai
 
 const WITH_YAMA_AND_NO_USER_NAMESPACES: &[&str] = &[
     "yama::",
+    "walls::files::nothing_outside_can_be",
     "walls::files::untracked_protected_paths",
+    "walls::sockets::outside_sockets_are",
+    "walls::sockets::the_sessions_own",
     "walls::git::a_commit_works_in_a_plain_clone",
+    "gate::exec::a_caller_that_hides_its_memory",
+    "sweep::changes::every_kind_of_change",
     "probe::writes::a_forbidden_file_that_is_created",
 ];
 
