@@ -8,10 +8,12 @@ pub struct Round {
     pub filters: Vec<String>,
 }
 
-const ROUNDS: [(&str, &[&str]); 3] = [
+const ROUNDS: [(&str, &[&str]); 4] = [
     ("kernel.yama.ptrace_scope=0", AS_DEBIAN_SHIPS_IT),
     ("kernel.yama.ptrace_scope=1", WITH_YAMA),
     ("user.max_user_namespaces=0", WITH_YAMA_AND_NO_USER_NAMESPACES),
+    // Last and alone, since it installs a probe that watches the whole machine.
+    ("user.max_user_namespaces=1000", &["probe::in_vm::"]),
 ];
 
 const AS_DEBIAN_SHIPS_IT: &[&str] = &[
@@ -35,7 +37,6 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "probe::writes::a_forbidden_file_that_is_put_back",
     "probe::writes::a_refused_write",
     "probe::alerts::each_layout",
-    "probe::in_vm::",
 ];
 
 const WITH_YAMA: &[&str] = &["yama::", "walls::sockets::the_sessions_own", "trail::what_an_execd_agent_left"];
