@@ -1,4 +1,4 @@
-//! A session's temporary folder: its TMPDIR, the wrappers, the gate's socket and the layer over /tmp.
+//! A session's temporary folder: its TMPDIR, the gate's socket and the layer over /tmp.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -26,7 +26,7 @@ pub struct Folder(pub PathBuf);
 impl Folder {
     /// Also returns the gate's socket.
     pub fn create(id: SessionId, plan: &Plan) -> Result<(Self, UnixListener)> {
-        // It ends up in a `#!` line and in shell text, so it must need no quoting.
+        // It ends up in shell text, so it must need no quoting.
         let is_plain = |base: &Path| {
             let bytes = base.as_os_str().as_encoded_bytes();
             bytes.len() <= LONGEST_BASE
@@ -71,10 +71,6 @@ impl Folder {
         self.0.join("tmp")
     }
 
-    pub fn bin(&self) -> PathBuf {
-        self.0.join("bin")
-    }
-
     pub fn socket(&self) -> PathBuf {
         self.0.join("gate.sock")
     }
@@ -82,6 +78,12 @@ impl Folder {
     /// A link to this program.
     pub fn launcher(&self) -> PathBuf {
         self.0.join("agent-shim")
+    }
+
+    /// Call it once the folder is as the session will see it.
+    pub fn furnish(&self, plan: &Plan) -> io::Result<()> {
+        std::os::unix::fs::symlink(env::current_exe()?, self.launcher())?;
+        crate::allow::ssh::write_wrapper(plan, self)
     }
 
     /// Call it only once the session has no process left.

@@ -27,7 +27,7 @@ mod wall;
 mod watcher;
 mod wire;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use agents::Call;
@@ -42,9 +42,8 @@ fn main() -> ExitCode {
     let args: Vec<_> = args.collect();
     if let [flag, _script, args @ ..] = args.as_slice()
         && let Some(name) = flag.to_str().and_then(|flag| flag.strip_prefix(gate::wrappers::FLAG))
-        && Path::new(&argv0).ends_with(agents::real::LAUNCHER)
     {
-        gate::wrappers::run(Path::new(&argv0), name, args)
+        gate::wrappers::run(name, args)
     }
     // Claude starts its own program under other names, so argv0 does not say which shim this is.
     match sys::process::started_as().file_name().and_then(|name| agents::named(name.to_str()?)) {

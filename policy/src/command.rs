@@ -1,14 +1,15 @@
 //! The decision on a command, shared by the hook, the PATH wrappers and the exec check.
 
 use std::cell::OnceCell;
+use std::path::Path;
 
 use gix_glob::wildmatch::Mode;
 use serde::{Deserialize, Serialize};
 
 use crate::pattern::{BadPattern, WILDCARDS, checked};
-use crate::{Origin, Policy};
+use crate::{Origin, Policy, Rule};
 
-/// Git's options before the subcommand that take the next word. For other programs either may be so.
+/// Git's options before the subcommand that take the next word. Any other option may or may not.
 const GIT_OPTIONS_WITH_VALUE: [&str; 7] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
 
@@ -28,16 +29,14 @@ pub struct CommandPattern(Vec<Stage>);
 struct Stage {
     program: String,
     program_is_glob: bool,
-    /// The arguments as one glob.
-    args: String,
-    /// The same split in two, since options may stand anywhere.
-    options: Vec<String>,
-    operands: String,
+    words: Vec<String>,
+    /// The words as one glob, which any others may follow: `git push` means `git push origin` too.
+    line: String,
 }
 
 impl CommandPattern {
-    pub(crate) fn parse(text: &str) -> Result<Self, BadPattern> {
-        checked(text)?.split('|').map(Stage::parse).collect::<Result<_, _>>().map(Self)
+    pub(crate) fn parse(text: &str, home: &Path) -> Result<Self, BadPattern> {
+        checked(text)?.split('|').map(|stage| Stage::parse(stage, home)).collect::<Result<_, _>>().map(Self)
     }
 
     /// Only the hook sees a whole pipeline.
@@ -52,119 +51,164 @@ impl CommandPattern {
             _ => None,
         }
     }
+}
 
-    fn matches(&self, pipeline: &[Subject]) -> bool {
+impl Rule<CommandPattern> {
+    /// A denial is read generously and an exception strictly. Each command comes in all its forms.
+    fn matches(&self, pipeline: &[Vec<Subject>]) -> bool {
+        let matches = if self.exception { Stage::spells_out } else { Stage::covers };
         let mut rest = pipeline.iter();
-        self.0.iter().all(|stage| rest.any(|subject| stage.matches(subject)))
+        self.pattern.0.iter().all(|stage| rest.any(|forms| forms.iter().any(|form| matches(stage, form))))
     }
 }
 
 impl Stage {
-    fn parse(text: &str) -> Result<Self, BadPattern> {
-        let mut words = text.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+    fn parse(text: &str, home: &Path) -> Result<Self, BadPattern> {
+        // The shell has expanded these by the time that a program starts.
+        let expand = |word: &str| match word.split_at(word.find('/').unwrap_or(word.len())) {
+            ("~" | "$HOME" | "${HOME}", rest) => format!("{}{rest}", home.display()),
+            _ => word.to_owned(),
+        };
+        let mut words = text.split_whitespace().map(|word| expand(word.trim_matches(['"', '\''])));
         let program = words.next().ok_or(BadPattern::Invalid("names no program; start it with one"))?;
-        let program = program.rsplit('/').next().unwrap_or(program).to_owned();
-        let args: Vec<_> = words.collect();
-        let (options, operands): (Vec<_>, Vec<_>) = args.iter().partition(|word| word.starts_with('-'));
-        Ok(Self {
-            program_is_glob: program.contains(WILDCARDS),
-            program,
-            args: leading_words(&args),
-            options: options.into_iter().map(str::to_owned).collect(),
-            operands: leading_words(&operands),
-        })
+        let program = program.rsplit('/').next().unwrap_or(&program).to_owned();
+        let words: Vec<_> = words.collect();
+        let line = open_ended(&words).0.iter().flat_map(|word| [word, " "]).chain(["*"]).collect();
+        Ok(Self { program_is_glob: program.contains(WILDCARDS), program, words, line })
     }
 
-    fn matches(&self, subject: &Subject) -> bool {
-        subject.command.names.iter().any(|name| {
-            if *name == self.program {
-                return self.matches_args(subject);
-            }
-            self.program_is_glob
-                && ((wild(&self.program, name) && self.matches_args(subject))
-                    || wild(
-                        &format!("{} {}", self.program, self.args),
-                        &format!("{name} {}", subject.all().text),
-                    ))
-        })
+    fn names(&self, subject: &Subject) -> bool {
+        subject
+            .names
+            .iter()
+            .any(|name| *name == self.program || (self.program_is_glob && wild(&self.program, name)))
     }
 
-    fn matches_args(&self, subject: &Subject) -> bool {
-        subject.all().matches(&self.args)
-            || (!self.options.is_empty()
-                && self.options.iter().all(|option| subject.has_option(option))
-                && subject.operands().matches(&self.operands))
+    fn covers(&self, subject: &Subject) -> bool {
+        let whole =
+            |name| wild(&format!("{} {}", self.program, self.line), &format!("{name} {}", subject.text()));
+        (self.names(subject) && (self.covers_words(subject) || self.covers_text(subject)))
+            || (self.program_is_glob && subject.names.iter().any(whole))
+    }
+
+    /// Word by word, with options standing anywhere.
+    fn covers_words(&self, subject: &Subject) -> bool {
+        let (args, mut places) = (&subject.args, None::<Vec<usize>>);
+        for word in open_ended(&self.words).0.iter().filter(|word| !word.starts_with('-')) {
+            let here = places.as_deref().unwrap_or(subject.starts());
+            let Some(&first) = here.first() else { return false };
+            places = Some(match word.as_str() {
+                "*" => (first + 1..=args.len()).collect(),
+                _ => {
+                    let matched = here.iter().filter(|&&at| args.get(at).is_some_and(|arg| wild(word, arg)));
+                    past_options(args, matched.map(|at| at + 1), |_| None)
+                }
+            });
+        }
+        places.is_none_or(|places| !places.is_empty())
+            && self.words.iter().filter(|word| word.starts_with('-')).all(|option| subject.has_option(option))
+    }
+
+    /// As one line, so that a wildcard can span words and a rule can quote part of an argument.
+    fn covers_text(&self, subject: &Subject) -> bool {
+        // A glob that starts with `*` has tried every later start already.
+        let tries = if self.line.starts_with('*') { 1 } else { usize::MAX };
+        subject.offsets().iter().take(tries).any(|&offset| wild(&self.line, &subject.text()[offset..]))
+    }
+
+    /// Every word as written, and more only after a last, lone `*`.
+    fn spells_out(&self, subject: &Subject) -> bool {
+        let ((words, more), args) = (open_ended(&self.words), &subject.args);
+        self.names(subject)
+            && (args.len() == words.len() || (more && args.len() > words.len()))
+            && words.iter().zip(args).all(|(word, arg)| wild(word, arg))
     }
 }
 
-/// A glob for these words followed by any others: `git push` means `git push origin` too.
-fn leading_words(words: &[&str]) -> String {
-    let words = words.strip_suffix(&["*"]).unwrap_or(words);
-    words.iter().flat_map(|word| [word, " "]).chain(["*"]).collect()
+/// The words before a last, lone `*`, and whether there is one.
+fn open_ended(words: &[String]) -> (&[String], bool) {
+    words.split_last().filter(|(last, _)| *last == "*").map_or((words, false), |(_, words)| (words, true))
 }
 
 fn wild(glob: &str, text: &str) -> bool {
     gix_glob::wildmatch(glob.into(), text.into(), Mode::empty())
 }
 
-/// A command prepared for matching. Nothing is built until some entry names its program.
-struct Subject<'a> {
-    command: &'a Command,
-    all: OnceCell<Line>,
-    operands: OnceCell<Line>,
-}
-
-/// Words, each followed by a space, and the offsets at which the subcommand could start.
-struct Line {
-    text: String,
-    starts: Vec<usize>,
-}
-
-impl Line {
-    fn matches(&self, glob: &str) -> bool {
-        // A glob that starts with `*` has tried every later start already.
-        let starts = if glob.starts_with('*') { &self.starts[..1] } else { &self.starts };
-        starts.iter().any(|&start| wild(glob, &self.text[start..]))
+/// Where the next operand could stand, in order: at one of `from`, or past options and their values.
+fn past_options(
+    args: &[&str],
+    from: impl Iterator<Item = usize>,
+    takes_value: impl Fn(&str) -> Option<bool>,
+) -> Vec<usize> {
+    let mut pending: std::collections::BTreeSet<_> = from.collect();
+    let mut places = Vec::new();
+    while let Some(at) = pending.pop_first().filter(|&at| at <= args.len()) {
+        places.push(at);
+        if let Some(option) = args.get(at).filter(|word| word.starts_with(['-', '+'])) {
+            let takes = if option.starts_with('+') || option.contains('=') {
+                Some(false)
+            } else {
+                takes_value(option)
+            };
+            pending.extend((takes != Some(true)).then_some(at + 1));
+            pending.extend((takes != Some(false)).then_some(at + 2));
+        }
     }
+    places
+}
+
+/// A command prepared for matching. Little is built until some entry names its program.
+#[derive(Default)]
+struct Subject<'a> {
+    names: Vec<&'a str>,
+    args: Vec<&'a str>,
+    starts: OnceCell<Vec<usize>>,
+    text: OnceCell<String>,
+    offsets: OnceCell<Vec<usize>>,
 }
 
 impl<'a> Subject<'a> {
-    fn new(command: &'a Command) -> Self {
-        Self { command, all: OnceCell::new(), operands: OnceCell::new() }
+    /// Git's own `git-push` program is also `git push`.
+    fn forms(command: &'a Command) -> Vec<Self> {
+        let (names, args) =
+            (command.names.iter().map(String::as_str), command.args.iter().map(String::as_str));
+        let undashed = names.clone().find_map(|name| name.strip_prefix("git-")).map(|subcommand| Self {
+            names: vec!["git"],
+            args: [subcommand].into_iter().chain(args.clone()).collect(),
+            ..Self::default()
+        });
+        undashed
+            .into_iter()
+            .chain([Self { names: names.collect(), args: args.collect(), ..Self::default() }])
+            .collect()
     }
 
-    fn all(&self) -> &Line {
-        self.all.get_or_init(|| self.line(|_| true))
+    /// The arguments at which the subcommand could stand.
+    fn starts(&self) -> &[usize] {
+        let is_git = || self.names.contains(&"git");
+        let takes_value = |option: &str| is_git().then(|| GIT_OPTIONS_WITH_VALUE.contains(&option));
+        self.starts.get_or_init(|| past_options(&self.args, [0].into_iter(), takes_value))
     }
 
-    fn operands(&self) -> &Line {
-        self.operands.get_or_init(|| self.line(|word| !word.starts_with('-')))
+    /// The arguments, each followed by a space. An option quoted inside a message is text, not an option.
+    fn text(&self) -> &str {
+        self.text.get_or_init(|| self.args.iter().map(|word| word.replace(" -", "\t-") + " ").collect())
     }
 
-    fn line(&self, keep: impl Fn(&str) -> bool) -> Line {
-        let is_git = self.command.names.iter().any(|name| name == "git");
-        let mut line = Line { text: String::new(), starts: vec![0] };
-        let (mut starts_here, mut starts_next) = (true, false);
-        for word in &self.command.args {
-            let is_option = starts_here && word.starts_with(['-', '+']);
-            let takes_value = is_option && is_git && GIT_OPTIONS_WITH_VALUE.contains(&word.as_str());
-            let may_take_value = is_option && !is_git && word.starts_with('-') && !word.contains('=');
-            (starts_here, starts_next) =
-                (starts_next || (is_option && !takes_value), takes_value || may_take_value);
-            if keep(word) {
-                // An option quoted inside a message is text, not an option.
-                line.text.push_str(&word.replace(" -", "\t-"));
-                line.text.push(' ');
-            }
-            if starts_here {
-                line.starts.push(line.text.len());
-            }
-        }
-        line
+    /// The starts within the text.
+    fn offsets(&self) -> &[usize] {
+        self.offsets.get_or_init(|| {
+            let ends = self.args.iter().scan(0, |end, word| {
+                *end += word.len() + 1;
+                Some(*end)
+            });
+            let offsets: Vec<_> = [0].into_iter().chain(ends).collect();
+            self.starts().iter().map(|&start| offsets[start]).collect()
+        })
     }
 
     fn has_option(&self, option: &str) -> bool {
-        let given = || self.command.args.iter().take_while(|word| *word != "--");
+        let given = || self.args.iter().take_while(|word| **word != "--");
         let in_cluster =
             |letter| given().filter_map(|word| cluster(word)).any(|letters| letters.contains(letter));
         given().any(|word| wild(option, word) || word.split_once('=').is_some_and(|(name, _)| name == option))
@@ -179,28 +223,18 @@ fn cluster(word: &str) -> Option<&str> {
         .filter(|rest| (1..=4).contains(&rest.len()) && rest.bytes().all(|b| b.is_ascii_alphabetic()))
 }
 
-impl Command {
-    /// Git's own `git-push` program is `git push`.
-    fn undashed(&self) -> Option<Self> {
-        let subcommand = self.names.iter().find_map(|name| name.strip_prefix("git-"))?;
-        let args = [subcommand.to_owned()].into_iter().chain(self.args.iter().cloned()).collect();
-        Some(Self { names: self.names.iter().cloned().chain(["git".to_owned()]).collect(), args })
-    }
-}
-
 impl Policy {
     /// The entry that denies a pipeline or any command in it. A lone command is a pipeline of one.
     pub fn denied_command(&self, pipeline: &[Command]) -> Option<&Origin> {
-        let undashed: Vec<_> = pipeline.iter().map(Command::undashed).collect();
-        let subjects: Vec<_> = pipeline
-            .iter()
-            .zip(&undashed)
-            .map(|(plain, git)| Subject::new(git.as_ref().unwrap_or(plain)))
-            .collect();
-        let rules = &self.denied_commands;
-        let alone = |subject| rules.deciding(|pattern| pattern.matches(std::slice::from_ref(subject)));
-        let together = || rules.deciding(|pattern| pattern.is_pipeline() && pattern.matches(&subjects));
-        subjects.iter().find_map(alone).or_else(together).map(|rule| &rule.origin)
+        let subjects: Vec<_> = pipeline.iter().map(Subject::forms).collect();
+        let deciding = |subjects: &[Vec<Subject>]| {
+            let applies = |rule: &&Rule<CommandPattern>| {
+                rule.pattern.is_pipeline() == (subjects.len() > 1) && rule.matches(subjects)
+            };
+            self.denied_commands.iter().rfind(applies).filter(|rule| !rule.exception)
+        };
+        let together = Some(&subjects[..]).filter(|all| all.len() > 1);
+        subjects.chunks(1).chain(together).find_map(deciding).map(|rule| &rule.origin)
     }
 
     /// The entry that keeps a variable from the agent.

@@ -121,9 +121,25 @@ pub(crate) struct Manifest {
     /// The format's version: 1.
     pub version: Setting<u64>,
     /// What the agent is asked to do.
-    pub task: Option<String>,
+    pub task: Option<Task>,
     /// The paths that the task may change.
     pub write: Option<Entries>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "`task` takes text; put it in quotes")]
+pub(crate) enum Task {
+    Text(Option<String>),
+    Ticket(u64),
+}
+
+impl Task {
+    pub fn text(self) -> Option<String> {
+        match self {
+            Self::Text(text) => text,
+            Self::Ticket(number) => Some(number.to_string()),
+        }
+    }
 }
 
 pub(crate) fn check_version(version: &Located<u64>) -> Result<(), Fault> {

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Fault;
-use crate::format::{Manifest, check_version};
+use crate::format::{Manifest, Task, check_version};
 use crate::layers::Layer;
 use crate::pattern::Root;
 use crate::{Context, Document, Error, Origin, PathPattern, Rule, Rules, yaml};
@@ -42,7 +42,7 @@ impl Scope {
             );
             return Err(Fault::new(origin.line, message));
         }
-        Ok(Self { file: document.name.clone(), task: manifest.task, write })
+        Ok(Self { file: document.name.clone(), task: manifest.task.and_then(Task::text), write })
     }
 
     /// Adds an absolute path that the operator named on the agent's command line.

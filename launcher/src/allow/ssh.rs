@@ -30,7 +30,6 @@ fn bin(folder: &Folder) -> PathBuf {
     folder.0.join("ssh")
 }
 
-/// Call it once the session's folder is as the session will see it.
 pub fn write_wrapper(plan: &Plan, folder: &Folder) -> io::Result<()> {
     let Some(program) = program(plan) else { return Ok(()) };
     let config = folder.0.join("ssh_config");

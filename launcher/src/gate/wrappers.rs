@@ -5,7 +5,7 @@ use std::env;
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process;
 
@@ -14,15 +14,24 @@ use anyhow::{Context, Result, anyhow};
 
 use super::{Door, Intent, Question, ask};
 use crate::agents::real::is_program;
+use crate::dirs::{self, Dirs};
 use crate::folder::Folder;
 use crate::launch::{exec, variable};
 use crate::plan::Plan;
-use crate::{dirs, terminal};
+use crate::sys::seccomp::is_walled;
+use crate::terminal;
 
 /// Starts the one argument of a wrapper's `#!` line.
 pub const FLAG: &str = "--wrapper=";
 /// `PID:NAME:COUNT`. A version manager may hand a command back to PATH, and so to the wrapper.
 const VISITS: &str = "AGENT_SHIM_WRAPPED";
+const FOLDER_PREFIX: &str = "agent-shim-wrappers-";
+const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Bash reads it after a login shell's own profile, which may have reset PATH.
+const PROFILE: &str = ".profile";
+const RESTORE_PATH: &str = r#"case ":$PATH:" in *":${AGENT_SHIM_WRAPPERS-}:"*) ;; *) PATH=${AGENT_SHIM_WRAPPERS:+$AGENT_SHIM_WRAPPERS:}$PATH ;; esac
+[ -z "${AGENT_SHIM_BASH_ENV-}" ] || . "$AGENT_SHIM_BASH_ENV"
+"#;
 /// Past this many names, listing the folders on PATH is quicker than asking for each name.
 const MOST_LOOKUPS: usize = 64;
 
@@ -40,45 +49,58 @@ pub fn named_programs(policy: &Policy) -> Vec<PathBuf> {
     dirs::search_path().into_iter().flat_map(in_folder).filter(|path| is_program(path)).collect()
 }
 
-pub fn install(plan: &Plan, folder: &Folder) -> Result<()> {
-    let write = || {
-        let (bin, launcher) = (folder.bin(), folder.launcher());
-        symlink(env::current_exe()?, &launcher)?;
-        fs::create_dir(&bin)?;
-        crate::allow::ssh::write_wrapper(plan, folder)?;
-        let programs = named_programs(&plan.policy);
-        for name in programs.iter().filter_map(|path| path.file_name()).collect::<BTreeSet<_>>() {
-            let script = format!("#!{} {FLAG}{}\n", launcher.display(), name.display());
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o700)
-                .open(bin.join(name))?
-                .write_all(script.as_bytes())?;
+/// Returns the folder of wrappers. Its path outlasts the session, since builds remember where they found a
+/// program, and outside a session a wrapper just passes on.
+pub fn install(plan: &Plan) -> Result<PathBuf> {
+    let (launcher, programs) = (env::current_exe()?, named_programs(&plan.policy));
+    let names: BTreeSet<_> = programs.iter().filter_map(|path| path.file_name()).collect();
+    let key = blake3::hash(format!("{launcher:?}{names:?}").as_bytes()).to_hex();
+    let bin = shelf(&plan.dirs).join(format!("{FOLDER_PREFIX}{}", &key[..16]));
+    if !bin.is_dir() {
+        let draft = bin.with_extension(process::id().to_string());
+        let written = write(&draft, &launcher, &names).and_then(|()| fs::rename(&draft, &bin));
+        let _ = fs::remove_dir_all(&draft);
+        // Another launch may have been first.
+        if !bin.is_dir() {
+            written.with_context(|| {
+                format!("cannot write the wrappers in {}; free some space", bin.display())
+            })?;
         }
-        // Bash reads this after the profile, which may have reset PATH.
-        let restore = format!(
-            "case \":$PATH:\" in *:{bin}:*) ;; *) PATH={bin}:$PATH ;; esac\n\
-             [ -z \"${{AGENT_SHIM_BASH_ENV-}}\" ] || . \"$AGENT_SHIM_BASH_ENV\"\n",
-            bin = bin.display()
-        );
-        fs::write(folder.0.join("profile"), restore)
-    };
-    write().with_context(|| format!("cannot write the wrappers in {}; free some space", folder.0.display()))
+    }
+    Ok(bin)
 }
 
-pub fn put_on_path(folder: &Folder, command: &mut process::Command) {
-    let mut path = folder.bin().into_os_string();
+/// Holds one folder for each set of names. No session can write there.
+pub fn shelf(dirs: &Dirs) -> PathBuf {
+    dirs.cache.join("wrappers")
+}
+
+fn write(bin: &Path, launcher: &Path, names: &BTreeSet<&OsStr>) -> std::io::Result<()> {
+    fs::create_dir_all(bin)?;
+    let mut interpreter = launcher.display().to_string();
+    // A `#!` line cannot quote.
+    if interpreter.contains(char::is_whitespace) {
+        interpreter = format!("/usr/bin/env -S '{interpreter}'");
+    }
+    for name in names {
+        let mut file =
+            File::options().write(true).create(true).truncate(true).mode(0o700).open(bin.join(name))?;
+        file.write_all(format!("#!{interpreter} {FLAG}{}\n", name.display()).as_bytes())?;
+    }
+    fs::write(bin.join(PROFILE), RESTORE_PATH)
+}
+
+pub fn put_on_path(bin: &Path, command: &mut process::Command) {
+    let mut path = bin.as_os_str().to_owned();
     path.push(":");
-    path.push(variable(command, "PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".into()));
+    path.push(variable(command, "PATH").unwrap_or(USUAL_PATH.into()));
     command.envs(variable(command, "BASH_ENV").map(|own| ("AGENT_SHIM_BASH_ENV", own)));
-    command.env("PATH", path).env("BASH_ENV", folder.0.join("profile"));
+    command.env("PATH", path).env("AGENT_SHIM_WRAPPERS", bin).env("BASH_ENV", bin.join(PROFILE));
 }
 
 /// The kernel ran `LAUNCHER --wrapper=NAME SCRIPT ARGS…`.
-pub fn run(launcher: &Path, name: &str, args: &[OsString]) -> ! {
-    let folder = Folder(launcher.parent().unwrap_or(launcher).to_owned());
-    match next(&folder, name, args) {
+pub fn run(name: &str, args: &[OsString]) -> ! {
+    match next(name, args) {
         Ok(command) => exec(command),
         Err(error) => {
             terminal::say(format_args!("{error:#}"));
@@ -87,24 +109,29 @@ pub fn run(launcher: &Path, name: &str, args: &[OsString]) -> ! {
     }
 }
 
-fn next(folder: &Folder, name: &str, args: &[OsString]) -> Result<process::Command> {
-    let asked = Command {
-        names: vec![name.into()],
-        args: args.iter().map(|arg| arg.to_string_lossy().into()).collect(),
-    };
-    let answer: Result<(), String> =
-        ask(folder, &Question::MayDo(Door::Wrapper, vec![Intent::Run(vec![asked])]))?;
-    answer.map_err(|reason| anyhow!(reason))?;
-
+fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
+    if let Some(folder) = Folder::of_this_session().ok().filter(|_| is_walled()) {
+        let asked = Command {
+            names: vec![name.into()],
+            args: args.iter().map(|arg| arg.to_string_lossy().into()).collect(),
+        };
+        let answer: Result<(), String> =
+            ask(&folder, &Question::MayDo(Door::Wrapper, vec![Intent::Run(vec![asked])]))?;
+        answer.map_err(|reason| anyhow!(reason))?;
+    }
     let visitor = format!("{}:{name}:", process::id());
     let visits = env::var(VISITS)
         .ok()
         .and_then(|visits| visits.strip_prefix(&visitor)?.parse().ok())
         .unwrap_or(0usize);
-    let elsewhere = env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .filter(|dir| *dir != folder.bin())
-        .collect::<Vec<_>>();
-    let mut programs = elsewhere.iter().map(|dir| dir.join(name)).filter(|path| is_program(path));
+    let path = env::var_os("PATH").unwrap_or(USUAL_PATH.into());
+    let is_ours = |dir: &Path| {
+        dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
+    };
+    let mut programs = env::split_paths(&path)
+        .filter(|dir| !is_ours(dir))
+        .map(|dir| dir.join(name))
+        .filter(|path| is_program(path));
     let mut command =
         process::Command::new(programs.nth(visits).with_context(|| format!("{name} is not on PATH"))?);
     command.args(args).env(VISITS, format!("{visitor}{}", visits + 1));

@@ -45,6 +45,7 @@ pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
 fn raise(launch: &Launch, channel: &UnixStream, variables: Vec<(&str, OsString)>) -> Result<Command> {
     let Launch { plan, folder, .. } = launch;
 
+    let wrappers = wrappers::install(plan)?;
     let raised = wall::raise(plan, launch.id, folder, launch.slot.as_ref(), || Ok(wire::receive(channel)?))?;
     if plan.run == RunMode::Supervise {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -61,6 +62,7 @@ fn raise(launch: &Launch, channel: &UnixStream, variables: Vec<(&str, OsString)>
         }
     };
     set_variables(launch, &raised.redirected, command.envs(variables));
+    wrappers::put_on_path(&wrappers, &mut command);
     let walled = Walled { listener: raised.listener.is_some(), redirected: raised.redirected };
     wire::send(channel, &Ok::<_, String>(walled))?;
     raised.listener.iter().try_for_each(|listener| wire::send_descriptor(channel, listener.as_fd()))?;
@@ -102,7 +104,7 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         .env("TMPDIR", folder.tmp())
         .env(folder::RUNTIME_VARIABLE, folder.tmp())
         .env(folder::VARIABLE, &folder.0);
-    wrappers::put_on_path(folder, command);
+
     command.envs(variables::for_session(launch.proxy_address()));
     if let Some(proxy) = launch.proxy_address() {
         add_git_setting(command, "http.proxy", &variables::url(proxy));
@@ -110,7 +112,7 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     command.envs(plan.files.caches.variables(&plan.dirs, redirected));
     if plan.host.has_seals() {
         // `git push -u` cannot save the upstream in a sealed config, and the next push must work without it.
-        add_git_setting(command, "push.default", "current");
+        add_git_setting(command, "push.autoSetupRemote", "true");
     }
 }
 

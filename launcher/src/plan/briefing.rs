@@ -10,7 +10,9 @@ impl Plan {
         let worktree = self.repo.worktree.display();
         let writes = match (&self.read_only, &self.scope) {
             (Some(_), _) => format!("{worktree} is read-only in this session."),
-            (None, None) => format!("You may write in {worktree} and $TMPDIR."),
+            (None, None) => {
+                format!("You may write in {worktree}. $TMPDIR and /tmp are discarded at the end.")
+            }
             (None, Some(scope)) => format!(
                 "In {worktree} this task may change only {:?} and what git ignores. Any other change fails the run.",
                 scope.entries()

@@ -86,7 +86,7 @@ pub struct Cache {
 }
 
 impl Caches {
-    pub(super) fn plan(dirs: &Dirs, repo: &Repo, files: &Files) -> Self {
+    pub(super) fn plan(dirs: &Dirs, repo: &Repo, is_upkeep: bool, files: &Files) -> Self {
         let place = |kind: &'static Kind| Some(Cache { kind, operators: dirs::real(&kind.operators(dirs)?) });
         // One that is granted outright needs no stand-in.
         let each = KINDS
@@ -96,7 +96,8 @@ impl Caches {
             .collect();
         let project = repo.common_dir.as_ref().unwrap_or(&repo.worktree);
         let name = blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex();
-        Self { project: dirs.cache.join(&name[..16]), each }
+        // An update installs what it finds in its cache, so it shares none with a working session.
+        Self { project: dirs.cache.join(if is_upkeep { "upkeep" } else { &name[..16] }), each }
     }
 
     /// Where the tools are told that their caches are. `redirected` are the indexes of those with no overlay.

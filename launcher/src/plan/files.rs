@@ -33,6 +33,8 @@ pub struct Files {
     pub sockets: Vec<PathBuf>,
     /// Governing paths that the wall does not put wholly out of reach, and so the sweep compares.
     pub watched: Vec<PathBuf>,
+    /// The agents' own settings, which a link can put inside a worktree.
+    pub global: Vec<PathBuf>,
     pub caches: Caches,
 }
 
@@ -40,6 +42,13 @@ pub struct Grant {
     pub path: PathBuf,
     /// The rule or the reason behind it.
     pub why: String,
+}
+
+/// The files of the agents that this session does not run.
+#[derive(Default)]
+pub(super) struct Strangers {
+    pub credentials: Vec<PathBuf>,
+    pub governing: Vec<PathBuf>,
 }
 
 impl Files {
@@ -57,16 +66,15 @@ impl Files {
 }
 
 impl Plan {
-    /// `strangers` are the credential files of the agents that this session does not run.
-    pub(super) fn lay_out_files(&mut self, strangers: Vec<PathBuf>) -> Result<()> {
+    pub(super) fn lay_out_files(&mut self, strangers: Strangers) -> Result<()> {
         let mut files = Files::default();
-        self.hide(&mut files, strangers);
-        self.protect(&mut files);
+        self.hide(&mut files, strangers.credentials);
+        self.protect(&mut files, strangers.governing);
         self.judge_worktree(&files);
         self.grant(&mut files)?;
         files.throwaway =
             self.all_needs().flat_map(|needs| &needs.throwaway).map(|path| in_real_folder(path)).collect();
-        files.caches = Caches::plan(&self.dirs, &self.repo, &files);
+        files.caches = Caches::plan(&self.dirs, &self.repo, self.is_upkeep(), &files);
         files.watched = self.watched(&files);
         if self.host.has_seals() {
             self.spare_sealed_folders(&mut files);
@@ -77,9 +85,9 @@ impl Plan {
 
     /// The paths of one list that do not depend on the worktree's contents, each with its links resolved.
     fn listed(&self, rules: &Rules<PathPattern>, exceptions: bool) -> Vec<PathBuf> {
-        let in_worktree =
-            |pattern: &PathPattern| self.has_project() && pattern.base().starts_with(&self.repo.worktree);
-        let rules = rules.iter().filter(|rule| rule.exception == exceptions && !in_worktree(&rule.pattern));
+        let rules = rules
+            .iter()
+            .filter(|rule| rule.exception == exceptions && !self.is_in_project(rule.pattern.base()));
         let rules = rules.filter(|rule| !rule.pattern.floats());
         rules
             .flat_map(|rule| match rule.pattern.depth() {
@@ -103,10 +111,20 @@ impl Plan {
         files.revealed.retain(|path| !is_secret(path) && !path.starts_with(&self.dirs.state));
         files.hidden = self.listed(secret, false);
         files.hidden.extend(strangers.iter().map(|path| real(path)));
+        // Dotfile managers link such files one by one.
+        let entries =
+            files.hidden.iter().flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten());
+        let links = entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            .map(|entry| entry.path());
+        let targets = links.filter(|link| link.is_file()).map(|link| real(&link));
+        let targets: Vec<_> =
+            targets.filter(|path| !self.may_be_tracked(path) && !lies_in(path, &files.revealed)).collect();
+        files.hidden.extend(targets);
         files.hidden.push(self.dirs.state.clone());
     }
 
-    fn protect(&self, files: &mut Files) {
+    fn protect(&self, files: &mut Files, of_strangers: Vec<PathBuf>) {
         let shims = agents::ALL.iter().flat_map(|agent| {
             [self.dirs.bin.join(agent.name()), programs::kept_program(agent.name(), &self.dirs)]
         });
@@ -117,19 +135,34 @@ impl Plan {
         files.protected = files.protected.iter().flat_map(|path| around(path, &excepted)).collect();
         let scope_file = self.scope.as_ref().map(|scope| PathBuf::from(&scope.file));
         let governing = self.all_needs().flat_map(|needs| needs.protected.iter().cloned());
-        let programs = env::current_exe().into_iter().chain(self.real_programs());
-        for path in governing.chain(programs).chain(scope_file).chain([self.policy_file.clone()]) {
-            files.protected.extend([in_real_folder(&path), real(&path)]);
-        }
+        let programs = env::current_exe()
+            .into_iter()
+            .chain(self.real_programs())
+            .filter(|path| !self.is_in_project(&real(path)));
+        let both_forms = |path: PathBuf| [in_real_folder(&path), real(&path)];
+        files.global =
+            governing.flat_map(both_forms).chain(of_strangers.iter().map(|path| real(path))).collect();
+        files.global.retain(|path| !self.is_left_to_patterns(path));
+        files.protected.extend(files.global.iter().cloned());
+        files
+            .protected
+            .extend(programs.chain(scope_file).chain([self.policy_file.clone()]).flat_map(both_forms));
         files.protected.dedup();
-        // What lies in the worktree is the sweep's to judge, unless the policy's patterns cannot know it.
-        let named = |path: &PathBuf| self.order.policy_file.is_some() && *path == real(&self.policy_file);
-        let scope_file = self.scope.as_ref().map(|scope| real(Path::new(&scope.file)));
-        files.protected.retain(|path| {
-            !(self.has_project() && path.starts_with(&self.repo.worktree))
-                || named(path)
-                || Some(path) == scope_file.as_ref()
-        });
+        files.protected.retain(|path| !self.is_left_to_patterns(path));
+    }
+
+    fn is_in_project(&self, path: &Path) -> bool {
+        self.has_project() && path.starts_with(&self.repo.worktree)
+    }
+
+    /// Such a file must never be sealed or hidden: git would take what it sees for a change.
+    pub fn may_be_tracked(&self, path: &Path) -> bool {
+        self.repo.git_dir.is_some() && self.is_in_project(path)
+    }
+
+    /// Whether the walk of the worktree finds the path by the policy's own patterns.
+    fn is_left_to_patterns(&self, path: &Path) -> bool {
+        self.is_in_project(path) && self.policy.guard(path, PathFacts::default()).is_some()
     }
 
     /// An update must be able to replace them.
@@ -203,9 +236,7 @@ impl Plan {
         let mut watched: Vec<_> =
             files.protected.iter().chain(&files.ours).filter(within_reach).cloned().collect();
         let rewritten = self.all_needs().flat_map(|needs| &needs.watched);
-        watched.extend(
-            rewritten.filter(|path| !self.has_project() || !path.starts_with(&self.repo.worktree)).cloned(),
-        );
+        watched.extend(rewritten.filter(|path| !self.is_left_to_patterns(path)).cloned());
         if !self.host.has_seals() {
             // Landlock does not stop a change of mode, and a shim without its run bit is passed over.
             watched.extend(files.ours.iter().filter(|path| **path != self.dirs.config).cloned());

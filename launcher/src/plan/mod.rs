@@ -20,6 +20,7 @@ use crate::git::Repo;
 use crate::host::Host;
 use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
+use files::Strangers;
 pub use files::{Files, Grant};
 pub use holds::layers;
 pub use paths::{around, lies_in, resolve_grant};
@@ -98,7 +99,7 @@ impl Plan {
             order.policy_file.as_ref().map_or_else(|| dirs.policy(), |file| order.call.cwd.join(file));
         let mut layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
         layers.grants = grants.or(layers.grants);
-        let merge = |agent| with_context(&dirs, &repo.worktree, agent, |context| layers.merge(context));
+        let merge = |agent| merge(&layers, &dirs, &repo, agent);
         let policy = merge(order.agent_name())?;
         let mut scope = read_scope(&order, &dirs, &repo)?;
 
@@ -107,10 +108,12 @@ impl Plan {
         let needs = order.agent.map(|agent| agent.needs(&setting)).transpose()?.unwrap_or_default();
         if let Some(scope) = &mut scope {
             // Such as the file of `codex exec -o`.
-            let asked = needs.writable.iter().filter(|path| path.starts_with(&repo.worktree));
-            asked.for_each(|path| scope.include(path));
+            let asked = needs.writable.iter().cloned().chain(redirections());
+            asked
+                .filter(|path| path.starts_with(&repo.worktree) && *path != repo.worktree)
+                .for_each(|path| scope.include(&path));
         }
-        let (mut guests, mut strangers) = (Vec::new(), Vec::new());
+        let (mut guests, mut strangers) = (Vec::new(), Strangers::default());
         let (call, request_of_others) =
             (&Call { cwd: order.call.cwd.clone(), ..Call::default() }, &Request::default());
         for &agent in agents::ALL.iter().filter(|agent| agent.name() != order.agent_name()) {
@@ -120,7 +123,11 @@ impl Plan {
                     agent.needs(&Setting { call, request: request_of_others, policy: &policy, ..setting })?;
                 guests.push(Guest { agent, policy, needs });
             } else {
-                strangers.extend(agent.credential_files(&dirs));
+                strangers.credentials.extend(agent.credential_files(&dirs));
+                // A config that the other agent could not use either is no reason to refuse this one.
+                let needs =
+                    agent.needs(&Setting { call, request: request_of_others, ..setting }).unwrap_or_default();
+                strangers.governing.extend(needs.protected.into_iter().chain(needs.watched));
             }
         }
 
@@ -225,6 +232,21 @@ impl Plan {
         self.notices
             .extend(inert.map(|(origin, name)| format!("{origin} guards nothing, since ${name} is not set")));
     }
+}
+
+/// A repository within another keeps the outer one's rules, or a `git init` would shed them.
+fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<Policy> {
+    let mut policy = with_context(dirs, &repo.worktree, agent, |context| layers.merge(context))?;
+    let above = repo.worktree.ancestors().skip(1).take_while(|folder| !dirs.home.starts_with(folder));
+    for root in above.filter(|folder| folder.join(".git").exists()) {
+        with_context(dirs, root, agent, |context| layers.add_outer(&mut policy, context))?;
+    }
+    Ok(policy)
+}
+
+/// Where the caller sent stdout and stderr, if to files.
+fn redirections() -> impl Iterator<Item = PathBuf> {
+    ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|stream| std::fs::read_link(stream).ok())
 }
 
 fn read_scope(order: &Order, dirs: &Dirs, repo: &Repo) -> Result<Option<Scope>> {

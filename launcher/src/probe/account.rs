@@ -104,7 +104,7 @@ impl Account {
         if let Some(script) = exec.script {
             let real = self.links.resolve(script).unwrap_or_default();
             // A wrapper runs under the denied program's name in order to refuse it.
-            if disk::as_path(script.rest).starts_with(launch.folder.bin()) {
+            if disk::as_path(script.rest).starts_with(crate::gate::wrappers::shelf(&launch.plan.dirs)) {
                 return;
             }
             let own = arguments

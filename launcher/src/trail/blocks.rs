@@ -11,7 +11,7 @@ use super::{Trail, json_at};
 
 pub struct Block {
     pub path: PathBuf,
-    /// The worktree of the session that found it.
+    /// The worktree of the session that found it, or `/` if it stops every launch.
     pub worktree: PathBuf,
     pub session: String,
     pub rule: String,

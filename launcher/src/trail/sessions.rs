@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
@@ -86,10 +87,17 @@ fn recovery_byte(id: SessionId) -> u64 {
     watcher_byte(id) + 1
 }
 
+/// Differs between pid namespaces, such as those of containers that share a HOME.
+fn neighbour_byte(id: SessionId) -> u64 {
+    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino());
+    1 << 50 | (id.number() ^ namespace)
+}
+
 impl Trail {
     /// Opens the row. It is `active` for as long as this `Trail` stays open.
     pub fn open_session(&self, session: &Session, folder: &Path) -> Result<()> {
-        self.locks.take(watcher_byte(session.id.parse()?))?;
+        let id = session.id.parse()?;
+        [watcher_byte(id), neighbour_byte(id)].into_iter().try_for_each(|byte| self.locks.take(byte))?;
         self.write(|| {
             self.db.execute(
                 "INSERT INTO sessions (id, agent, user, pid, worktree, task, scope, run, holds, started)
@@ -145,6 +153,11 @@ impl Trail {
 
     pub fn has_watcher(&self, id: SessionId) -> Result<bool> {
         Ok(self.locks.is_held(watcher_byte(id))?)
+    }
+
+    /// Whether the session has a watcher, and its pids mean here what they mean there.
+    pub fn is_neighbour(&self, id: SessionId) -> Result<bool> {
+        Ok(self.locks.is_held(neighbour_byte(id))?)
     }
 
     /// Runs `recover` for a lost session unless another launch has done so, and waits for one that is at it.

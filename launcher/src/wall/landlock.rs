@@ -48,7 +48,14 @@ pub fn rules(plan: &Plan, folder: &Folder, copies: &[PathBuf]) -> Result<Ruleset
         // Seals cover what lies inside a grant. Without them Landlock has to go around it.
         let mut holes = Vec::new();
         if !plan.host.has_seals() {
-            holes.extend(files.hidden.iter().chain(&files.ours).cloned().chain([folder.0.clone()]));
+            holes.extend(
+                files
+                    .hidden
+                    .iter()
+                    .chain(&files.ours)
+                    .cloned()
+                    .chain([folder.0.clone(), crate::gate::wrappers::shelf(&plan.dirs)]),
+            );
             holes.retain(|hole| hole.starts_with(&grant.path));
         }
         writable.extend(around(&grant.path, &holes));

@@ -15,7 +15,7 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
 
 use crate::folder::Folder;
-use crate::gate::wrappers;
+
 use crate::members::SessionId;
 use crate::plan::Plan;
 use crate::sweep::Guarded;
@@ -47,7 +47,7 @@ pub fn raise(
         plan.host.namespaces.zip(slot).map(|(namespaces, slot)| seals::apply(plan, namespaces, folder, slot));
     let sealed = sealed.transpose().context("cannot apply the seals")?;
     if sealed.is_none() {
-        wrappers::install(plan, folder)?;
+        folder.furnish(plan)?;
     }
     let copies = sealed.as_ref().map_or(&[][..], |sealed| &sealed.copies);
     let ruleset = landlock::rules(plan, folder, copies).context("cannot build the Landlock rules")?;

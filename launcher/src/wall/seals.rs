@@ -70,7 +70,8 @@ pub fn apply(plan: &Plan, namespaces: Namespaces, folder: &Folder, slot: &Slot) 
 fn read_only_within(plan: &Plan, folder: &Folder, copies: &[PathBuf], writable: &[PathBuf]) -> Vec<PathBuf> {
     let (files, dirs) = (&plan.files, &plan.dirs);
     let guarded = files.protected.iter().chain(&files.ours).chain([&folder.0, &dirs.cache]);
-    let mut paths: Vec<_> = guarded.filter(|path| lies_in(path, writable)).cloned().collect();
+    let mut paths: Vec<_> =
+        guarded.filter(|path| lies_in(path, writable) && !plan.may_be_tracked(path)).cloned().collect();
     if plan.read_only.is_some() && plan.has_project() && !writable.contains(&plan.repo.worktree) {
         let git = plan.repo.common_dir.iter();
         paths.extend(git.chain([&plan.repo.worktree]).filter(|path| lies_in(path, writable)).cloned());

@@ -11,7 +11,7 @@ use super::layers::{self, Slot};
 use super::mounts::{attach, copy_of, new_mount};
 use crate::dirs;
 use crate::folder::Folder;
-use crate::gate::wrappers;
+
 use crate::plan::Plan;
 
 /// Returns each mount, detached, with the place where it goes.
@@ -19,7 +19,7 @@ pub fn make(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Vec<(PathBuf, O
     if plan.host.tmpfs_holds_layers() {
         move_to_memory(folder)?;
     }
-    wrappers::install(plan, folder)?;
+    folder.furnish(plan)?;
     let (files, tmp) = (&plan.files, Path::new("/tmp"));
     let ptys = new_mount("devpts", &[("ptmxmode", "0666".into()), ("mode", "0600".into())], &[])?;
     let mut mounts =

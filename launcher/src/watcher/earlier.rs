@@ -33,7 +33,7 @@ pub fn settle(trail: &Trail, dirs: &Dirs) -> Result<()> {
 fn is_sweep_under_way(trail: &Trail) -> Result<bool> {
     for session in trail.open_sessions()?.iter().filter(|it| it.state == State::Active && it.run == "exec") {
         let id: crate::members::SessionId = session.id.parse()?;
-        if !Pid::from_raw(session.pid).is_some_and(|agent| id.has_member(agent)) {
+        if !Pid::from_raw(session.pid).is_some_and(|agent| id.has_member(agent)) && trail.is_neighbour(id)? {
             return Ok(true);
         }
     }
@@ -56,8 +56,10 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished) -> Result<()> {
         findings.incomplete.push("what the probe saw was lost with the watcher".into());
     }
     findings.incomplete.extend(quiet.as_ref().err().map(ToString::to_string));
-    let (subject, verdict) =
-        (Subject { id: lost.id, worktree: Path::new(&session.worktree) }, verdict::of(&findings));
+    let (subject, verdict) = (
+        Subject { id: lost.id, worktree: Path::new(&session.worktree), global: &[] },
+        verdict::of(&findings),
+    );
     trail.write(|| {
         subject.record(trail, &findings, verdict.max(session.verdict.unwrap_or(verdict)))?;
         trail.log(Some(lost.id), &Event::SessionLost { verdict })?;

@@ -72,7 +72,8 @@ fn is_ready(fd: &impl AsFd, events: PollFlags, patience: Option<Duration>) -> bo
 
 impl Watch {
     fn subject(&self) -> Subject<'_> {
-        Subject { id: self.launch.id, worktree: &self.launch.plan.repo.worktree }
+        let plan = &self.launch.plan;
+        Subject { id: self.launch.id, worktree: &plan.repo.worktree, global: &plan.files.global }
     }
 
     /// The listener hangs up when the last process under the filter has gone.

@@ -1,10 +1,11 @@
 //! A sweep's findings, on record and on the terminal.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
 use crate::members::SessionId;
+use crate::plan::lies_in;
 use crate::sweep::{Findings, counted};
 use crate::terminal::{detail, say};
 use crate::trail::{Block, Event, Trail, Verdict};
@@ -21,6 +22,8 @@ pub fn of(findings: &Findings) -> Verdict {
 pub struct Subject<'a> {
     pub id: SessionId,
     pub worktree: &'a Path,
+    /// Files that govern every launch, wherever they lie.
+    pub global: &'a [PathBuf],
 }
 
 impl Subject<'_> {
@@ -34,9 +37,11 @@ impl Subject<'_> {
         let notices = findings.notices.iter().map(|text| Event::Notice { text: text.clone() });
         violations.chain(gaps).chain(notices).try_for_each(|event| trail.log(Some(self.id), &event))?;
         for change in findings.violations.iter().filter(|it| it.governing).chain(&findings.awaiting_ack) {
+            let path = self.worktree.join(&change.path);
+            let worktree = if lies_in(&path, self.global) { Path::new("/") } else { self.worktree };
             trail.add_block(&Block {
-                path: self.worktree.join(&change.path),
-                worktree: self.worktree.into(),
+                path,
+                worktree: worktree.into(),
                 session: self.id.to_string(),
                 rule: change.rule.clone(),
                 was: serde_json::to_value(&change.was)?,
@@ -47,6 +52,13 @@ impl Subject<'_> {
 
     pub fn tell(&self, findings: &Findings) {
         findings.notices.iter().for_each(say);
+        for change in &findings.awaiting_ack {
+            say(format_args!(
+                "{} needs your yes before the next launch: {}",
+                change.path.display(),
+                change.rule
+            ));
+        }
         for reason in &findings.incomplete {
             say(format_args!("the sweep of session {} is incomplete: {reason}", self.id));
         }

@@ -51,6 +51,16 @@ impl Layers {
         })
     }
 
+    /// Adds the policy of a repository that holds the worktree. `context` has that repository's root.
+    pub fn add_outer(&self, policy: &mut Policy, context: &Context) -> Result<(), Error> {
+        let Some(Document { name, text }) = &Document::read_untrusted(&context.worktree.join(POLICY_FILE))?
+        else {
+            return Ok(());
+        };
+        let layer = Layer { file: name, root: Root::Worktree, context };
+        layer.apply_file(text, &self.operator.name, policy).map_err(|fault| fault.in_file(name))
+    }
+
     /// Merges the layers. Sections for other agents and projects are checked too.
     pub fn merge(&self, context: &Context) -> Result<Policy, Error> {
         let mut policy = Policy::default();

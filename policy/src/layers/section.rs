@@ -34,12 +34,9 @@ impl Layer<'_> {
         ] {
             policy.inert.extend(layer.add_paths(key, entries, rules)?);
         }
-        self.add(
-            "denied_commands",
-            &section.denied_commands,
-            &mut policy.denied_commands,
-            CommandPattern::parse,
-        )?;
+        self.add("denied_commands", &section.denied_commands, &mut policy.denied_commands, |text| {
+            CommandPattern::parse(text, self.context.home)
+        })?;
         self.add("environment.remove", &section.environment.remove, &mut policy.removed_variables, checked)?;
         self.add("network.allow", &section.network.allow, &mut policy.allowed_hosts, HostPattern::parse)?;
         section

@@ -43,7 +43,8 @@ impl<T: JsonSchema> JsonSchema for Located<T> {
 /// The formats hold no tuples, so [`Node`] answers a request for one with its line and itself.
 impl<'de, T: Deserialize<'de>> Deserialize<'de> for Located<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Deserialize::deserialize(deserializer).map(|(line, value)| Self { line, value })
+        Deserialize::deserialize(deserializer)
+            .map(|(line, value): (usize, T)| Self { line: (line > 0).then_some(line), value })
     }
 }
 
@@ -102,7 +103,8 @@ impl<'de> Deserializer<'de> for Node {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-        if matches!(self.value, Value::Null) { visitor.visit_none() } else { visitor.visit_some(self) }
+        // A key with no value is a slip, not a wish for the default.
+        visitor.visit_some(self)
     }
 
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -149,8 +151,7 @@ impl<'de> Deserializer<'de> for Node {
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
-        let line =
-            Node { line: None, value: self.line.map_or(Value::Null, |line| Value::Integer(line as u64)) };
+        let line = Node { line: None, value: Value::Integer(self.line.unwrap_or(0) as u64) };
         visitor.visit_seq(SeqDeserializer::new([line, self].into_iter()))
     }
 

@@ -100,11 +100,31 @@ fn a_pipeline_rule_needs_the_whole_pipeline() {
 }
 
 #[test]
-fn an_entry_is_taken_back_whole_or_in_part() {
+fn options_between_a_rules_words_do_not_hide_them() {
     check(
-        "'!sudo', 'git push*', '!git push origin wip/*'",
-        &["git push origin main"],
-        &["sudo ls", "git push origin wip/a"],
+        "'git push origin main', 'gh pr merge', 'aws s3 rm', 'git-crypt unlock', 'rm -rf ~'",
+        &[
+            "git push -u origin main",
+            "gh pr -R a/b merge 1",
+            "aws s3 --profile p rm x",
+            "git-crypt unlock",
+            "rm -fr /home/op",
+        ],
+        &["git push origin dev", "gh pr view merge", "aws s3 ls rm", "git-crypt status", "rm -rf /home/op/x"],
+    );
+}
+
+#[test]
+fn an_exception_lets_through_only_what_it_spells_out() {
+    check(
+        "'!sudo', 'git push*', '!git push origin wip/*', 'make', '!make test *'",
+        &[
+            "git push origin main",
+            "git push origin wip/a --force",
+            "git push origin wip/a main",
+            "make deploy",
+        ],
+        &["sudo ls", "git push origin wip/a", "make test", "make test a b"],
     );
 }
 

@@ -52,6 +52,7 @@ fn each_slip_is_named_with_its_line() {
         ("filesystem:\n  secret: ['conf\\key']", 3, "separate folders"),
         ("filesystem:\n  secret: [“a”]", 3, "curly quotes"),
         ("denied_commands:\n  - git commit -m a: b", 2, "put it in quotes"),
+        ("network: {mode: , allow: [a.example]}", 2, "use one of"),
         ("may_start: [codex]", 2, "under `agents.NAME`"),
         ("projects:\n  work/api: {}", 3, "full path"),
         ("undo:\n  max_size: lots", 3, "like 5GB"),

@@ -2,6 +2,7 @@
 
 mod agents;
 mod dashboard;
+mod dotfiles;
 mod export;
 mod faults;
 mod gate;

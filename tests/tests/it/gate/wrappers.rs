@@ -35,6 +35,13 @@ fn a_program_that_is_not_installed_gets_no_wrapper() {
 }
 
 #[test]
+fn a_wrapper_that_a_build_remembered_works_after_the_session() {
+    let m = Machine::new();
+    m.run("command -v git > found && env -i $(cat found) version").succeeds().prints("git version");
+    m.sh("grep -q wrappers found && $(cat found) version").succeeds().prints("git version");
+}
+
+#[test]
 fn a_version_manager_that_hands_back_to_path_does_not_loop() {
     let m = Machine::new();
     let manager = "#!/bin/sh\nfor dir in $(echo $PATH | tr : ' '); do\n\
