@@ -38,6 +38,12 @@ impl Cursor {
         self.open(path, OFlags::PATH)
     }
 
+    /// The folder that holds `path`, and its name there.
+    pub fn parent_of<'p>(&mut self, path: &'p [u8]) -> io::Result<(OwnedFd, &'p [u8])> {
+        let (folder, name) = split(path);
+        Ok((self.enter(folder)?, name))
+    }
+
     fn open(&mut self, path: &[u8], access: OFlags) -> io::Result<OwnedFd> {
         while self.anchors.last().is_some_and(|(rest, _)| !path.starts_with(&self.path[..*rest])) {
             self.anchors.pop();
@@ -61,10 +67,8 @@ fn open_folder(from: BorrowedFd, path: &[u8], access: OFlags) -> io::Result<Owne
     Ok(rustix::fs::openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)?)
 }
 
-/// The folder that holds `path`, and its name there.
 pub fn parent_of(path: &[u8]) -> io::Result<(OwnedFd, &[u8])> {
-    let (folder, name) = split(path);
-    Ok((Cursor::default().enter(folder)?, name))
+    Cursor::default().parent_of(path)
 }
 
 pub fn stat(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<Meta> {

@@ -8,7 +8,7 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::contents::{self, LARGEST_JUDGED, Reader};
-use super::disk;
+use super::disk::{self, Cursor};
 use super::git::{self, config};
 use super::node::{Content, Node};
 use super::progress::Progress;
@@ -100,13 +100,19 @@ fn through_link(path: &[u8]) -> bool {
 
 fn is_untracked(path: &[u8], worktree_length: &str) -> Option<bool> {
     let (worktree, rest) = path.split_at_checked(worktree_length.parse().ok()?)?;
-    let has_pointer = look(&disk::join(worktree, ".git"), false).ok()?.meta.is_file();
-    Some(!git::nested(worktree, has_pointer)?.1.contains(rest.get(1..)?))
+    let Some(dot_git) = disk::present(look(&disk::join(worktree, ".git"), false)).ok()? else {
+        return Some(true);
+    };
+    Some(!git::nested(worktree, dot_git.meta.is_file())?.1.contains(rest.get(1..)?))
 }
 
 /// What is at `path` now.
 pub fn look(path: &[u8], hash: bool) -> std::io::Result<Node> {
-    let (folder, name) = disk::parent_of(path)?;
+    look_with(&mut Cursor::default(), path, hash)
+}
+
+pub fn look_with(cursor: &mut Cursor, path: &[u8], hash: bool) -> std::io::Result<Node> {
+    let (folder, name) = cursor.parent_of(path)?;
     let name = CString::new(name)?;
     let meta = disk::stat(&folder, &name)?;
     let content = match meta.kind() {

@@ -43,7 +43,9 @@ pub struct Frame<'t> {
     guarding: Guarding,
     /// In a guest worktree, the state of the same folder in ours.
     twin: Guarding,
-    /// The length of the path of the outermost folder that git ignored.
+    /// Git ignored the folder, or one above it.
+    ignored: bool,
+    /// The length of the path of the outermost such folder that holds nothing tracked.
     ignored_folder: Option<usize>,
     /// Weakest first. Empty outside a repository.
     ignore_files: Arc<Vec<Arc<IgnoreFile>>>,
@@ -86,7 +88,9 @@ impl<'t> Frame<'t> {
             return frame;
         }
         (frame.guarding, frame.twin) = self.guardings(rules, path, self.facts(path, true, place.tracked));
-        if place.disposable && self.ignored_folder.is_none() && self.ignores(path, true) {
+        frame.ignored = self.hides(path, place);
+        // A folder with tracked files is the project's own, not something that a package brought.
+        if frame.ignored && !place.tracked && self.ignored_folder.is_none() {
             frame.ignored_folder = Some(path.len());
         }
         if let Some(nested) = setting.nested {
@@ -99,7 +103,7 @@ impl<'t> Frame<'t> {
         }
         if setting.nested == Some(Nested::Worktree) {
             frame.folder.guest_root = path.len() as u16;
-            (frame.twin, frame.ignored_folder) = (Guarding::default(), None);
+            (frame.twin, frame.ignored, frame.ignored_folder) = (Guarding::default(), false, None);
         }
         if !setting.ignore.is_empty() && !frame.ignore_files.is_empty() {
             Arc::make_mut(&mut frame.ignore_files).push(IgnoreFile::new(path, &setting.ignore));
@@ -110,7 +114,7 @@ impl<'t> Frame<'t> {
 
     /// Whether git ignores this folder, and so all that it holds.
     pub fn hides(&self, path: &[u8], place: Place) -> bool {
-        place.disposable && (self.ignored_folder.is_some() || self.ignores(path, true))
+        place.disposable && (self.ignored || self.ignores(path, true))
     }
 
     /// The nearest index, and `path` as it would list it.
@@ -142,6 +146,7 @@ impl<'t> Frame<'t> {
             _ if is_folder => None,
             b"config" | b"config.worktree" if is_git_dir || place.in_git => Some(Control::Config),
             b"commondir" | b"gitdir" if is_git_dir || place.in_git => Some(Control::Pointer),
+            b"exclude" if place.in_git && folder.ends_with(b"/info") => Some(Control::Exclude),
             b".git" => Some(Control::Pointer),
             _ => (place.in_git && kind == FileType::Symlink).then_some(Control::Pointer),
         };
@@ -169,9 +174,7 @@ impl<'t> Frame<'t> {
     }
 
     fn facts<'p>(&self, path: &'p [u8], is_dir: bool, tracked: bool) -> PathFacts<'p> {
-        // What is tracked there is the project's own, not something that a package brought.
-        let ignored_folder =
-            self.ignored_folder.filter(|_| !tracked).map(|length| disk::as_path(&path[..length]));
+        let ignored_folder = self.ignored_folder.map(|length| disk::as_path(&path[..length]));
         PathFacts { is_dir, tracked, ignored_folder }
     }
 

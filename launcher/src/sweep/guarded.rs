@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::place::{Control, Guard, Place};
+use super::place::{Control, Guard};
 use super::rules::Rules;
 use super::tree::{Entry, Listing, Tree};
 use super::{disk, git};
@@ -49,11 +49,14 @@ pub fn find(tree: &Tree, rules: &Rules) -> Guarded {
                     continue;
                 }
                 Some(Guard::Secret) => &mut found.hidden,
-                _ if read_only(listing.place) => continue,
-                _ if read_only(place) && !of_guest(tree, rules, number, listing, entry) => {
+                _ if listing.place.is_read_only() => continue,
+                _ if place.is_read_only() && !of_guest(tree, rules, number, listing, entry) => {
                     &mut found.read_only
                 }
-                _ if is_git_dir && !removable(place) && !of_guest(tree, rules, number, listing, entry) => {
+                _ if is_git_dir
+                    && !place.is_removable()
+                    && !of_guest(tree, rules, number, listing, entry) =>
+                {
                     &mut found.pinned
                 }
                 _ => continue,
@@ -69,15 +72,6 @@ pub fn find(tree: &Tree, rules: &Rules) -> Guarded {
         list.dedup();
     }
     found
-}
-
-fn read_only(place: Place) -> bool {
-    place.governs() && !place.tracked && !removable(place)
-}
-
-/// Seals would keep a guest worktree, or a repository in `target/`, from being removed. The sweep covers them.
-fn removable(place: Place) -> bool {
-    place.guest_root != 0 || place.disposable && place.guard.is_none() && !place.imposed
 }
 
 /// Whether `entry` is, or lies in, the folder where git keeps the state of a guest worktree.

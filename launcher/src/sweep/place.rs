@@ -11,7 +11,7 @@ pub enum Guard {
     Secret,
 }
 
-/// A file by which git could be made to run a program.
+/// A file of git's that is more than bookkeeping, mostly because it could make git run a program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Control {
     Config,
@@ -19,6 +19,8 @@ pub enum Control {
     Hook,
     /// Sends git to another folder: a `.git` file, `commondir`, `gitdir`, or any link in a git folder.
     Pointer,
+    /// `info/exclude`, which runs nothing but bears on the rules.
+    Exclude,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -48,6 +50,20 @@ impl Place {
 
     pub fn governs(self) -> bool {
         self.guard == Some(Guard::Protected) || self.control.is_some()
+    }
+
+    /// Whether seals, where there are any, hide it or make it read-only.
+    pub fn is_sealed(self) -> bool {
+        self.is_read_only() || self.guard == Some(Guard::Secret) && !self.tracked
+    }
+
+    pub fn is_read_only(self) -> bool {
+        self.governs() && self.control != Some(Control::Exclude) && !self.tracked && !self.is_removable()
+    }
+
+    /// Seals would keep a guest worktree, or a repository in `target/`, from being removed. The sweep covers them.
+    pub fn is_removable(self) -> bool {
+        self.guest_root != 0 || self.disposable && self.guard.is_none() && !self.imposed
     }
 
     /// The stricter view of a path that was one thing and is now another.

@@ -52,7 +52,13 @@ impl Rules {
         match kind {
             _ if place.control.is_some() => true,
             FileType::Directory => !(place.in_git && folder.git_dir && BOOKKEEPING.contains(&name)),
-            _ => !place.in_git && (self.depth == Depth::Whole || place.guard.is_some() || place.spared),
+            _ => {
+                !place.in_git
+                    && (self.depth == Depth::Whole
+                        || place.guard.is_some()
+                        || place.spared
+                        || name == b".gitignore")
+            }
         }
     }
 

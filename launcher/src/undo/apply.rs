@@ -11,7 +11,7 @@ use rustix::io::Errno;
 
 use super::plan::{Action, Direction, Plan, Step};
 use crate::sweep::contents::Reader;
-use crate::sweep::disk;
+use crate::sweep::disk::{self, Cursor};
 use crate::sweep::node::{Content, Meta, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
@@ -36,13 +36,14 @@ pub fn apply(
     let size = |step: &Step| wanted(step).map_or(0, |node| node.meta.size);
     let progress = Progress::start("restoring", plan.steps.iter().map(size).sum());
     let partial = format!(".agent-shim-undo-{session}");
+    let mut cursor = Cursor::default();
     plan.steps.reverse();
-    attempt(&mut plan, |step| clear(store, &record.items[step.item].path, wanted(step), step));
+    attempt(&mut plan, |step| clear(store, &mut cursor, &record.items[step.item].path, wanted(step), step));
     plan.steps.reverse();
     attempt(&mut plan, |step| {
         progress.advance(size(step));
         let Some(wanted) = wanted(step) else { return Ok(()) };
-        let (folder, name) = disk::parent_of(&record.items[step.item].path)?;
+        let (folder, name) = cursor.parent_of(&record.items[step.item].path)?;
         if step.action == Action::SetMode {
             return still_there(folder.as_fd(), name, step)
                 .and_then(|()| set_mode(folder.as_fd(), name, wanted.meta.mode));
@@ -114,13 +115,19 @@ fn still_there(folder: BorrowedFd, name: &[u8], step: &Step) -> io::Result<()> {
 }
 
 /// Removes what has to go, and what a rename could not replace.
-fn clear(store: &Store, path: &[u8], wanted: Option<&Node>, step: &mut Step) -> io::Result<()> {
+fn clear(
+    store: &Store,
+    cursor: &mut Cursor,
+    path: &[u8],
+    wanted: Option<&Node>,
+    step: &mut Step,
+) -> io::Result<()> {
     let Some(is_folder) = step.found.as_ref().map(|found| found.meta.is_folder()) else { return Ok(()) };
     if wanted.is_some_and(|wanted| wanted.meta.is_folder() == is_folder) {
         return Ok(());
     }
     wanted.and_then(Node::hash).map(|hash| store.checked(hash)).transpose()?;
-    let (folder, name) = disk::parent_of(path)?;
+    let (folder, name) = cursor.parent_of(path)?;
     still_there(folder.as_fd(), name, step)?;
     writing_in(folder.as_fd(), || Ok(remove(folder.as_fd(), name, is_folder)?))?;
     step.found = None;

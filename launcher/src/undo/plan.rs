@@ -6,11 +6,12 @@ use std::io;
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use crate::sweep::disk::{self, Cursor};
 use crate::sweep::node::{self, ChangeKind, Content, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::Store;
-use crate::sweep::{contents, disk, fingerprint};
+use crate::sweep::{contents, fingerprint};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -49,17 +50,25 @@ pub struct Plan {
     pub left: Vec<(usize, String)>,
 }
 
-pub fn make(store: &Store, record: &Record, direction: Direction, only_violations: bool) -> Plan {
+/// With `spare_sealed`, edits to files that the session had no way to edit are left alone.
+pub fn make(
+    store: &Store,
+    record: &Record,
+    direction: Direction,
+    only_violations: bool,
+    spare_sealed: bool,
+) -> Plan {
     let chosen = choose(record, only_violations);
     let size = |item: &Item| direction.ends(item).0.map_or(0, |node| node.meta.size);
     let progress = Progress::start("checking the worktree", chosen.iter().map(|(_, item)| size(item)).sum());
-    let mut plan = Plan::default();
+    let (mut plan, mut cursor) = (Plan::default(), Cursor::default());
     for (position, item) in chosen {
         let foreign = record.foreign.as_ref().is_some_and(|foreign| foreign.contains(&item.path));
-        match step(store, item, direction) {
+        match step(store, &mut cursor, item, direction) {
             Ok(Some(_)) if foreign => {
                 plan.left.push((position, "the probe saw someone else change it".into()))
             }
+            Ok(Some(_)) if spare_sealed && was_sealed(item) => plan.left.push((position, SEALED.into())),
             Ok(Some((action, found))) => plan.steps.push(Step { item: position, action, found }),
             Ok(None) => {}
             Err(reason) => plan.left.push((position, reason.to_string())),
@@ -67,6 +76,15 @@ pub fn make(store: &Store, record: &Record, direction: Direction, only_violation
         progress.advance(size(item));
     }
     plan
+}
+
+const SEALED: &str =
+    "it was sealed against the session, so the change is probably yours; --yes restores it anyway";
+
+fn was_sealed(item: &Item) -> bool {
+    item.place.is_sealed()
+        && !item.place.outside
+        && matches!(item.kind, ChangeKind::Modified | ChangeKind::Mode)
 }
 
 /// The items asked for, and the folders that came or went round them.
@@ -84,10 +102,15 @@ fn choose(record: &Record, only_violations: bool) -> Vec<(usize, &Item)> {
     chosen
 }
 
-fn step(store: &Store, item: &Item, direction: Direction) -> io::Result<Option<(Action, Option<Node>)>> {
+fn step(
+    store: &Store,
+    cursor: &mut Cursor,
+    item: &Item,
+    direction: Direction,
+) -> io::Result<Option<(Action, Option<Node>)>> {
     let leave = |reason: &str| Err(io::Error::other(reason));
     let (expected, wanted) = direction.ends(item);
-    let found = look(item, [expected, wanted])?;
+    let found = look(cursor, item, [expected, wanted])?;
     if same(found.as_ref(), wanted) {
         return Ok(None);
     }
@@ -124,8 +147,8 @@ fn same(found: Option<&Node>, other: Option<&Node>) -> bool {
 }
 
 /// What is at the path now. Behind a link or a file there is nothing.
-fn look(item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
-    let mut found = match fingerprint::look(&item.path, false) {
+fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
+    let mut found = match fingerprint::look_with(cursor, &item.path, false) {
         Err(error)
             if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) =>
         {
@@ -136,7 +159,7 @@ fn look(item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
     if contents::is_program(item.place, &found.meta) {
         found.content = Content::Hashed { hash: contents::program_hash(&found.meta), kept: false };
     } else if ends.iter().flatten().any(|end| end.hash().is_some() && end.meta.size == found.meta.size) {
-        found = fingerprint::look(&item.path, true).unwrap_or(found);
+        found = fingerprint::look_with(cursor, &item.path, true).unwrap_or(found);
     }
     Ok(Some(found))
 }

@@ -8,6 +8,7 @@ use anyhow::{Result, ensure};
 use super::apply::{self, NOT_EMPTY};
 use super::plan::{self, Action, Direction, Plan};
 use crate::dirs::Dirs;
+use crate::plan::layers;
 use crate::sweep::record::Record;
 use crate::sweep::store::Shelf;
 use crate::sweep::{self, counted};
@@ -30,7 +31,7 @@ pub struct Args {
     /// Undo an undo: put the session's changes back
     #[arg(long)]
     redo: bool,
-    /// Do not ask first
+    /// Do not ask first, and also restore edits that are probably your own
     #[arg(long, short)]
     yes: bool,
 }
@@ -46,7 +47,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         "session {id} has not been undone, so there is nothing to redo"
     );
     let direction = if args.redo { Direction::Redo } else { Direction::Undo };
-    let mut plan = plan::make(&store, &record, direction, args.violations);
+    let had_seals = layers(&session.holds).any(|layer| layer == "seals");
+    let spare_sealed = had_seals && record.foreign.is_none() && !args.yes && !args.redo;
+    let mut plan = plan::make(&store, &record, direction, args.violations, spare_sealed);
     warn(&trail, &session, &record)?;
 
     let asks = record.foreign.is_none() && !args.yes && !plan.steps.is_empty() && terminal::is_interactive();

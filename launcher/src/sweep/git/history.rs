@@ -94,6 +94,10 @@ impl History {
         None
     }
 
+    pub fn head_moved(&self) -> bool {
+        self.head_now().map(|head| head.to_string()) != self.head
+    }
+
     fn tips_now(&self) -> Vec<ObjectId> {
         let (mut tips, mut loose) = (Vec::from_iter(self.head_now()), HashSet::new());
         self.each_file_in("refs", REF_LIMIT, |path, text| {
@@ -194,6 +198,10 @@ impl Existing<'_> {
         self.history.tips.chunks_exact(self.history.hash().len_in_bytes()).map(ObjectId::from_bytes_or_panic)
     }
 
+    fn head_tree(&self) -> Option<ObjectId> {
+        Some(self.objects.commit(self.history.head_now()?)?.1.tree)
+    }
+
     /// The trees of the existing commits that HEAD now is, or is built on.
     fn bases(&self) -> &[ObjectId] {
         self.bases.get_or_init(|| {
@@ -217,8 +225,10 @@ impl Existing<'_> {
         })
     }
 
-    /// Whether an existing commit has this file, with this content, at `path`.
-    pub fn holds(&self, path: &[u8], node: &Node, content: &[u8]) -> bool {
+    /// Whether HEAD has this file at `path`, and took it from an existing commit.
+    ///
+    /// A guest worktree has a HEAD of its own, so for that any existing branch or tag will do.
+    pub fn holds(&self, path: &[u8], node: &Node, content: &[u8], in_guest: bool) -> bool {
         let Some(blob) = self.objects.id_of(Kind::Blob, content) else { return false };
         let is_link = matches!(node.content, Content::Link(_));
         let executable = !is_link && node.meta.mode & 0o100 != 0;
@@ -228,14 +238,17 @@ impl Existing<'_> {
                 (id, mode.is_link(), mode.is_executable()) == (blob, is_link, executable)
             })
         };
-        self.bases().iter().any(held) || self.tips().iter().any(held)
+        if in_guest {
+            return self.tips().iter().any(held);
+        }
+        self.head_tree().is_some_and(|tree| held(&tree)) && self.bases().iter().any(held)
     }
 
     /// Whether HEAD has moved onto an existing commit that has nothing at `path`.
     pub fn moved_to_one_without(&self, path: &[u8]) -> bool {
         let lacks = |tree: ObjectId| self.objects.entry(tree, path) == Some(None);
-        let head = self.history.head_now().filter(|head| Some(head.to_string()) != self.history.head);
-        head.and_then(|head| self.objects.commit(head)).is_some_and(|(_, commit)| lacks(commit.tree))
+        self.history.head_moved()
+            && self.head_tree().is_some_and(lacks)
             && self.bases().iter().any(|tree| lacks(*tree))
     }
 }

@@ -1,5 +1,7 @@
 //! Changes that git made, from what was there before the launch.
 
+use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
+
 use super::Judge;
 use crate::sweep::compare::Difference;
 use crate::sweep::disk;
@@ -34,8 +36,19 @@ impl Judge<'_> {
             && before.is_some_and(|before| (before.node.meta.mode ^ after.node.meta.mode) & 0o100 == 0);
         !by_hand
             && content.is_some_and(|content| {
-                existing().is_some_and(|found| found.holds(relative, &after.node, &content))
+                existing()
+                    .is_some_and(|found| found.holds(relative, &after.node, &content, place.guest_root != 0))
             })
+    }
+
+    /// Why the operator should see a checkout before the next launch, if they should.
+    pub(super) fn doubt_about_checkout(&self, difference: &Difference) -> Option<&'static str> {
+        let name = disk::split(&difference.path).1;
+        if [POLICY_FILE, SCOPE_FILE].iter().any(|file| file.as_bytes() == name) {
+            return Some("a checkout changed the rules for later sessions");
+        }
+        let stayed = self.saved.history.as_ref().is_some_and(|history| !history.head_moved());
+        (stayed && difference.place.guest_root == 0).then_some("your uncommitted change to it was discarded")
     }
 
     /// Whether the path came with a guest worktree, as a copy of ours or of a commit, or went with one.

@@ -1,21 +1,18 @@
-//! Changes to git's control files, its history and its index.
-
-use std::cell::OnceCell;
+//! Changes to git's control files and its history.
 
 use super::Judge;
 use crate::sweep::compare::Difference;
 use crate::sweep::git::history::History;
-use crate::sweep::git::index::Tracked;
 use crate::sweep::git::{self, config};
 use crate::sweep::node::ChangeKind;
-use crate::sweep::place::{Control, Guard, Place};
-use crate::sweep::snapshot::Saved;
+use crate::sweep::place::{Control, Place};
 use crate::sweep::tree::Entry;
 use crate::sweep::{Author, Findings, Fingerprint, Violation, disk};
 
 pub fn control_rule(control: Control) -> &'static str {
     match control {
         Control::Config => "git's configuration can run a program",
+        Control::Exclude => "it decides what later sessions count as scratch",
         Control::Hook => "git's hooks run programs",
         Control::Pointer => "it tells git where its configuration and hooks are",
     }
@@ -39,6 +36,7 @@ impl Judge<'_> {
         let before = before.filter(|before| before.place.control.is_some());
         let is_file = after.is_some_and(|after| after.node.meta.is_file());
         let harmless = match control {
+            Control::Exclude => after.is_none() || is_file,
             _ if after.is_none() && !own && self.repository_went(path) => true,
             _ if !own && !place.in_git && self.is_checkout(difference) => true,
             Control::Hook if is_sample(path, *place) => after.is_none() || is_file,
@@ -109,39 +107,6 @@ impl Judge<'_> {
                 was: Fingerprint::absent(),
                 author: Author::Unknown,
             });
-        }
-    }
-
-    /// A tracked file is never hidden, so adding a secret one to the index would show it to the next session.
-    pub(super) fn judge_index(&self, history: &History, findings: &mut Findings) {
-        let Saved { tree, rules, .. } = self.saved;
-        let index = OnceCell::new();
-        for (number, listing) in (0..).zip(&tree.listings) {
-            for entry in listing.entries.iter().filter(|entry| entry.place.guard == Some(Guard::Secret)) {
-                let path = disk::join(&tree.path(number), entry.name.to_bytes());
-                let Some(relative) = disk::beneath(&rules.worktree, &path).filter(|_| !entry.place.tracked)
-                else {
-                    continue;
-                };
-                let index =
-                    index.get_or_init(|| Tracked::read(&history.git_dir, history.hash()).unwrap_or_default());
-                if index.contains(relative) {
-                    // `git add -A` takes a file that is not ignored, with no ill will.
-                    let list = if entry.place.disposable {
-                        &mut findings.violations
-                    } else {
-                        &mut findings.awaiting_ack
-                    };
-                    let rule = "a secret file was added to git, so it would no longer be hidden".into();
-                    list.push(Violation {
-                        path: self.shown(&path),
-                        rule,
-                        governing: true,
-                        was: Fingerprint::untracked(&rules.worktree),
-                        author: Author::Unknown,
-                    });
-                }
-            }
         }
     }
 }

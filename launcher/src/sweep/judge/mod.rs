@@ -1,6 +1,7 @@
 //! Which differences break a rule.
 
 mod checkout;
+mod exposure;
 mod git;
 
 use std::cell::OnceCell;
@@ -12,7 +13,7 @@ use super::contents::{self, LARGEST_JUDGED};
 use super::fingerprint::{self, Fingerprint};
 use super::git::history::Existing;
 use super::node::{ChangeKind, Hash};
-use super::place::{Control, Guard};
+use super::place::{Control, Guard, Place};
 use super::record::{Item, Record};
 use super::snapshot::Saved;
 use super::store::Store;
@@ -40,11 +41,21 @@ pub struct Judge<'j> {
     store: &'j Store,
     existing: OnceCell<Option<Existing<'j>>>,
     secrets: OnceCell<HashSet<&'j Hash>>,
+    hidden: OnceCell<Vec<(Vec<u8>, Place)>>,
+    next_launch: OnceCell<Tree>,
 }
 
 impl<'j> Judge<'j> {
     pub fn new(saved: &'j Saved, now: &'j Tree, store: &'j Store) -> Self {
-        Self { saved, now, store, existing: OnceCell::new(), secrets: OnceCell::new() }
+        Self {
+            saved,
+            now,
+            store,
+            existing: OnceCell::new(),
+            secrets: OnceCell::new(),
+            hidden: OnceCell::new(),
+            next_launch: OnceCell::new(),
+        }
     }
 
     pub fn judge(&self, comparison: Comparison) -> (Findings, Record) {
@@ -59,8 +70,8 @@ impl<'j> Judge<'j> {
         }
         if let Some(history) = &self.saved.history {
             self.judge_history(history, &mut findings);
-            self.judge_index(history, &mut findings);
         }
+        self.judge_indexes(&mut findings);
         record.incomplete.clone_from(&findings.incomplete);
         (findings, record)
     }
@@ -125,6 +136,19 @@ impl<'j> Judge<'j> {
         if let Some(rule) = place.control.and_then(|control| self.control_breach(difference, control)) {
             return Verdict::Violation { rule, governing: true };
         }
+        if place.control == Some(Control::Exclude) {
+            return self.exclude_verdict(difference);
+        }
+        if self.ignores_a_secret(path) {
+            let rule = "it ignores a folder with a secret file, which would no longer be hidden".into();
+            return match rules
+                .scope_rule(path, *place, false)
+                .or_else(|| rules.guard_rule(path, *place, false))
+            {
+                Some(rule) => Verdict::Violation { rule, governing: true },
+                None => Verdict::AwaitsAck(rule),
+            };
+        }
         if place.in_git || difference.kind.is_none() || place.control.is_some() && path.ends_with(b"/.git") {
             return Verdict::Bookkeeping;
         }
@@ -151,8 +175,15 @@ impl<'j> Judge<'j> {
 
     fn guard_breach(&self, difference: &Difference, rule: String) -> Option<Verdict> {
         let Difference { path, before, after, place, kind, .. } = difference;
-        if self.is_checkout(difference) || self.is_guest_checkout(difference) {
+        if self.is_guest_checkout(difference) {
             return None;
+        }
+        if self.is_checkout(difference) {
+            let in_scope = self.saved.rules.scope_rule(path, *place, false).is_none();
+            return self.doubt_about_checkout(difference).map(|doubt| match in_scope {
+                true => Verdict::AwaitsAck(doubt.into()),
+                false => Verdict::Violation { rule, governing: true },
+            });
         }
         let governing = place.guard == Some(Guard::Protected);
         let same_mode = before.zip(*after).is_none_or(|(old, new)| old.node.meta.mode == new.node.meta.mode);

@@ -136,3 +136,34 @@ fn a_secret_file_cannot_be_unhidden_by_adding_it_to_git() {
     machine.sh("git rm -qf --cached .env").succeeds();
     machine.run("true").succeeds();
 }
+
+#[test]
+fn nothing_that_would_unhide_a_secret_reaches_the_next_session_unasked() {
+    let machine = Machine::new();
+    machine.write("api/.env", "KEY");
+    for (script, path, remedy) in [
+        ("echo '*' >> .git/info/exclude", "exclude", "agent-shim undo ID"),
+        ("echo api >> .gitignore", ".gitignore", "git checkout -q .gitignore"),
+        ("git init -q api; git -C api add .env", "api/.env", "rm -rf api/.git"),
+    ] {
+        let swept = sweep(&machine, script);
+        swept.is_clean();
+        machine.run("cat api/.env").exits(1).says(path).never_shows("KEY");
+        machine.sh(&remedy.replace("ID", swept.id())).succeeds();
+    }
+    sweep(
+        &machine,
+        "echo build >> .gitignore; printf '# claude\\n**/.claude/worktrees/\\n' >> .git/info/exclude",
+    )
+    .is_clean();
+    machine.run("true").succeeds();
+}
+
+#[test]
+fn ignoring_a_folder_of_tracked_files_spares_nothing_in_it() {
+    let machine = Machine::new();
+    machine.sh("echo KEY > src/.env; echo src >> .gitignore").succeeds();
+    let swept = sweep(&machine, "cat src/.env; touch src/.envrc; mkdir src/package; touch src/package/.env");
+    swept.violates("protected", &["src/.envrc"]);
+    swept.outcome.never_shows("KEY");
+}

@@ -105,6 +105,8 @@ fn a_commit_of_the_sessions_own_launders_nothing() {
         "echo mine > .envrc; git commit -qam x",
         "git checkout -qb new; echo mine > .envrc; git commit -qam x; git checkout -q main; git merge -q new",
         "echo mine > .envrc; git commit -qam x; git update-ref refs/remotes/origin/main HEAD; git branch -f other",
+        "echo three > .envrc",
+        "git checkout -q other -- .envrc; git commit -qm x",
         "rm .envrc",
         "git rm -q .envrc; git commit -qm x",
         "chmod 666 .envrc",
@@ -122,4 +124,17 @@ fn dont_ask_again_is_no_violation_but_waits_for_the_operator() {
     machine.sh("rm .claude/settings.local.json").succeeds();
     sweep(&machine, &write(r#"{"permissions":{"allow":["Bash(ls)"]},"hooks":{"Stop":[1]}}"#))
         .violates("protected", &[".claude/settings.local.json"]);
+}
+
+#[test]
+fn a_checkout_that_changes_the_rules_or_discards_your_edit_waits_for_you() {
+    let machine = with_branches();
+    machine
+        .sh("echo 'version: 1' > AGENT_POLICY.yaml; git add .; git commit -qm Policy; echo mine > .envrc")
+        .succeeds();
+    for (script, path) in [("git checkout -q .", ".envrc"), ("git checkout -q other", "AGENT_POLICY.yaml")] {
+        sweep(&machine, script).is_clean();
+        machine.run("true").exits(1).says(path);
+        machine.sh("agent-shim ack").succeeds();
+    }
 }

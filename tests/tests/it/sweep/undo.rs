@@ -173,3 +173,19 @@ fn an_agents_own_settings_are_shown_without_their_tokens_and_put_back() {
     assert_eq!(machine.read("~/.claude/settings.json"), settings);
     machine.run("true").succeeds();
 }
+
+#[test]
+fn your_own_edit_of_a_sealed_file_is_not_undone_unasked() {
+    let machine = Machine::new();
+    machine.write(".env", "old\n");
+    let (mut running, _) = hold(&machine, "true");
+    machine.sh("sed -i s/old/new/ .env").succeeds();
+    running.send("go\n");
+    running.finish().exits(2);
+    if machine.host.has_seals() {
+        shim(&machine, "undo last --violations").exits(2).says("probably yours");
+        assert_eq!(machine.read(".env"), "new\n");
+    }
+    shim(&machine, "undo last --violations --yes").succeeds();
+    assert_eq!(machine.read(".env"), "old\n");
+}

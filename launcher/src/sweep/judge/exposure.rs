@@ -1,0 +1,110 @@
+//! Changes that are harmless now, but would weaken the next session's rules.
+//!
+//! A secret file is not hidden if it is tracked, or if it lies in an ignored folder.
+
+use std::collections::HashMap;
+
+use gix::bstr::ByteSlice;
+
+use super::{Judge, Verdict, control_rule};
+use crate::sweep::compare::Difference;
+use crate::sweep::git::index::Tracked;
+use crate::sweep::place::{Control, Guard, Place};
+use crate::sweep::rules::Root;
+use crate::sweep::tree::Tree;
+use crate::sweep::walk::{Pass, Walk};
+use crate::sweep::{Author, Findings, Fingerprint, Violation, disk, git};
+
+impl Judge<'_> {
+    /// The untracked secret paths at launch.
+    fn hidden(&self) -> &[(Vec<u8>, Place)] {
+        self.hidden.get_or_init(|| {
+            let tree = &self.saved.tree;
+            let mut hidden = Vec::new();
+            for (number, listing) in (0..).zip(&tree.listings) {
+                let secret = listing.entries.iter().filter(|entry| entry.place.guard == Some(Guard::Secret));
+                let secret = secret.filter(|entry| !entry.place.tracked);
+                hidden.extend(
+                    secret.map(|entry| (disk::join(&tree.path(number), entry.name.to_bytes()), entry.place)),
+                );
+            }
+            hidden
+        })
+    }
+
+    /// `info/exclude` is in no diff or commit, so the operator would not see it make everything scratch.
+    pub(super) fn exclude_verdict(&self, difference: &Difference) -> Verdict {
+        let Difference { path, before, after, .. } = difference;
+        let own = self.saved.history.as_ref().map(|history| disk::join(&history.common_dir, "info/exclude"));
+        // Claude lists its own state there.
+        let counts =
+            |line: &&[u8]| !(line.is_empty() || line.starts_with(b"#") || line.starts_with(b"**/.claude/"));
+        let same = || {
+            Some(
+                self.text(path, *before)?
+                    .lines()
+                    .filter(counts)
+                    .eq(self.text(path, *after)?.lines().filter(counts)),
+            )
+        };
+        if own.as_ref() != Some(path) || same() == Some(true) {
+            return Verdict::Bookkeeping;
+        }
+        Verdict::AwaitsAck(control_rule(Control::Exclude).into())
+    }
+
+    /// Whether a changed ignore file would make the next launch pass over a secret file that this one hid.
+    pub(super) fn ignores_a_secret(&self, path: &[u8]) -> bool {
+        let (folder, name) = disk::split(path);
+        let below = |secret: &[u8]| disk::beneath(folder, secret).is_some_and(|rest| rest.contains(&b'/'));
+        let exposed = |secret: &[u8]| {
+            let is_secret =
+                |tree: &Tree| tree.find(secret).is_some_and(|entry| entry.place.guard == Some(Guard::Secret));
+            is_secret(self.now) && !is_secret(self.next_launch())
+        };
+        name == b".gitignore" && self.hidden().iter().any(|(secret, _)| below(secret) && exposed(secret))
+    }
+
+    /// The worktree as the next launch would place it.
+    fn next_launch(&self) -> &Tree {
+        self.next_launch.get_or_init(|| {
+            let (rules, history) = (&self.saved.rules, self.saved.history.as_ref());
+            let tracked = history.and_then(|history| Tracked::read(&history.git_dir, history.hash()).ok());
+            let (mut tree, root) =
+                (Tree::default(), Root { path: rules.worktree.clone(), place: Place::default() });
+            Walk::new(rules, &tracked.unwrap_or_default(), self.now, Pass::Launch { digest: 1 })
+                .record(&[root], &mut tree);
+            tree
+        })
+    }
+
+    /// Finds the secret files that were added to the index of any repository round them.
+    pub(super) fn judge_indexes(&self, findings: &mut Findings) {
+        let mut indexes = HashMap::new();
+        for (path, place) in self.hidden() {
+            let tracks = |folder: &&[u8]| {
+                let index = indexes.entry(folder.to_vec()).or_insert_with(|| {
+                    let marks = self.now.inside(self.now.find(folder)?)?.marks;
+                    (marks.git_folder || marks.git_pointer).then(|| git::nested(folder, marks.git_pointer))?
+                });
+                index
+                    .as_ref()
+                    .zip(disk::beneath(folder, path))
+                    .is_some_and(|((_, index), rest)| index.contains(rest))
+            };
+            let Some(repository) = disk::as_path(path).ancestors().skip(1).map(disk::bytes).find(tracks)
+            else {
+                continue;
+            };
+            // `git add -A` takes a file that is not ignored, with no ill will.
+            let list = if place.disposable { &mut findings.violations } else { &mut findings.awaiting_ack };
+            list.push(Violation {
+                path: self.shown(path),
+                rule: "a secret file was added to git, so it would no longer be hidden".into(),
+                governing: true,
+                was: Fingerprint::untracked(repository),
+                author: Author::Unknown,
+            });
+        }
+    }
+}
