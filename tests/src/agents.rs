@@ -146,10 +146,17 @@ impl Desk {
         self.agent(agent, agent.unattended())
     }
 
+    /// The real program with no shim. Its calls home end at the model, instead of waiting for DNS.
+    pub fn unshimmed(&self, agent: Agent) -> Command {
+        let mut command = self.with_model(agent.real_program());
+        command.env("HTTPS_PROXY", self.model.url());
+        command
+    }
+
     /// As [`Desk::task`] with no shim, as the control of a test.
     pub fn unshimmed_task(&self, agent: Agent, steps: impl IntoIterator<Item = Step>) -> Command {
         self.model.script(steps);
-        let mut command = self.with_model(agent.real_program());
+        let mut command = self.unshimmed(agent);
         command.args(agent.unattended());
         command
     }

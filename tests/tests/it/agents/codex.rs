@@ -32,12 +32,7 @@ fn the_worktree_is_read_only_exactly_where_codex_alone_would_be() {
             d.write(".codex/config.toml", project);
             let args: Vec<_> = args.split(' ').chain(["go"]).collect();
             d.model.script([]);
-            let alone = d
-                .with_model(Codex.real_program())
-                .args(&args)
-                .args(["--disable", "plugins"])
-                .finish()
-                .says("sandbox: ");
+            let alone = d.unshimmed(Codex).args(&args).finish().says("sandbox: ");
             d.model.script([Codex.shell("~/write")]);
             d.agent(Codex, &args).finish().succeeds();
             let is_read_only = alone.stderr.contains("sandbox: read-only");
