@@ -7,6 +7,7 @@ mod flags;
 mod hook;
 mod output;
 pub mod real;
+mod scripts;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -55,7 +56,7 @@ pub trait Agent: Sync {
     /// and so does the launch of another agent that may start this one, with an empty call.
     fn needs(&self, setting: &Setting) -> Result<Needs>;
 
-    /// The files that hold its login, which sessions of other agents cannot read.
+    /// The files that can hold its login or its MCP servers' tokens, which sessions of other agents cannot read.
     fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf>;
 
     /// The program to exec. `configured` is the policy's `real`.
@@ -219,6 +220,12 @@ impl McpServer {
         let args = config::strings(&entry["args"]).map(str::to_owned).collect();
         Self { name: name.to_owned(), command: text("command"), args, url: text("url"), variables }
     }
+}
+
+/// Settings can hold tokens too. Ones that link into a repository of dotfiles do not, and hiding a
+/// tracked file would corrupt commits there.
+fn unless_linked(settings: PathBuf) -> Option<PathBuf> {
+    crate::dirs::through_links(&settings).is_none().then_some(settings)
 }
 
 /// The state folder that a variable names. Both agents take a relative one too.

@@ -68,7 +68,7 @@ impl Agent for Claude {
         };
         needs.endpoints.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
         needs.hosts.extend(strings(&settings.own["sandbox"]["network"]["allowedDomains"]).map(str::to_owned));
-        // The list of servers lies in a file that can be megabytes long, so it is read only if it matters.
+        // This reads the main file again, so it is left out where hosts do not matter.
         if setting.policy.network_mode.map_or(needs.network_sandboxed, |mode| mode == NetworkMode::Allowlist)
         {
             needs
@@ -79,13 +79,13 @@ impl Agent for Claude {
             needs.hosts.push("downloads.claude.ai:443".into());
             needs.writable.extend(self.changed_by_upkeep(&cli, setting));
         } else {
-            state::guard(&folder, setting, &mut needs);
+            state::guard(&folder, setting, &settings.own, &mut needs);
         }
         Ok(needs)
     }
 
     fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf> {
-        vec![state::folder(dirs).join(".credentials.json")]
+        state::credential_files(dirs)
     }
 
     fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {

@@ -1,16 +1,19 @@
 //! Claude's state: where it lies, and which parts of it govern later sessions.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::agents::config::{self, entries, is_empty, without};
-use crate::agents::{McpServer, Needs, Setting, folder_in, make_folders};
-use crate::dirs::Dirs;
+use crate::agents::{McpServer, Needs, Setting, folder_in, make_folders, scripts, unless_linked};
+use crate::dirs::{Dirs, real};
+use crate::git::read_control_file;
 
 const MAIN_FILE: &str = ".claude.json";
 /// What `~/.claude.json` links to once it has been carried over.
@@ -70,8 +73,18 @@ pub fn folder(dirs: &Dirs) -> PathBuf {
     folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.join(".claude"))
 }
 
-pub fn guard(folder: &Path, setting: &Setting, needs: &mut Needs) {
+pub fn credential_files(dirs: &Dirs) -> Vec<PathBuf> {
+    let folder = folder(dirs);
+    let inside = [".credentials.json", MAIN_FILE, ".config.json", "backups"].map(|name| folder.join(name));
+    let in_home = [MAIN_FILE, ".claude.json.backup"].map(|name| dirs.home.join(name));
+    inside.into_iter().chain(in_home).chain(unless_linked(folder.join("settings.json"))).collect()
+}
+
+pub fn guard(folder: &Path, setting: &Setting, settings: &Value, needs: &mut Needs) {
     needs.protected = PROTECTED.iter().map(|name| folder.join(name)).collect();
+    let servers = server_entries(setting.dirs, &setting.repo.worktree);
+    let commands = [settings, &servers[0], &servers[1]];
+    needs.protected.extend(scripts::named_in(&commands, folder, "CLAUDE_CONFIG_DIR", &setting.dirs.home));
     needs.throwaway = THROWAWAY.iter().map(|name| folder.join(name)).collect();
     needs.watched = vec![
         folder.join(MAIN_FILE),
@@ -103,9 +116,11 @@ pub fn carry_over(dirs: &Dirs) -> Result<()> {
         }
         if outer.exists() {
             if inner.symlink_metadata().is_ok() {
+                let backups = inner.with_file_name("backups");
+                fs::create_dir_all(&backups)?;
                 fs::rename(
                     &inner,
-                    inner.with_extension(format!("json.{}", jiff::Timestamp::now().as_second())),
+                    backups.join(format!("set-aside-{}.json", jiff::Timestamp::now().as_second())),
                 )?;
             }
             move_file(&outer, &inner)?;
@@ -186,16 +201,29 @@ pub fn only_grants_permissions(path: &Path, before: &[u8], after: &[u8]) -> bool
     path.ends_with(LOCAL_SETTINGS) && rest(before).is_some_and(|before| Some(before) == rest(after))
 }
 
+/// The tables of the user's own servers and of those for this worktree.
+fn server_entries(dirs: &Dirs, worktree: &Path) -> [Value; 2] {
+    /// Skips the rest of the file, which can be megabytes long.
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    struct Servers {
+        mcp_servers: Value,
+        projects: HashMap<PathBuf, Servers>,
+    }
+    let path = real(&folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.clone()).join(MAIN_FILE));
+    let main = read_control_file(&path).and_then(|content| serde_json::from_slice(&content).ok());
+    let Servers { mcp_servers, mut projects } = main.unwrap_or_default();
+    [mcp_servers, projects.remove(worktree).unwrap_or_default().mcp_servers]
+}
+
 pub fn mcp_servers(dirs: &Dirs, worktree: &Path) -> Vec<McpServer> {
-    let main = config::read_own(&folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.clone()).join(MAIN_FILE));
-    let local = &main["projects"][&*worktree.to_string_lossy()]["mcpServers"];
     let server = |(name, server): (&String, &Value)| {
         // `${NAME:-default}` does without its variable.
         let text = server.to_string();
         let variables = text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         McpServer::new(name, server, variables.filter(|name| !name.contains(":-")))
     };
-    entries(&main["mcpServers"]).chain(entries(local)).map(server).collect()
+    server_entries(dirs, worktree).iter().flat_map(entries).map(server).collect()
 }
 
 #[cfg(test)]

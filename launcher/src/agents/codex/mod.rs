@@ -13,11 +13,11 @@ use agent_shim_policy::RunMode;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::config::{endpoint, entries, items, parse, strings, without};
+use super::config::{endpoint, entries, items, parse, read_own, strings, without};
 use super::hook::ToolCall;
 use super::{
     Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
-    output, real,
+    output, real, scripts,
 };
 use crate::dirs::{Dirs, search_path};
 use cli::Cli;
@@ -100,6 +100,8 @@ impl Agent for Codex {
         needs.read_only = config.read_only(&cli);
         needs.protected = PROTECTED.iter().map(|name| home.join(name)).collect();
         needs.protected.extend(profiles_and_skills(&home));
+        let commands = [&config.own, &read_own(&home.join("hooks.json"))];
+        needs.protected.extend(scripts::named_in(&commands, &home, "CODEX_HOME", &setting.dirs.home));
         needs.throwaway = THROWAWAY.iter().map(|name| home.join(name)).collect();
         // "Don't ask again" holds only if Codex can save it.
         needs.copied = vec![home.join("rules")];
@@ -111,7 +113,8 @@ impl Agent for Codex {
     }
 
     fn credential_files(&self, dirs: &Dirs) -> Vec<PathBuf> {
-        ["auth.json", ".credentials.json"].map(|name| home(dirs).join(name)).into()
+        let files = ["auth.json", ".credentials.json", ".env"].map(|name| home(dirs).join(name));
+        files.into_iter().chain(super::unless_linked(home(dirs).join("config.toml"))).collect()
     }
 
     fn real_program(&self, _call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {

@@ -117,6 +117,61 @@ fn a_session_cannot_change_or_swap_an_installed_plugin_unnoticed() {
 }
 
 #[test]
+fn a_session_cannot_change_a_script_that_the_agents_settings_run_unnoticed() {
+    on_each(BEST_AND_WORST, |m| {
+        m.policy("agents: {claude: {run: supervise}}");
+        m.write(
+            "~/.claude/settings.json",
+            r#"{"statusLine": {"command": "~/.claude/line.sh >> ~/.claude/log"}}"#,
+        );
+        m.write(
+            "~/.claude.json",
+            r#"{"mcpServers": {"s": {"command": "node", "args": ["${HOME}/.claude/mcp/s.js"]}}}"#,
+        );
+        m.write(
+            "~/.codex/config.toml",
+            format!("notify = [\"python3\", {:?}]", m.path("~/.codex/notify.py")),
+        );
+        for (name, script) in [("claude", "line.sh"), ("claude", "mcp/s.js"), ("codex", "notify.py")] {
+            let path = m.write(format!("~/.{name}/{script}"), "mine");
+            let shim =
+                m.fake_agent(name, &format!("echo planted > {}; echo line >> ~/.{name}/log", path.display()));
+            let outcome = m.command(shim).finish();
+            if m.host.has_seals() {
+                outcome.succeeds();
+                assert_eq!(m.read(&path), "mine");
+            } else {
+                outcome.exits(2).says("1 violation").says(script);
+                m.shim(["ack"]).finish().succeeds();
+            }
+        }
+    });
+}
+
+#[test]
+fn every_file_that_can_hold_an_agents_tokens_is_hidden_from_other_sessions() {
+    on_each(BEST_AND_WORST, |m| {
+        let files = [
+            ".claude.json",
+            ".claude/backups/old",
+            ".claude/settings.json",
+            ".codex/config.toml",
+            ".codex/.env",
+        ];
+        for file in files {
+            m.write(format!("~/{file}"), r#"{"token": "hunter2"}"#);
+        }
+        let read = format!("cd; cat {} .claude/.claude.json | grep -o hunter2 | wc -l", files.join(" "));
+        m.sh(&read).prints("5");
+        m.run(&read).prints("0");
+        let [claude, codex] = ["claude", "codex"].map(|name| m.fake_agent(name, &read));
+        // This launch moves the main file, which then has two names.
+        m.command(claude).finish().prints("4");
+        m.command(codex).finish().prints("2");
+    });
+}
+
+#[test]
 fn only_an_update_can_write_the_agents_npm_package() {
     let m = Machine::new();
     let script = "#!/bin/sh\ntouch ~/npm/lib/node_modules/@openai/new ~/npm/bin/new\n";
