@@ -1,5 +1,4 @@
 //! The shims `claude` and `codex`, and the command `agent-shim`.
-#![allow(dead_code, unused_imports)]
 
 mod agents;
 mod allow;

@@ -13,6 +13,8 @@ use super::paths::{around, expand, lies_in, resolve_grant};
 use crate::agents::{self, real as programs};
 use crate::dirs::real;
 
+const GIT_CONTROLS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
+
 /// Paths are absolute and free of links. Those in the worktree that depend on what git tracks
 /// come later, from the snapshot.
 #[derive(Default)]
@@ -72,6 +74,15 @@ impl Plan {
         self.protect(&mut files, strangers.governing);
         self.judge_worktree(&files);
         self.grant(&mut files)?;
+        // The walk of the worktree does not see a second repository that the operator granted.
+        let others = files
+            .granted()
+            .into_iter()
+            .filter(|path| !self.is_in_project(path))
+            .map(|path| path.join(".git"));
+        let controls =
+            others.filter(|git| git.is_dir()).flat_map(|git| GIT_CONTROLS.map(|name| git.join(name)));
+        files.protected.extend(controls);
         files.throwaway =
             self.all_needs().flat_map(|needs| &needs.throwaway).map(|path| in_real_folder(path)).collect();
         files.caches = Caches::plan(&self.dirs, &self.repo, self.is_upkeep(), &files);

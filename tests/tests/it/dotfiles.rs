@@ -67,3 +67,15 @@ fn the_operators_choice_of_what_git_pushes_stands() {
         .never_shows("mine\n");
     m.sh("git -C target/remote log --format=%s feature").prints("Mine");
 }
+
+#[test]
+fn a_second_repository_that_is_granted_keeps_its_hooks() {
+    on_each(HOSTS, |m| {
+        m.sh("git init -q ~/docs").succeeds();
+        m.policy("filesystem: {writable: [~/docs]}");
+        m.run("git -C ~/docs commit -q --allow-empty -m Start").succeeds();
+        let hook = m.run("touch ~/docs/.git/hooks/pre-commit");
+        hook.exits(if m.host.has_seals() { 1 } else { 2 }).says("pre-commit");
+        m.sh("touch ~/docs/.git/hooks/pre-commit").succeeds();
+    });
+}
