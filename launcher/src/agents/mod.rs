@@ -170,7 +170,7 @@ pub struct Session {
     pub briefing: String,
     /// The session's private temporary folder.
     pub tmp: PathBuf,
-    pub sealed: bool,
+
     /// They lead to the network wall's proxy, and must outrank whatever the agent's config sets.
     pub proxy_variables: Vec<(&'static str, String)>,
 }

@@ -174,9 +174,7 @@ impl Project {
                 entries.add("filesystem", "protected", format!("!{pattern}"));
             }
             None if path.join(".git").exists() && path != self.worktree => {
-                say(format_args!(
-                    "{shown} is a repository, whose hooks and settings this project's rules do not guard"
-                ));
+                say(format_args!("{shown} is a repository, where only git's hooks and config are guarded"));
             }
             None => {}
         }

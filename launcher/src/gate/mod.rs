@@ -51,7 +51,7 @@ pub enum Intent {
 pub struct Admission {
     pub policy: Policy,
     pub briefing: String,
-    pub sealed: bool,
+
     pub proxy: Option<std::net::SocketAddr>,
     /// No less than the session can write.
     pub writable: Vec<OsString>,

@@ -52,7 +52,7 @@ fn raise(launch: &Launch, channel: &UnixStream, variables: Vec<(&str, OsString)>
     }
     let mut command = match plan.order.agent {
         Some(agent) => {
-            let session = session(folder, plan.briefing(), plan.host.has_seals(), launch.proxy_address());
+            let session = session(folder, plan.briefing(), launch.proxy_address());
             agent_command(agent, &launch.program, &plan.setting(), &session)?
         }
         None => {
@@ -69,9 +69,9 @@ fn raise(launch: &Launch, channel: &UnixStream, variables: Vec<(&str, OsString)>
     Ok(command)
 }
 
-pub fn session(folder: &Folder, briefing: String, sealed: bool, proxy: Option<SocketAddr>) -> Session {
+pub fn session(folder: &Folder, briefing: String, proxy: Option<SocketAddr>) -> Session {
     let gate = format!("{} gate --session {}", folder.launcher().display(), folder.0.display());
-    Session { gate, briefing, tmp: folder.tmp(), sealed, proxy_variables: variables::for_session(proxy) }
+    Session { gate, briefing, tmp: folder.tmp(), proxy_variables: variables::for_session(proxy) }
 }
 
 pub fn agent_command(

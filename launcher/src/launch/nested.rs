@@ -37,8 +37,7 @@ fn command(order: &Order) -> Result<Command> {
     );
     let folder = Folder::of_this_session()?;
     let admission: Result<Admission, String> = gate::ask(&folder, &Question::MayStart(agent.name().into()))?;
-    let Admission { policy, briefing, sealed, proxy, writable } =
-        admission.map_err(|reason| anyhow!(reason))?;
+    let Admission { policy, briefing, proxy, writable } = admission.map_err(|reason| anyhow!(reason))?;
 
     let (dirs, request) = (Dirs::find()?, agent.request(&order.call)?);
     let repo = plan::find_repo(&order.call, &request, &dirs)?;
@@ -50,7 +49,7 @@ fn command(order: &Order) -> Result<Command> {
         wall::confine_writes(sys::sandbox::landlock_abi()?, &elsewhere)?;
     }
     let program = agent.real_program(&order.call, &dirs, policy.real.as_deref())?;
-    let mut command = agent_command(agent, &program, &setting, &session(&folder, briefing, sealed, proxy))?;
+    let mut command = agent_command(agent, &program, &setting, &session(&folder, briefing, proxy))?;
     command.env(DEPTH_VARIABLE, (depth + 1).to_string());
     Ok(command)
 }

@@ -5,6 +5,8 @@ pub mod caches;
 mod decide;
 mod environment;
 mod files;
+mod grants;
+mod guards;
 mod holds;
 mod paths;
 
@@ -20,8 +22,8 @@ use crate::git::Repo;
 use crate::host::Host;
 use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
+pub use files::Files;
 use files::Strangers;
-pub use files::{Files, Grant};
 pub use holds::layers;
 pub use paths::{around, lies_in, resolve_grant};
 

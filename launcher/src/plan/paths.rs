@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_policy::{PathPattern, normalize};
 use anyhow::{Result, bail};
 
-use crate::dirs::through_links;
+use crate::dirs::{real, through_links};
 
 const MOST_LINKS: usize = 40;
 
@@ -95,4 +95,11 @@ pub fn resolve_grant(grant: &Path, agents_write: &[PathBuf]) -> Result<PathBuf> 
         path = normalize(&folder.join(fs::read_link(link)?).join(path.strip_prefix(link)?));
     }
     Ok(real)
+}
+
+/// Resolves the links above a path, and leaves the path itself as it is.
+pub fn in_real_folder(path: &Path) -> PathBuf {
+    path.parent()
+        .zip(path.file_name())
+        .map_or_else(|| path.to_owned(), |(folder, name)| real(folder).join(name))
 }

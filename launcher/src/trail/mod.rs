@@ -26,7 +26,7 @@ use crate::sys::lock::ByteLocks;
 pub use blocks::Block;
 pub use cursors::Cursor;
 pub use events::{Event, Logged};
-pub use history::{Filter, Tally};
+pub use history::Filter;
 pub use sessions::{Session, State, Unfinished, Verdict};
 
 const SCHEMA_VERSION: i32 = 1;

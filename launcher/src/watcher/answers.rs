@@ -120,7 +120,7 @@ impl Watch {
         Ok(Admission {
             policy: policy.clone(),
             briefing: plan.briefing(),
-            sealed: plan.host.has_seals(),
+
             proxy: self.launch.proxy_address(),
             writable,
         })

@@ -1,0 +1,88 @@
+//! What a session may write, and which sockets it may reach.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::PathBuf;
+
+use agent_shim_policy::{PathPattern, Rules};
+use anyhow::Result;
+
+use super::files::Grant;
+use super::paths::{around, expand, lies_in, resolve_grant};
+use super::{Files, Plan};
+use crate::dirs::real;
+
+impl Plan {
+    pub(super) fn judge_worktree(&mut self, files: &Files) {
+        let worktree = &self.repo.worktree;
+        let why = if !self.has_project() {
+            "is or holds your home folder"
+        } else if files.is_hidden(worktree)
+            || lies_in(worktree, &files.protected)
+            || lies_in(worktree, &files.ours)
+        {
+            "is secret or protected"
+        } else {
+            return;
+        };
+        self.read_only = Some(format!("it {why}"));
+        if !self.is_upkeep() {
+            let worktree = worktree.display();
+            self.notices.push(format!(
+                "no writable worktree, since {worktree} {why}; start in a project's folder to edit"
+            ));
+        }
+    }
+
+    pub(super) fn grant(&self, files: &mut Files) -> Result<()> {
+        let mut wanted = Vec::new();
+        if self.read_only.is_none() && !self.is_upkeep() {
+            wanted.push((self.repo.worktree.clone(), "the worktree".to_owned()));
+            wanted.extend(
+                self.repo
+                    .common_dir
+                    .iter()
+                    .map(|path| (path.clone(), "the worktree's git folder".to_owned())),
+            );
+        }
+        let state = self.all_needs().flat_map(|needs| &needs.writable);
+        wanted.extend(state.map(|path| (path.clone(), "the agent's own state".to_owned())));
+        // An agent that would have been read-only gets none of the operator's grants either.
+        if self.needs.read_only.is_none() {
+            wanted.extend(granted(&self.policy.writable));
+        }
+        let mut agents_write: Vec<_> = wanted.iter().map(|(path, _)| real(path)).collect();
+        agents_write.extend(self.has_project().then(|| self.repo.worktree.clone()));
+        for (path, why) in wanted {
+            let path = resolve_grant(&path, &agents_write)?;
+            let guarded =
+                files.is_hidden(&path) || lies_in(&path, &files.protected) || lies_in(&path, &files.ours);
+            if !guarded && files.grant_of(&path).is_none() {
+                files.writable.push(Grant { path, why });
+            }
+        }
+        for (path, _) in granted(&self.policy.sockets) {
+            files.sockets.push(resolve_grant(&path, &agents_write)?);
+        }
+        // ssh and gpg keep their agents' sockets among their keys.
+        let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
+        files.revealed.extend(files.sockets.iter().filter(is_socket).cloned());
+        Ok(())
+    }
+}
+
+/// The paths that a list grants, less its exceptions, each with its rule.
+fn granted(rules: &Rules<PathPattern>) -> Vec<(PathBuf, String)> {
+    let mut granted: Vec<(PathBuf, String)> = Vec::new();
+    for rule in rules.iter() {
+        let paths = expand(&rule.pattern);
+        if rule.exception {
+            let parts = |(path, why): (PathBuf, String)| {
+                around(&path, &paths).into_iter().map(move |part| (part, why.clone()))
+            };
+            granted = granted.into_iter().flat_map(parts).collect();
+        } else {
+            granted.extend(paths.into_iter().map(|path| (path, rule.origin.to_string())));
+        }
+    }
+    granted
+}
