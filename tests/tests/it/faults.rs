@@ -194,8 +194,9 @@ fn stop_ends_every_process_of_a_session_and_of_no_other() {
 #[test]
 fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
     let m = Machine::new();
-    // The caches hold a folder for each session that ran at the same time, which later ones use again.
-    let files = || m.sh("find ~ $TMPDIR ! -name 'trail.db*' ! -path '*/.cache/agent-shim/*' | sort").stdout;
+    // Each session has its record for `undo`. The caches have a folder for each that ran at the same time.
+    let kept = "-name 'trail.db*' -o -path '*/store/records/*' -o -path '*/.cache/agent-shim/*'";
+    let files = || m.sh(&format!("find ~ $TMPDIR {kept} -o -print | sort")).stdout;
     for mode in Mode::BOTH {
         m.launch(mode, "true").finish().succeeds();
     }
