@@ -48,6 +48,8 @@ fields! {
     MountPoint: "mount" "mnt_mountpoint",
     DentryParent: "dentry" "d_parent",
     DentryName: "dentry" "d_name.name",
+    DentryNameLength: "dentry" "d_name.len",
+    DentryShortName: "dentry" "d_shortname" | "d_iname",
     DentryAlias: "dentry" "d_alias" | "d_u.d_alias",
     InodeAliases: "inode" "i_dentry",
     InodeLinks: "inode" "i_nlink",

@@ -93,7 +93,7 @@ impl Header {
 
     /// A path was too long or could not be read.
     pub const CUT: u32 = 1;
-    /// The open made the file.
+    /// The file was made by the open that gave its descriptor.
     pub const CREATED: u32 = 1 << 1;
     /// The file was reached through a descriptor, so `modified` is set.
     pub const OPENED: u32 = 1 << 2;

@@ -27,7 +27,7 @@ pub use host::{Host, Landlock, Namespaces, User, under_another_listener};
 pub use machine::{Machine, on_each, on_every_host};
 pub use mode::{Mode, in_both_modes};
 pub use offline::{offline, offline_after};
-pub use probe::{Probe, cgroup_root};
+pub use probe::{Probe, cgroup_root, in_cgroup};
 pub use process::{Outcome, Run, Running, Signal, is_alive, send_signal};
 pub use terminal::Terminal;
 pub use wait::{wait_for, wait_until};

@@ -116,12 +116,8 @@ impl Probe {
     }
 
     /// Makes `command` start where the probe can see it.
-    pub fn watch(&self, mut command: Command) -> Command {
-        // The kernel checks the rights of whoever opened the file, so this works after the change of user.
-        let members = File::options().write(true).open(self.cgroup.join("cgroup.procs")).unwrap();
-        // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
-        unsafe { command.pre_exec(move || Ok(rustix::io::write(&members, b"0").map(drop)?)) };
-        command
+    pub fn watch(&self, command: Command) -> Command {
+        in_cgroup(&self.cgroup, command)
     }
 
     /// Starts `command` where the probe can see it.
@@ -152,4 +148,13 @@ pub fn cgroup_root() -> PathBuf {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
     let line = mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("cgroup2 is not mounted");
     line.split(' ').nth(1).unwrap().into()
+}
+
+/// Makes `command` start in `cgroup`.
+pub fn in_cgroup(cgroup: &Path, mut command: Command) -> Command {
+    // The kernel checks the rights of whoever opened the file, so this works after the change of user.
+    let members = File::options().write(true).open(cgroup.join("cgroup.procs")).unwrap();
+    // SAFETY: the closure makes one system call; it neither allocates nor takes a lock.
+    unsafe { command.pre_exec(move || Ok(rustix::io::write(&members, b"0").map(drop)?)) };
+    command
 }

@@ -84,6 +84,54 @@ impl Address {
     }
 }
 
+/// Room for the start of a structure.
+pub type Room = [u64; 16];
+
+/// A structure whose start was read in one go. Calls to the kernel are most of what a record costs.
+pub struct Head<'r> {
+    address: Address,
+    start: &'r Room,
+    size: u64,
+}
+
+impl<'r> Head<'r> {
+    #[inline(always)]
+    pub fn of<const SIZE: usize>(address: Address, room: &'r mut Room) -> Self {
+        const { assert!(SIZE <= size_of::<Room>()) };
+        // SAFETY: the helper writes `SIZE` bytes, zeros if it fails.
+        unsafe {
+            generated::bpf_probe_read_kernel(room.as_mut_ptr().cast(), SIZE as u32, address.0 as *const _)
+        };
+        Self { address, start: room, size: SIZE as u64 }
+    }
+
+    /// The verifier knows the offsets, and drops the branch that is not taken.
+    #[inline(always)]
+    pub fn read_at<T: Pod>(&self, offset: u64) -> T {
+        if offset > self.size - size_of::<T>() as u64 {
+            return self.address.read_at(offset);
+        }
+        // SAFETY: it lies within what was read, and the kernel aligns its members.
+        unsafe { self.start.as_ptr().byte_add(offset as usize).cast::<T>().read_volatile() }
+    }
+
+    #[inline(always)]
+    pub fn read<T: Pod>(&self, field: Field) -> T {
+        self.read_at(offset(field))
+    }
+
+    #[inline(always)]
+    pub fn follow(&self, field: Field) -> Address {
+        Address(self.read(field))
+    }
+
+    /// What a pointer within an embedded structure points to.
+    #[inline(always)]
+    pub fn follow_within(&self, outer: Field, field: Field) -> Address {
+        Address(self.read_at(offset(outer) + offset(field)))
+    }
+}
+
 /// Adds one to a counter in a map. The target has no `fetch_add`.
 #[inline(always)]
 pub fn count_one(counter: *mut u64) {

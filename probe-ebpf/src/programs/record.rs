@@ -9,7 +9,10 @@ use aya_ebpf::{
     maps::{PerCpuArray, RingBuf},
 };
 
-use crate::{Member, kernel::Address};
+use crate::{
+    Member,
+    kernel::{Address, Head, Room},
+};
 
 /// No part starts past this. A power of two, so that a mask proves it to the verifier.
 const LAST_START: usize = 16384;
@@ -19,6 +22,9 @@ pub const PATH_MAX: u32 = 4096;
 /// One for each program: the kernel may preempt one with the other, but never with itself.
 #[map]
 static RECORDS: PerCpuArray<Record> = PerCpuArray::with_max_entries(2, 0);
+
+/// A name that its dentry holds within itself, with its NUL.
+type ShortName = [u64; 4];
 
 pub enum Program {
     Syscall,
@@ -30,6 +36,7 @@ pub struct Record {
     /// The dentry where paths end.
     pub root: u64,
     length: usize,
+    pub room: Room,
     pub header: Header,
     pub body: [u8; LAST_START + MAX_ARGUMENTS],
 }
@@ -96,6 +103,18 @@ impl Record {
         let written =
             unsafe { generated::bpf_probe_read_kernel_str(self.tail(), limit, string.0 as *const _) };
         self.advance(written)
+    }
+
+    #[inline(always)]
+    fn push_short_name(&mut self, name: ShortName, length: u32) -> bool {
+        let tail = self.tail().cast::<u64>();
+        for (index, word) in name.into_iter().enumerate() {
+            // SAFETY: a short name fits behind any tail. In Rust an unaligned store would go byte by byte.
+            unsafe {
+                core::arch::asm!("*(u64 *)({0} + 0) = {1}", in(reg) tail.wrapping_add(index), in(reg) word)
+            };
+        }
+        self.advance(i64::from(length) + 1)
     }
 
     /// Nothing can be pushed after this.
@@ -165,21 +184,29 @@ extern "C" fn step(_index: u64, walk: &mut Walk) -> i64 {
         return 1;
     }
     if walk.dentry == walk.mount_root {
-        let parent = walk.mount.follow(Field::MountParent);
+        let mount = Head::of::<32>(walk.mount, &mut walk.record.room);
+        let parent = mount.follow(Field::MountParent);
         if parent == walk.mount {
             return 1;
         }
-        walk.dentry = walk.mount.follow(Field::MountPoint);
+        walk.dentry = mount.follow(Field::MountPoint);
         walk.mount = parent;
         walk.mount_root = parent.follow(Field::MountRoot);
         return 0;
     }
-    let parent = walk.dentry.follow(Field::DentryParent);
-    if parent == walk.dentry
-        || !walk.record.push_kernel_string(walk.dentry.follow(Field::DentryName), NAME_MAX)
-    {
+    let dentry = Head::of::<88>(walk.dentry, &mut walk.record.room);
+    let (parent, name) = (dentry.follow(Field::DentryParent), dentry.follow(Field::DentryName));
+    let length: u32 = dentry.read(Field::DentryNameLength);
+    if parent == walk.dentry {
         return 1;
     }
+    let pushed =
+        if name == walk.dentry.member(Field::DentryShortName) && (length as usize) < size_of::<ShortName>() {
+            let name = dentry.read(Field::DentryShortName);
+            walk.record.push_short_name(name, length)
+        } else {
+            walk.record.push_kernel_string(name, NAME_MAX)
+        };
     walk.dentry = parent;
-    0
+    (!pushed).into()
 }

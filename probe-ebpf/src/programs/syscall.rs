@@ -5,7 +5,7 @@ use aya_ebpf::{EbpfContext, helpers::bpf_probe_read_user, programs::TracePointCo
 
 use crate::{
     CALLS, Member,
-    kernel::Address,
+    kernel::{Address, Head},
     record::{Program, Record},
 };
 
@@ -64,9 +64,6 @@ pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static
     if let Some(file) = opened {
         if !push_file(record, file) {
             return None;
-        }
-        if file.read::<u32>(Field::FileMode) & FMODE_CREATED != 0 {
-            record.header.marks |= Header::CREATED;
         }
         record.header.ends = [record.length(); 4];
         return Some(record);
@@ -160,7 +157,12 @@ fn own_descriptor(name: u64) -> Option<(i32, u64)> {
 /// Pushes the base of an open file. Returns false for a device, a pipe or a file that no folder lists.
 #[inline(always)]
 fn push_file(record: &mut Record, file: Address) -> bool {
-    let inode = file.follow(Field::FileInode);
+    let file = Head::of::<120>(file, &mut record.room);
+    let [mount, dentry] =
+        [Field::PathMount, Field::PathDentry].map(|part| file.follow_within(Field::FilePath, part));
+    let created = if file.read::<u32>(Field::FileMode) & FMODE_CREATED != 0 { Header::CREATED } else { 0 };
+    let at_start = if file.read::<u64>(Field::FilePosition) == 0 { Header::AT_START } else { 0 };
+    let inode = Head::of::<120>(file.follow(Field::FileInode), &mut record.room);
     if !matches!(inode.read::<u16>(Field::InodeMode) & S_IFMT, S_IFREG | S_IFDIR)
         || inode.read::<u32>(Field::InodeLinks) == 0
     {
@@ -169,10 +171,7 @@ fn push_file(record: &mut Record, file: Address) -> bool {
     let seconds: i64 = inode.read(Field::InodeModifiedSeconds);
     let nanoseconds: u32 = inode.read(Field::InodeModifiedNanoseconds);
     record.header.modified = seconds.wrapping_mul(1_000_000_000).wrapping_add(nanoseconds.into());
-    record.header.marks |= Header::OPENED;
-    if file.read::<u64>(Field::FilePosition) == 0 {
-        record.header.marks |= Header::AT_START;
-    }
-    record.push_path(file.member(Field::FilePath));
+    record.header.marks |= Header::OPENED | created | at_start;
+    record.push_base(mount, dentry);
     true
 }

@@ -3,7 +3,9 @@
 use std::process::{Command, Stdio};
 
 use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
-use agent_shim_tests::{Machine, Outcome, Run, built, cannot_run, wait_for, wait_until};
+use agent_shim_tests::{
+    Machine, Outcome, Run, built, cannot_run, cgroup_root, in_cgroup, wait_for, wait_until,
+};
 
 use super::{cgroup_of, listed_alerts, notices};
 
@@ -35,25 +37,26 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     let kept = as_root(&format!("grep -h CapPrm {threads} | sort -u")).stdout;
     assert_eq!(kept, "CapPrm:\t0000000000080002\n", "every thread keeps only DAC_OVERRIDE and SYS_PTRACE");
 
-    // A service with a cgroup that is handed to its user, as a desktop's terminal has.
-    let in_service = |script: &str| {
-        let mut command = Command::new("systemd-run");
-        command.args(["--quiet", "--pipe", "--wait", "-pUser=nobody", "-pDelegate=yes"]);
-        command.arg(format!("-pWorkingDirectory={}", machine.worktree.display()));
-        command.arg(format!("-EHOME={}", machine.home.display())).arg(machine.root.join("bin/agent-shim"));
-        command.args(["run", "--", "sh", "-c", script]);
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).start()
+    // One cgroup that systemd manages, as a login's is, and one that it hands to a user, as a desktop's is.
+    for (name, setting) in [("managed", ""), ("delegated", "Delegate=yes")] {
+        let unit = format!("[Service]\nUser=nobody\nExecStart=sleep infinity\n{setting}\n");
+        std::fs::write(format!("/run/systemd/system/{name}.service"), unit).unwrap();
+    }
+    as_root("systemctl start managed delegated").succeeds();
+    let in_service = |name: &str| {
+        let script = "echo $$; ~/native/claude; ~/native/claude; : >stray; rm stray";
+        let cgroup = cgroup_root().join(format!("system.slice/{name}.service"));
+        in_cgroup(&cgroup, machine.walled(script)).stdin(Stdio::piped()).start()
     };
-    let script = "cut -d' ' -f4 /proc/self/stat; ~/native/claude; ~/native/claude; : >stray; rm stray";
-    let session = in_service(script);
+    let session = in_service("managed");
     let pid = session.first_line().parse().unwrap();
     let cgroup = cgroup_of(pid);
-    assert!(cgroup.to_str().unwrap().contains(".service/agent-shim-"), "{cgroup:?}");
+    assert!(cgroup.to_str().unwrap().contains("managed.service/agent-shim-"), "{cgroup:?}");
     as_root("systemctl daemon-reload").succeeds();
     assert_eq!(cgroup_of(pid), cgroup);
     session.finish().exits(2).says("stray").never_shows("the probe stopped");
 
-    let session = in_service(script);
+    let session = in_service("delegated");
     session.first_line();
     as_root("systemctl restart agent-shim-probe").succeeds();
     wait_until("the session to be taken up again", || notices(&machine).contains("came back"));
@@ -68,6 +71,7 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     assert_eq!(programs, [agent.to_str(), late.to_str()]);
     as_root(journal).prints("unshimmed-agent").prints(late.to_str().unwrap());
 
+    as_root("systemctl stop managed delegated").succeeds();
     as_root(&format!("{} uninstall; ! systemctl is-active agent-shim-probe", program.display())).succeeds();
     assert!(Connection::health(DEFAULT_SOCKET.as_ref()).is_err());
 }
