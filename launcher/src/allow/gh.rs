@@ -4,15 +4,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
-use std::process::Command;
 
 use anyhow::Result;
 use serde::Deserialize;
 
 use super::entries::{Entries, pattern_of};
+use super::reach::Reach;
 use super::{Grant, answer_of};
-use crate::agents::real::is_program;
-use crate::dirs::{Dirs, from_variable, real, search_path};
+use crate::dirs::{Dirs, from_variable};
 use crate::plan::Plan;
 
 const GITHUB: &str = "github.com";
@@ -52,22 +51,16 @@ pub fn tokens_from_keyring(plan: &Plan) -> Vec<(&'static str, OsString)> {
     if !plan.policy.grants.contains(&Grant::Gh.to_string()) {
         return Vec::new();
     }
-    let is_trusted = |path: &PathBuf| {
-        let reachable =
-            |path: &PathBuf| path.starts_with(&plan.repo.worktree) || plan.files.grant_of(path).is_some();
-        is_program(path) && !reachable(path) && !reachable(&real(path))
-    };
-    let program = search_path().into_iter().map(|folder| folder.join("gh")).find(is_trusted);
+    let reach = Reach::of([plan]);
     let mut tokens = BTreeMap::new();
     for (host, login) in logins(&plan.dirs) {
         let names = if host == GITHUB { TOKENS } else { ENTERPRISE_TOKENS };
-        if let (None, Some(program)) = (login.oauth_token, &program)
+        if login.oauth_token.is_none()
             && names.iter().all(|name| env::var_os(name).is_none())
             && !plan.removes(names[0], OsStr::new(""))
+            && let Ok(mut gh) = reach.command("gh")
         {
-            // Not in the worktree, where a version manager's shim would read the agent's files.
-            let mut gh = Command::new(program);
-            gh.args(["auth", "token", "--hostname", &host]).current_dir("/");
+            gh.args(["auth", "token", "--hostname", &host]);
             tokens.extend(answer_of(&mut gh).map(|token| (names[0], token.into())));
         }
     }

@@ -2,12 +2,11 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
 use super::entries::{Entries, pattern_of};
-use super::project::Project;
+use super::reach::Reach;
 use super::{answer_of, gpg, ssh};
 use crate::dirs::real;
 use crate::plan::Plan;
@@ -17,9 +16,10 @@ const PUBLIC_FILES: [&str; 4] =
     ["~/.ssh/config", "~/.ssh/known_hosts", "~/.ssh/allowed_signers", "~/.ssh/*.pub"];
 const MOST_JUMPS: usize = 8;
 
-pub fn add(project: &Project, plan: &Plan, entries: &mut Entries) -> Result<()> {
+pub fn add(plan: &Plan, reach: &Reach, entries: &mut Entries) -> Result<()> {
     // Neither `git config` nor `git remote` starts a program that the repository names.
-    let git = |args: &[&str]| answer_of(Command::new("git").arg("-C").arg(&project.worktree).args(args));
+    let git =
+        |args: &[&str]| answer_of(reach.command("git").ok()?.arg("-C").arg(&plan.repo.worktree).args(args));
     PUBLIC_FILES.iter().for_each(|pattern| entries.reveal(pattern));
     entries.allow_socket("$SSH_AUTH_SOCK");
 
@@ -30,7 +30,7 @@ pub fn add(project: &Project, plan: &Plan, entries: &mut Entries) -> Result<()> 
     places.dedup();
     for place in places {
         match place.scheme {
-            "ssh" => has_agent |= add_route(place, plan, entries, MOST_JUMPS)?,
+            "ssh" => has_agent |= add_route(place, plan, reach, entries, MOST_JUMPS)?,
             "http" => entries.allow_host(place.entry("80")),
             "git" => entries.allow_host(place.entry("9418")),
             _ => entries.allow_host(place.entry("443")),
@@ -48,16 +48,16 @@ pub fn add(project: &Project, plan: &Plan, entries: &mut Entries) -> Result<()> 
         .filter_map(setting)
         .any(|it| it != "false");
     if signs && setting("gpg.format").is_none_or(|format| format == "openpgp") {
-        gpg::add(&project.dirs, entries)?;
+        gpg::add(&plan.dirs, reach, entries)?;
     }
     Ok(())
 }
 
 /// Adds what ssh reads on its way to a place, and the host that it dials. Tells whether it names an agent of its own.
-fn add_route(place: Place, plan: &Plan, entries: &mut Entries, jumps: usize) -> Result<bool> {
+fn add_route(place: Place, plan: &Plan, reach: &Reach, entries: &mut Entries, jumps: usize) -> Result<bool> {
     let home = &plan.dirs.home;
     let config = Some(ssh::own_config(home)).filter(|file| file.exists()).unwrap_or("/dev/null".into());
-    let mut ssh = Command::new("ssh");
+    let mut ssh = reach.command("ssh")?;
     ssh.args(["-v", "-G", "-F"]).arg(config).args(place.port.iter().flat_map(|port| ["-p", port]));
     let output = ssh.args(["--", place.host]).output().context("cannot run ssh; install it")?;
     let (settings, log) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
@@ -86,7 +86,7 @@ fn add_route(place: Place, plan: &Plan, entries: &mut Entries, jumps: usize) -> 
     // ssh prints a jump as `user@host:port`, with brackets round an address.
     let first_jump = values("proxyjump").next().and_then(|jumps| Place::at("ssh", jumps.split(',').next()?));
     match (first_jump.filter(|_| jumps > 0), values("hostname").next()) {
-        (Some(jump), _) => _ = add_route(jump, plan, entries, jumps - 1)?,
+        (Some(jump), _) => _ = add_route(jump, plan, reach, entries, jumps - 1)?,
         (None, host) => {
             let dialled = Place { host: host.unwrap_or(place.host), port: values("port").next(), ..place };
             entries.allow_host(dialled.entry("22"));

@@ -7,12 +7,12 @@ use std::ffi::OsString;
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use anyhow::{Context, Result};
 
 use super::answer_of;
 use super::entries::{Entries, pattern_of};
+use super::reach::Reach;
 use crate::dirs::{Dirs, from_variable, real};
 use crate::launch::Launch;
 
@@ -24,8 +24,8 @@ fn operators_home(dirs: &Dirs) -> PathBuf {
     from_variable("GNUPGHOME").unwrap_or_else(|| dirs.home.join(".gnupg"))
 }
 
-pub fn add(dirs: &Dirs, entries: &mut Entries) -> Result<()> {
-    let socket = answer_of(Command::new("gpgconf").args(["--list-dirs", "agent-extra-socket"]))
+pub fn add(dirs: &Dirs, reach: &Reach, entries: &mut Entries) -> Result<()> {
+    let socket = answer_of(reach.command("gpgconf")?.args(["--list-dirs", "agent-extra-socket"]))
         .context("git is set to sign with gpg, and `gpgconf` does not run; install GnuPG")?;
     entries.allow_socket(pattern_of(Path::new(&socket))?);
     for name in PUBLIC_FILES {

@@ -1,11 +1,13 @@
 //! `agent-shim allow`: grants to one project, made from outside the wall.
 
+mod danger;
 mod entries;
 mod gh;
 mod git_ssh;
 mod gpg;
 mod ledger;
 mod project;
+mod reach;
 mod refused;
 pub mod ssh;
 pub mod tunnel;
@@ -21,6 +23,7 @@ use clap::Subcommand;
 use crate::cli::{listings, print};
 use crate::launch::Launch;
 use crate::{dirs, sys, terminal};
+pub use entries::pattern_of;
 use ledger::Ledger;
 use project::Project;
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::entries::{Entries, pattern_of};
 use super::ledger::Ledger;
+use super::reach::Reach;
 use super::{Grant, gh, git_ssh};
 use crate::agents::{self, Agent, Call};
 use crate::cli::print;
@@ -39,16 +40,23 @@ impl Project {
         Plan::with_grants(order, self.dirs.clone(), Host::detect()?, grants)
     }
 
+    /// The plans of `run` and of each agent that can start here.
+    fn every_plan(&self, grants: Option<&Document>) -> Result<Vec<Plan>> {
+        let of_agents = agents::ALL.iter().flat_map(|&agent| self.plan(Some(agent), grants.cloned()));
+        Ok([self.plan(None, grants.cloned())?].into_iter().chain(of_agents).collect())
+    }
+
     pub fn grant(&self, grant: Grant) -> Result<()> {
         ensure!(
             !self.dirs.home.starts_with(&self.worktree),
             "{} is or holds your home folder, and so is no project; run this in a project's folder",
             self.worktree.display()
         );
-        let grant = self.resolved(grant, |path| resolve_grant(path, std::slice::from_ref(&self.worktree)))?;
+        let reach = Reach::of(&self.every_plan(None)?);
+        let grant = self.resolved(grant, |path| resolve_grant(path, &reach.0))?;
         self.change(|ledger| {
             ledger.grants_of(&self.worktree)?.remove(&grant.to_string());
-            let entries = self.entries(&grant, ledger)?;
+            let entries = self.entries(&grant, &reach, ledger)?;
             let lines: Vec<_> = entries.lines().map(|line| format!("  {line}")).collect();
             ledger.grants_of(&self.worktree)?.insert(grant.to_string(), entries);
             let trial = self.plan(None, Some(ledger.document()?)).map_err(without_place)?;
@@ -109,17 +117,15 @@ impl Project {
     }
 
     /// `ledger` lacks this grant.
-    fn entries(&self, grant: &Grant, ledger: &mut Ledger) -> Result<Entries> {
+    fn entries(&self, grant: &Grant, reach: &Reach, ledger: &mut Ledger) -> Result<Entries> {
         let (mut entries, others) = (Entries::default(), ledger.document()?);
         let plan = self.plan(None, Some(others.clone()))?;
         match grant {
             Grant::Read { path } => {
                 // An exception for a folder that is not secret would lift every secret inside it.
-                let of_agents =
-                    agents::ALL.iter().flat_map(|&agent| self.plan(Some(agent), Some(others.clone())));
-                let hides = |plan: Plan| has_effect(grant, &plan).is_ok_and(|decision| decision.is_err());
+                let hides = |plan: &Plan| has_effect(grant, plan).is_ok_and(|decision| decision.is_err());
                 ensure!(
-                    [plan].into_iter().chain(of_agents).any(hides),
+                    self.every_plan(Some(&others))?.iter().any(hides),
                     "no rule hides {}, so it needs no grant; for a secret inside it, name that",
                     path.display()
                 );
@@ -149,7 +155,7 @@ impl Project {
                 );
                 entries.keep_variable(name);
             }
-            Grant::GitSsh => git_ssh::add(self, &plan, &mut entries)?,
+            Grant::GitSsh => git_ssh::add(&plan, reach, &mut entries)?,
             Grant::Gh => gh::add(&self.dirs, &mut entries)?,
         }
         Ok(entries)

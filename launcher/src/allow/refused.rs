@@ -3,23 +3,20 @@
 //! The agent chose what is on this list, so whatever would let it out of the wall is only named.
 
 use std::collections::HashSet;
-use std::path::{Component, Path, PathBuf};
+use std::path::PathBuf;
 
-use agent_shim_policy::{AddressKind, Destination, POLICY_FILE};
+use agent_shim_policy::{AddressKind, Destination};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::Grant;
 use super::project::{Project, decide};
+use super::{Grant, danger};
 use crate::cli::listings;
-use crate::dirs::{real, search_path};
-use crate::plan::{Plan, lies_in};
+use crate::dirs::real;
+use crate::plan::Plan;
 use crate::sweep::Snapshot;
 use crate::terminal;
 use crate::trail::{Logged, Trail};
-
-const SYSTEM: [&str; 10] =
-    ["/boot", "/dev", "/etc", "/nix", "/opt", "/proc", "/run", "/sys", "/usr", "/var/spool"];
 
 #[derive(Serialize)]
 struct Item {
@@ -77,11 +74,12 @@ pub fn review(name: &str, picks: &[usize], json: bool) -> Result<()> {
 fn items(events: &[Logged], plan: &Plan) -> Result<Vec<Item>> {
     let snapshot = Snapshot::unsaved(&plan.ground(""))?;
     let (mut seen, mut offered, mut items) = (HashSet::new(), HashSet::new(), Vec::new());
-    for (refused, wanted) in events.iter().filter_map(|event| refusal(event, plan)) {
+    for event in events {
+        let Some((refused, wanted)) = refusal(event, plan) else { continue };
         if !seen.insert(refused.clone()) {
             continue;
         }
-        match wanted.and_then(|grant| judge(grant, plan, &snapshot)) {
+        match wanted.and_then(|grant| judge(grant, event, plan, &snapshot)) {
             Ok(grant) if !offered.insert(grant.clone()) => {}
             Ok(grant) => {
                 items.push(Item {
@@ -113,8 +111,12 @@ fn refusal(event: &Logged, plan: &Plan) -> Option<(String, Result<Grant, String>
 }
 
 /// The grant to offer, or why there is none.
-fn judge(grant: Grant, plan: &Plan, snapshot: &Snapshot) -> Result<Grant, String> {
-    let Err(rule) = decide(&grant, plan, snapshot) else { return Err("allowed by now".into()) };
+fn judge(grant: Grant, event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Result<Grant, String> {
+    let Err(rule) = decide(&grant, plan, snapshot) else {
+        // `plan` lacks that launch's agent, `--scope` and `--policy`.
+        let then = event.text("rule").split("; ").next().unwrap_or_default();
+        return Err(format!("allowed by now, unless this came with that launch or its agent: {then}"));
+    };
     let by_name = |why: &str, grant: &Grant| {
         format!("not offered, since {why}; if you mean it, run `{}`", grant.command())
     };
@@ -130,36 +132,13 @@ fn judge(grant: Grant, plan: &Plan, snapshot: &Snapshot) -> Result<Grant, String
                 return Err(by_name("it does not exist and has to be created first", &grant));
             }
             let grant = Grant::Write { path: place.into() };
-            danger_of_writing(place, plan).map_or(Ok(()), |why| Err(by_name(why, &grant)))?;
+            danger::of_writing(place, plan).map_or(Ok(()), |why| Err(by_name(why, &grant)))?;
             Ok(grant)
         }
         Grant::Host { name } if !is_link_local(name) => Ok(grant),
         Grant::Host { .. } => Err(by_name("a link-local address may hand out credentials", &grant)),
         Grant::Read { .. } => Err(by_name("it is secret", &grant)),
         _ => Err(by_name("its server acts outside the wall", &grant)),
-    }
-}
-
-fn danger_of_writing(place: &Path, plan: &Plan) -> Option<&'static str> {
-    let files = &plan.files;
-    let is_setting = |part: Component| {
-        let name = part.as_os_str();
-        name.as_encoded_bytes().starts_with(b".") || name == POLICY_FILE
-    };
-    let mut guarded =
-        files.hidden.iter().chain(&files.protected).chain(&files.ours).chain([&plan.repo.worktree]);
-    let overlaps = |folder: &PathBuf| real(folder).starts_with(place) || place.starts_with(real(folder));
-    if real(place) != place {
-        Some("it goes through a link")
-    } else if guarded.any(|path| path.starts_with(place)) || place.join(".git").exists() {
-        Some("it holds secret or governing files")
-    } else if place.strip_prefix(&plan.dirs.home).unwrap_or(place).components().any(is_setting)
-        || lies_in(place, &SYSTEM.map(PathBuf::from)) && !place.starts_with(&plan.dirs.home)
-        || search_path().iter().any(overlaps)
-    {
-        Some("programs outside the wall may run what is there")
-    } else {
-        None
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use crate::allow::pattern_of;
 use crate::trail::{Logged, Session};
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -30,16 +31,16 @@ fn remedy(event: &Logged, session: &Session) -> Option<Remedy> {
     let add = |key: &str, entry: &str| Some(Remedy::Add { line: line(key, entry), to: "policy" });
     match event.event.as_str() {
         "host-denied" => add("network.allow", event.detail.get("allow")?.as_str()?),
-        "socket-denied" if path.starts_with('/') => add("filesystem.sockets", &literal(path)),
+        "socket-denied" if path.starts_with('/') => add("filesystem.sockets", &literal(path)?),
         "command-denied" if event.text("door") == "shim" => {
             add(&format!("agents.{}.may_start", session.agent), event.text("command"))
         }
         _ if rule.starts_with("outside the scope") => {
-            Some(Remedy::Add { line: line("write", &format!("/{}", literal(path))), to: "scope" })
+            Some(Remedy::Add { line: line("write", &literal(path)?), to: "scope" })
         }
         _ if rule.starts_with("no rule grants it") => {
             // The folder of a missing file may be all of HOME, so the advice stays with the file.
-            let line = line("filesystem.writable", &literal(path));
+            let line = line("filesystem.writable", &literal(path)?);
             let exists = Path::new(path).exists();
             Some(if exists { Remedy::Add { line, to: "policy" } } else { Remedy::CreateAndAdd { line } })
         }
@@ -64,8 +65,7 @@ fn line(key: &str, entry: &str) -> String {
     keys.fold(list, |inner, key| format!("{key}: {{{inner}}}"))
 }
 
-/// A pattern that matches only this path, so that an agent's file name cannot widen the advice.
-fn literal(path: &str) -> String {
-    let escape = |it: char| r"\*?[]{}$".contains(it).then_some('\\').into_iter().chain([it]);
-    path.chars().flat_map(escape).collect()
+/// A pattern that matches only this path from the root, so that an agent's file name cannot widen the advice.
+fn literal(path: &str) -> Option<String> {
+    pattern_of(&Path::new("/").join(path)).ok()
 }

@@ -7,7 +7,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
@@ -55,7 +55,8 @@ impl Config {
         };
         let metadata = file.metadata()?;
         ensure!(metadata.len() <= MOST_BYTES, "it is over the limit of {MOST_BYTES} bytes");
-        let keys: Option<Keys> = serde_yaml::from_str(&std::io::read_to_string(file.take(MOST_BYTES))?)?;
+        let keys: Option<Keys> =
+            serde_yaml::from_str(&std::io::read_to_string(file.take(MOST_BYTES))?).map_err(without_value)?;
         let Keys { otlp, webhook } = keys.unwrap_or_default();
         ensure!(otlp.is_some() || webhook.is_some(), "it names no receiver; write {EXAMPLE} in it");
         Ok(Self {
@@ -63,6 +64,14 @@ impl Config {
             webhook: webhook.map(|keys| keys.target("/")).transpose().context("webhook")?,
             written: metadata.mtime() * 1000 + metadata.mtime_nsec() / 1_000_000,
         })
+    }
+}
+
+/// serde quotes a value of the wrong type, which here is likely a URL with its key.
+fn without_value(error: serde_yaml::Error) -> anyhow::Error {
+    match error.location().filter(|_| error.to_string().contains("invalid type")) {
+        Some(place) => anyhow!("line {} has the wrong form; write it like {EXAMPLE}", place.line()),
+        None => error.into(),
     }
 }
 

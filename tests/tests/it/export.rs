@@ -174,3 +174,12 @@ fn a_bad_configuration_is_told_what_is_wrong() {
         export_once(&m).exits(1).says(cause);
     }
 }
+
+#[test]
+fn a_misplaced_url_or_header_is_not_repeated() {
+    let m = Machine::new();
+    for text in ["webhook: https://a.test/the-key", "otlp: {url: 'https://a.test', headers: the-key}"] {
+        m.write(CONFIG, text);
+        export_once(&m).exits(1).says("line 1 has the wrong form");
+    }
+}

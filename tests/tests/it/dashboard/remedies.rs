@@ -78,3 +78,12 @@ fn for_a_host_which_the_record_then_lists_as_reached() {
     m.run(&script).succeeds();
     assert_eq!(m.sessions()[1]["hosts"], json!([server.url.strip_prefix("http://")]));
 }
+
+/// Entries are trimmed, so the line for `docs/ ` would allow all of `docs/`.
+#[test]
+fn there_is_none_for_a_name_that_no_line_can_hold() {
+    let m = Machine::new();
+    m.write("docs/a", "");
+    run_task(&m, "Stray", "echo 1 > 'docs/ '");
+    assert_eq!(remedy(&m, "violation"), Value::Null);
+}

@@ -193,3 +193,28 @@ fn a_damaged_grants_file_is_named_and_left_as_it_is() {
     allow(&m, "gh").exits(1).says("AGENT_GRANTS.yaml").says("mend it");
     assert_eq!(m.read(GRANTS), "version: 1\ndenied_commands: [rm]\n");
 }
+
+#[test]
+fn a_link_that_an_agent_left_in_a_granted_folder_leads_no_grant_elsewhere() {
+    let m = Machine::new();
+    m.write("~/.ssh/id", "key");
+    m.mkdir("~/out");
+    allow(&m, "write ~/out").succeeds();
+    m.run("ln -s ~/.ssh/id ~/out/log").succeeds();
+    for words in ["read ~/out/log", "write ~/out/log"] {
+        allow(&m, words).exits(1).says("goes through the link");
+    }
+    allow(&m, "read ~/.ssh/id").succeeds();
+}
+
+#[test]
+fn granting_git_ssh_runs_no_program_of_the_worktrees() {
+    let m = Machine::new();
+    m.sh("git remote add origin https://forge.test/a").succeeds();
+    m.script(".venv/bin/git", "#!/bin/sh\ntouch ~/ran\n");
+    let activated = |command: &str| m.sh(&format!("PATH=$PWD/.venv/bin:$PATH; {command}")).succeeds();
+    activated("agent-shim allow git-ssh").prints("forge.test:443");
+    assert!(!m.exists("~/ran"));
+    activated("git");
+    assert!(m.exists("~/ran"));
+}

@@ -111,3 +111,37 @@ fn the_command_in_a_refusal_of_a_path_can_be_pasted_and_lifts_it() {
     }
     assert!(!m.exists("ran"));
 }
+
+#[test]
+fn no_folder_is_offered_that_leads_to_code_outside_the_wall() {
+    let m = Machine::new();
+    for file in
+        ["~/code/other/.git/config", "~/code/other/src/a", "~/site/app/.envrc", "~/go/a", "~/data/a/b"]
+    {
+        m.write(file, "");
+    }
+    m.sh("mkdir -m 1777 ~/temp; mkdir ~/bin").succeeds();
+    m.symlink(m.write("~/dotfiles/zshrc", ""), "~/.zshrc");
+    let paths = [
+        "~/data/new",
+        "~/code/new",
+        "~/code/other/src/a",
+        "~/site/new",
+        "~/go/new",
+        "~/bin/ls",
+        "~/temp/new",
+        "~/dotfiles/zshrc",
+    ];
+    session(&m, &paths.map(|path| ("Write", path)), "true").succeeds();
+    assert_eq!(allow(&m, "--from last --json").json_lines().len(), paths.len());
+    let harmless = format!("agent-shim allow write {}", m.path("~/data").display());
+    assert_eq!(offers(&m, "last"), [(json!(1), json!(harmless))]);
+}
+
+#[test]
+fn a_refusal_by_a_rule_of_that_agent_alone_names_the_rule() {
+    let m = Machine::new();
+    m.policy("agents: {claude: {filesystem: {protected: [notes]}}}");
+    session(&m, &[("Write", "notes")], "true").succeeds();
+    allow(&m, "--from last").prints(r#"filesystem.protected: "notes""#);
+}
