@@ -7,7 +7,6 @@ use crate::terminal;
 
 /// Says what changed, if anything but scratch did, and how to review and undo the violations.
 pub fn print(findings: &Findings, session: &str) {
-    findings.notices.iter().for_each(terminal::say);
     let mut counts = BTreeMap::new();
     for change in findings.changes.iter().filter(|change| !change.scratch) {
         *counts.entry(change.kind).or_insert(0) += 1;
