@@ -89,7 +89,10 @@ impl Plan {
     /// The answer of `explain host`. Like the proxy, it looks up only a name that is allowed.
     pub fn may_reach(&self, destination: &Destination) -> Decision {
         if !self.has_network_wall() {
-            return Ok("network.mode is open".into());
+            return Ok(format!(
+                "network.mode is open for {}; `--agent NAME` asks for another",
+                self.order.agent_name()
+            ));
         }
         let rules = self.host_rules();
         let refused = |why| Refusal::new(self, destination, why).to_string();

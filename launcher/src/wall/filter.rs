@@ -130,6 +130,9 @@ fn leave_only_checked_tcp(filter: &mut Filter) {
     // Programs list the interfaces through this one.
     filter.when(SYS_socket, &[is(0, AF_NETLINK), not(is(2, NETLINK_ROUTE))], fail(EPROTONOSUPPORT));
     for family in [is(0, AF_INET), is(0, AF_INET6)] {
+        // A resolver's socket. The watcher refuses it too, and notes who asked.
+        let resolver = masked(1, SOCKET_KIND | SOCK_NONBLOCK as u32, SOCK_DGRAM | SOCK_NONBLOCK);
+        filter.when(SYS_socket, &[family, resolver], SECCOMP_RET_USER_NOTIF);
         filter.when(SYS_socket, &[family, not(masked(1, SOCKET_KIND, SOCK_STREAM))], fail(EACCES));
         // As from a kernel without MPTCP or SCTP, so that programs go on to TCP.
         filter.when(SYS_socket, &[family, not(is(2, 0)), not(is(2, IPPROTO_TCP))], fail(EPROTONOSUPPORT));

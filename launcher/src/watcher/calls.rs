@@ -9,6 +9,7 @@ use super::Watch;
 use super::caller::Caller;
 use super::connect::Connections;
 use super::exec::Execs;
+use super::lookups::Lookups;
 use crate::sys::seccomp::{Answer, Listener};
 
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
@@ -19,6 +20,7 @@ pub enum Reply {
 
 pub fn serve(watch: &'static Watch, listener: &'static Listener) {
     let (mut execs, mut connections) = (Execs::new(watch), Connections::new(watch));
+    let mut lookups = Lookups::new(watch);
     loop {
         let call = match listener.receive() {
             Ok(call) => call,
@@ -32,6 +34,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             libc::SYS_bind => connections.bind(&caller),
             libc::SYS_connect => connections.connect(&caller),
             libc::SYS_listen => connections.listen(&caller),
+            libc::SYS_socket => lookups.refuse(&caller),
             _ => Err(Errno::NOSYS),
         };
         // A call that cannot be read is refused.

@@ -11,6 +11,7 @@ pub mod earlier;
 mod ending;
 mod exec;
 mod job;
+mod lookups;
 mod own_sockets;
 mod seed;
 mod verdict;

@@ -30,7 +30,8 @@ pub enum HostRefusal {
 }
 
 impl HostRules {
-    /// `hosts` are the agent's own, and count as listed. `endpoints` come from URLs that the operator
+    /// `hosts` are the agent's own, and count as listed, or with a `!` as excepted.
+    /// `endpoints` come from URLs that the operator
     /// configured, so their names may lead to a loopback or private address too.
     pub fn new<'a>(
         policy: &Policy,
@@ -40,7 +41,8 @@ impl HostRules {
         // An entry that means nothing here allows nothing.
         let rule = |key: &str, file: &str, text: &String| {
             let origin = Origin { key: key.into(), text: text.clone(), file: file.into(), line: None };
-            Some(Rule { pattern: HostPattern::parse(text).ok()?, exception: false, origin })
+            let pattern = HostPattern::parse(text.trim_start_matches('!')).ok()?;
+            Some(Rule { pattern, exception: text.starts_with('!'), origin })
         };
         let hosts = hosts.into_iter().filter_map(|text| rule("host", "the agent's own", text));
         let endpoints: Vec<_> =

@@ -48,6 +48,7 @@ const WITH_YAMA_AND_NO_USER_NAMESPACES: &[&str] = &[
     "walls::sockets::outside_sockets_are",
     "walls::sockets::the_sessions_own",
     "walls::git::a_commit_works_in_a_plain_clone",
+    "network::direct::nothing_goes_around",
     "gate::exec::a_caller_that_hides_its_memory",
     "sweep::changes::every_kind_of_change",
     "probe::writes::a_forbidden_file_that_is_created",

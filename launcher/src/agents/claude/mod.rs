@@ -12,7 +12,7 @@ use agent_shim_policy::{NetworkMode, RunMode};
 use anyhow::Result;
 use serde_json::Value;
 
-use super::config::{endpoint, items, strings};
+use super::config::{endpoint, items};
 use super::hook::ToolCall;
 use super::{
     Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
@@ -67,7 +67,7 @@ impl Agent for Claude {
             ..Needs::default()
         };
         needs.endpoints.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
-        needs.hosts.extend(strings(&settings.own["sandbox"]["network"]["allowedDomains"]).map(str::to_owned));
+        needs.hosts.extend(settings.sandbox_hosts());
         // This reads the main file again, so it is left out where hosts do not matter.
         if setting.policy.network_mode.map_or(needs.network_sandboxed, |mode| mode == NetworkMode::Allowlist)
         {

@@ -63,6 +63,15 @@ impl Settings {
         self.project.iter().chain([&self.own]).any(|settings| settings["sandbox"]["enabled"] == true)
     }
 
+    /// The hosts that Claude's own sandbox would allow, and after them, with a `!`, those that it would deny.
+    pub fn sandbox_hosts(&self) -> Vec<String> {
+        let allowed = config::strings(&self.own["sandbox"]["network"]["allowedDomains"]).map(str::to_owned);
+        let all = self.project.iter().chain([&self.own]);
+        let denied =
+            all.flat_map(|settings| config::strings(&settings["sandbox"]["network"]["deniedDomains"]));
+        allowed.chain(denied.map(|host| format!("!{host}"))).collect()
+    }
+
     pub fn variables(&self) -> BTreeMap<String, String> {
         config::entries(&self.own["env"])
             .filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into())))

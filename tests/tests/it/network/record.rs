@@ -106,3 +106,30 @@ fn nothing_in_the_worktree_adds_a_host() {
         m.run("true").exits(1).says("would widen");
     });
 }
+
+#[test]
+fn a_host_that_claudes_sandbox_denied_stays_denied() {
+    walled(|m| {
+        let explain = |host| m.shim(["explain", "--agent", "claude", "host", host]).finish();
+        m.write(
+            "~/.claude/settings.json",
+            r#"{"sandbox": {"enabled": true, "network": {"allowedDomains": ["*.test"]}}}"#,
+        );
+        explain("unlisted.test").succeeds();
+        m.write(".claude/settings.json", r#"{"sandbox": {"network": {"deniedDomains": ["unlisted.test"]}}}"#);
+        explain("unlisted.test").exits(2);
+        explain("listed.test").succeeds();
+    });
+}
+
+#[test]
+fn a_program_that_tries_its_own_lookup_is_on_record() {
+    walled(|m| {
+        allow(m, &[]);
+        m.run("getent hosts nowhere.test").fails();
+        let notices = m.events("notice");
+        let names_it =
+            |event: &&serde_json::Value| event["text"].as_str().unwrap().contains("getent was refused DNS");
+        assert_eq!(notices.iter().filter(names_it).count(), 1, "{notices:?}");
+    });
+}

@@ -1,0 +1,37 @@
+//! A program that ignores the proxy fails at its own DNS lookup, before it names a host. The record says who.
+
+use std::path::PathBuf;
+
+use rustix::io::{Errno, Result};
+
+use super::Watch;
+use super::caller::{Caller, errno};
+use super::calls::Reply;
+use crate::trail::Event;
+
+const MOST_PROGRAMS: usize = 100;
+
+pub struct Lookups {
+    watch: &'static Watch,
+    noted: Vec<PathBuf>,
+}
+
+impl Lookups {
+    pub fn new(watch: &'static Watch) -> Self {
+        Self { watch, noted: Vec::new() }
+    }
+
+    pub fn refuse(&mut self, caller: &Caller) -> Result<Reply> {
+        let program = std::fs::read_link(caller.proc("exe")).map_err(errno)?;
+        if self.noted.len() < MOST_PROGRAMS && !self.noted.contains(&program) {
+            let text = format!(
+                "{} was refused DNS or UDP; it can reach hosts only through $HTTPS_PROXY",
+                program.display()
+            );
+            // The refusal stands even if the trail cannot take it.
+            let _ = self.watch.trail().log(Some(self.watch.launch.id), &Event::Notice { text });
+            self.noted.push(program);
+        }
+        Err(Errno::ACCESS)
+    }
+}
