@@ -98,8 +98,6 @@ fn check_selection(test_binary: &Path, rounds: &[Round]) -> Result<()> {
 fn unit(rounds: &[Round]) -> String {
     let mut unit = String::from(
         "[Unit]
-Requires=dbus.socket
-After=dbus.socket
 SuccessAction=poweroff-immediate
 FailureAction=poweroff-immediate
 

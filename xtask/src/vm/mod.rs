@@ -20,7 +20,7 @@ const KERNELS: [(&str, &str); 2] =
     [("6.1", "linux-image-cloud-amd64"), ("6.12", "linux-image-6.12-cloud-amd64")];
 
 /// The guest's own programs, besides the kernels.
-const GUEST_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash dbus diffutils findutils git \
+const GUEST_PACKAGES: &str = "base-files base-passwd bash bsdutils coreutils dash diffutils findutils git \
                               grep iproute2 kmod libc-bin mount passwd procps python3 sed systemd util-linux";
 
 /// For a guest that hangs.
