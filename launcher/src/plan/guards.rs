@@ -3,12 +3,12 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use agent_shim_policy::{PathFacts, PathPattern, Rules};
+use agent_shim_policy::{PathFacts, PathPattern, Rules, normalize};
 
 use super::paths::{around, expand, in_real_folder, lies_in};
 use super::{Files, Plan};
 use crate::agents::{self, real as programs};
-use crate::dirs::real;
+use crate::dirs::{real, through_links};
 
 impl Plan {
     pub(super) fn hide(&self, files: &mut Files, strangers: Vec<PathBuf>) {
@@ -47,7 +47,10 @@ impl Plan {
             .into_iter()
             .chain(self.real_programs())
             .filter(|path| !self.is_in_project(&real(path)));
-        let both_forms = |path: PathBuf| [in_real_folder(&path), real(&path)];
+        let both_forms = |path: PathBuf| match through_links(&path) {
+            Some(target) => vec![in_real_folder(&path), target],
+            None => vec![normalize(&path)],
+        };
         files.global =
             governing.flat_map(both_forms).chain(of_strangers.iter().map(|path| real(path))).collect();
         files.global.retain(|path| !self.is_left_to_patterns(path));
