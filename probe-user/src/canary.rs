@@ -48,13 +48,14 @@ pub fn listen(kernel: &Kernel, hierarchy: &Hierarchy, state: &Path) -> Result<La
             writes.push((write.action, path == file.as_os_str().as_bytes()));
         }
     });
+    // A slow child may still have been in its first exec when it was admitted, which makes three.
     ensure!(
-        writes == [(Action::Create, true), (Action::Unlink, true)] && security.len() == 2,
+        writes == [(Action::Create, true), (Action::Unlink, true)] && security.len() >= 2,
         "the canary's events did not arrive as sent on this kernel (writes: {writes:?}, execs: {})",
         security.len()
     );
     // Words past the end of the kernel's data are noise, but the domain comes before them.
-    let gained = security[1] & !security[0];
+    let gained = security[security.len() - 1] & !security[security.len() - 2];
     ensure!(gained != 0, "cannot tell a Landlock domain on this kernel; is the probe itself inside one?");
     Ok(LandlockBit(1 << gained.trailing_zeros()))
 }

@@ -22,6 +22,8 @@ pub struct Account {
     watch: &'static Watch,
     links: Links,
     ledger: Ledger<'static>,
+    /// Programs named `git`, and whether each is.
+    gits: HashMap<Vec<u8>, bool>,
     refused: HashSet<Vec<u8>>,
     /// Each denied command that ran: its program, and what to say of it.
     commands: Vec<(PathBuf, String)>,
@@ -33,9 +35,9 @@ pub struct Account {
 
 impl Account {
     pub fn new(watch: &'static Watch) -> Self {
-        let (links, refused, commands) = Default::default();
+        let (links, gits, refused, commands) = Default::default();
         let ledger = Ledger::new(&watch.snapshot);
-        Self { watch, links, ledger, refused, commands, lost: (0, 0), unresolved: 0, interruptions: 0 }
+        Self { watch, links, ledger, gits, refused, commands, lost: (0, 0), unresolved: 0, interruptions: 0 }
     }
 
     pub fn take(&mut self, reply: &Reply) {
@@ -65,8 +67,17 @@ impl Account {
                 || self.ledger.was_folder(first)
                 || disk::as_path(second).symlink_metadata().is_ok_and(|now| now.is_dir()));
         self.links.apply(action, first, second);
-        self.ledger.note(&Call { action, first, second, modified, program, moves_folder });
+        let is_git = self.is_git(program);
+        self.ledger.note(&Call { action, first, second, modified, program, is_git, moves_folder });
         Some(())
+    }
+
+    /// A program that the session could have put there is not git, whatever its name.
+    fn is_git(&mut self, program: &[u8]) -> bool {
+        let (Watch { launch, snapshot, .. }, path) = (self.watch, disk::as_path(program));
+        let is_installed =
+            || !path.starts_with(&launch.folder.0) && launch.plan.may_write(path, snapshot).is_err();
+        program.ends_with(b"/git") && *self.gits.entry(program.to_vec()).or_insert_with(is_installed)
     }
 
     /// A file's own permissions give the same errors as the wall, so the plan is asked whether it was the wall.
@@ -168,7 +179,8 @@ impl Account {
             violation.author = authors.get(&violation.path).map_or(Author::Unknown, |&author| author.clone());
         }
         let foreign = findings.changes.iter().filter(|change| change.author == Author::Foreign);
-        let foreign: Vec<_> = foreign.map(|change| self.absolute(&change.path)).collect();
+        let shared = self.ledger.shared.iter().map(|path| disk::as_path(path).to_owned());
+        let foreign: Vec<_> = foreign.map(|change| self.absolute(&change.path)).chain(shared).collect();
         if is_whole
             && !findings.changes.is_empty()
             && let Err(error) = self.watch.snapshot.attribute(foreign.iter().map(PathBuf::as_path))

@@ -21,6 +21,7 @@ pub struct Call<'a> {
     pub second: &'a [u8],
     pub modified: Option<i64>,
     pub program: &'a [u8],
+    pub is_git: bool,
     /// For a rename, whether what moved is a folder.
     pub moves_folder: bool,
 }
@@ -38,19 +39,21 @@ pub struct Ledger<'s> {
     suspects: BTreeMap<Vec<u8>, Suspect>,
     /// Linked worktrees that git made within ours. They are judged by what they hold at the end.
     guests: HashSet<Vec<u8>>,
+    /// Files that someone else had written when the session first opened them.
+    pub shared: HashSet<Vec<u8>>,
     /// Writes to forbidden files for which there was no room.
     pub overflow: u64,
 }
 
 impl<'s> Ledger<'s> {
     pub fn new(snapshot: &'s Snapshot) -> Self {
-        let (authors, suspects, guests) = Default::default();
-        Self { observer: Observer::new(snapshot), authors, suspects, guests, overflow: 0 }
+        let (authors, suspects, guests, shared) = Default::default();
+        Self { observer: Observer::new(snapshot), authors, suspects, guests, shared, overflow: 0 }
     }
 
     pub fn note(&mut self, call: &Call) {
-        let Call { action, first, second, modified, program, moves_folder } = *call;
-        let writer = Writer { program: self.authors.program(program), is_git: program.ends_with(b"/git") };
+        let Call { action, first, second, modified, program, is_git, moves_folder } = *call;
+        let writer = Writer { program: self.authors.program(program), is_git };
         let (folder, name) = disk::split(first);
         if writer.is_git
             && action == Action::Create
@@ -63,6 +66,12 @@ impl<'s> Ledger<'s> {
             return self.move_folder(first, second, writer);
         }
         if self.admit(first) {
+            if action == Action::Open
+                && self.authors.of(first).is_none()
+                && self.observer.at_launch(first).is_some_and(|launch| Some(launch.modified) != modified)
+            {
+                self.shared.insert(first.to_vec());
+            }
             self.attribute(first, action, writer);
             if let Some(suspect) = self.suspects.get_mut(first) {
                 suspect.note(action, modified, writer);

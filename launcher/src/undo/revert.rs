@@ -52,12 +52,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let mut plan = plan::make(&store, &record, direction, args.violations, spare_sealed);
     warn(&trail, &session, &record)?;
 
-    let asks = record.foreign.is_none() && !args.yes && !plan.steps.is_empty() && terminal::is_interactive();
+    // The probe sees only the session, so a file that both changed is put down to the session.
+    let asks = !args.yes && !plan.steps.is_empty() && terminal::is_interactive();
     if args.dry_run || asks {
         list(&record, &plan);
     }
     if !args.dry_run && !plan.steps.is_empty() {
-        let question = "no probe saw who made these changes, so some may be yours. Go on?";
+        let question = "edits of yours during the session may be among these. Go on?";
         ensure!(!asks || terminal::confirm(question), "nothing was changed");
         plan = apply::apply(&store, id, &mut record, direction, plan)?;
         if !asks {
@@ -96,13 +97,11 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
             ));
         }
     }
-    if record.foreign.is_none() {
-        for other in trail.overlapping(session)? {
-            terminal::say(format_args!(
-                "session {} ({}) ran here at the same time; some changes may be its own",
-                other.id, other.agent
-            ));
-        }
+    for other in trail.overlapping(session)? {
+        terminal::say(format_args!(
+            "session {} ({}) ran here at the same time; some changes may be its own",
+            other.id, other.agent
+        ));
     }
     Ok(())
 }

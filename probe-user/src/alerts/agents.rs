@@ -31,9 +31,30 @@ const AGENTS: &[Agent] = &[
 ];
 
 /// Programs that run a script named by an argument.
-const INTERPRETERS: &[&str] = &["node*", "bun", "deno", "sh", "dash", "bash", "zsh", "busybox", "python*"];
-/// Their options after which the next word is code, not a script's name.
-const CODE_OPTIONS: &[&[u8]] = &[b"-c", b"-lc", b"-ic", b"-e", b"-p", b"-m", b"--eval", b"--print"];
+struct Interpreters {
+    names: &'static [&'static str],
+    /// Options that give code in place of a script.
+    code: &'static [&'static str],
+    /// Options that take the next word.
+    valued: &'static [&'static str],
+    subcommand: Option<&'static str>,
+}
+
+const INTERPRETERS: &[Interpreters] = &[
+    Interpreters {
+        names: &["sh", "dash", "bash", "zsh", "busybox"],
+        code: &["-c", "-lc", "-ic", "-ec", "-xc"],
+        valued: &["-o", "-O"],
+        subcommand: None,
+    },
+    Interpreters {
+        names: &["node*", "bun", "deno"],
+        code: &["-e", "-p", "--eval", "--print"],
+        valued: &["-r", "--require", "--import", "--loader"],
+        subcommand: Some("run"),
+    },
+    Interpreters { names: &["python*"], code: &["-c", "-m"], valued: &["-W", "-X"], subcommand: None },
+];
 
 impl Agent {
     pub fn at(path: &Path) -> Option<&'static Self> {
@@ -47,10 +68,19 @@ impl Agent {
 
 /// The script that `program` was told to run, if it is an interpreter.
 pub fn script_argument<'a>(program: &Path, arguments: impl Iterator<Item = &'a [u8]>) -> Option<&'a [u8]> {
-    if !INTERPRETERS.iter().any(|interpreter| ends_with(program, interpreter)) {
-        return None;
+    let kind = INTERPRETERS.iter().find(|kind| kind.names.iter().any(|name| ends_with(program, name)))?;
+    let mut words = arguments.skip(1);
+    loop {
+        let word = words.next()?;
+        let is = |option: &&str| option.as_bytes() == word;
+        if kind.code.iter().any(is) {
+            return None;
+        } else if kind.valued.iter().any(is) {
+            words.next();
+        } else if !word.starts_with(b"-") && !kind.subcommand.iter().any(is) {
+            return Some(word);
+        }
     }
-    arguments.skip(1).take_while(|word| !CODE_OPTIONS.contains(word)).find(|word| !word.starts_with(b"-"))
 }
 
 fn ends_with(path: &Path, pattern: &str) -> bool {
@@ -116,6 +146,9 @@ mod tests {
             script_argument(Path::new(program), line.split(' ').map(str::as_bytes))
         };
         assert_eq!(script("/bin/node", "node --no-warnings codex.js exec"), Some(&b"codex.js"[..]));
+        for line in ["bash -e -o pipefail x", "node -r other --import another x", "bun run x"] {
+            assert_eq!(script(line.split(' ').next().unwrap(), line), Some(&b"x"[..]), "{line}");
+        }
         assert_eq!(script("/bin/dash", "sh -c claude"), None);
         assert_eq!(script("/bin/cat", "cat claude"), None);
     }

@@ -118,7 +118,7 @@ impl Lookout {
             true => &start.called,
             false => path(script_argument(&start.program, start.words())?),
         };
-        let real = self.resolver.real_file(&start.folder.join(script))?;
+        let real = self.resolver.real_file(&start.folder.join(script), start.uid)?;
         Some((Agent::at(&real).or_else(|| Agent::at(script))?, real))
     }
 

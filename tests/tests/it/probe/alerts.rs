@@ -123,6 +123,21 @@ os.execl(os.path.expanduser("~/native/claude"), "claude")
 }
 
 #[test]
+fn an_alert_tells_nothing_of_a_folder_that_is_closed_to_its_user() {
+    let Some((probe, machine)) = watched(Host::USER) else { return };
+    machine.write("~/closed/hidden/claude", "");
+    machine.symlink("hidden/claude", "~/closed/link");
+    let run = || probe.watch(machine.unwalled("sh ~/closed/link")).finish();
+    run().succeeds();
+    assert_eq!(alerts(probe, &machine).len(), 1);
+
+    std::os::unix::fs::chown(machine.path("~/closed"), Some(0), Some(0)).unwrap();
+    machine.chmod("~/closed", 0o700);
+    run().fails();
+    assert_eq!(alerts(probe, &machine).len(), 1);
+}
+
+#[test]
 fn an_agent_outside_the_watched_cgroup_is_not_seen() {
     let Some((probe, machine)) = watched(Host::USER) else { return };
     machine.copy_program(BRIEF_PROGRAM.as_ref(), "~/native/claude");

@@ -156,6 +156,9 @@ fn ordinary_git_work_that_passes_through_protected_files_is_no_violation() {
         let (outcome, report) = run(probe, &machine, "echo 3 >>.envrc; git checkout -q .envrc");
         outcome.exits(2);
         assert_eq!(authors(&report["violations"]), [".envrc dash"]);
+
+        let disguised = "cp /bin/dash $TMPDIR/git; $TMPDIR/git -c 'echo 3 >.envrc; echo 1 >.envrc'";
+        run(probe, &machine, disguised).0.exits(2).says(PUT_BACK);
     }
 }
 
@@ -185,19 +188,21 @@ fn each_change_names_the_program_that_made_it() {
 fn a_change_by_someone_else_is_labelled_still_counts_and_is_not_undone() {
     let Some((probe, machine)) = scoped(Host::USER) else { return };
     let report = machine.root.join("report.json");
-    let mut command = machine.walled("echo agent >src/main.txt; echo ready; read -r _; exit 0");
+    machine.sh("echo old >src/notes; touch -d yesterday src/notes").succeeds();
+    let mut command = machine.walled("echo agent >src/main.txt; echo ready; read -r _; : >>src/notes");
     command.env("AGENT_SHIM_REPORT", &report);
     let agent = held(probe, command);
     agent.expect("ready");
-    probe.watch(machine.unwalled("echo operator >README.md")).finish().succeeds();
+    probe.watch(machine.unwalled("echo operator | tee README.md src/notes")).finish().succeeds();
     agent.finish().exits(2).says("not by this session");
 
     let report: Value = serde_json::from_str(&machine.read(report)).unwrap();
-    assert_eq!(authors(&report["changes"]), ["README.md -", "src/main.txt dash"]);
+    assert_eq!(authors(&report["changes"]), ["README.md -", "src/main.txt dash", "src/notes dash"]);
     assert_eq!(report["violations"][0]["path"], "README.md");
     assert_eq!(report["violations"][0]["foreign"], true);
 
     machine.shim(["undo", "last"]).finish();
+    assert_eq!(machine.read("src/notes"), "operator\n", "the session only opened it");
     assert_eq!(
         (&*machine.read("README.md"), &*machine.read("src/main.txt")),
         ("operator\n", "The source.\n")
