@@ -149,7 +149,7 @@ impl Desk {
     /// The real program with no shim. Its calls home end at the model, instead of waiting for DNS.
     pub fn unshimmed(&self, agent: Agent) -> Command {
         let mut command = self.with_model(agent.real_program());
-        command.env("HTTPS_PROXY", self.model.url());
+        command.env("HTTPS_PROXY", self.model.url()).env("NO_PROXY", "127.0.0.1");
         command
     }
 
