@@ -43,6 +43,15 @@ impl Repo {
     }
 }
 
+fn is_git_dir(folder: &Path) -> bool {
+    ["HEAD", "objects", "refs"].iter().all(|name| folder.join(name).exists())
+}
+
+/// The git folder of the repository at exactly this place, bare or not.
+pub fn git_dir_at(folder: &Path) -> Option<PathBuf> {
+    [folder.join(".git"), folder.to_owned()].into_iter().find(|folder| is_git_dir(folder))
+}
+
 /// An agent can write the pointer, so it counts only if its target names this worktree in turn.
 fn follow_pointer(worktree: &Path) -> Option<(PathBuf, PathBuf)> {
     let pointer = worktree.join(".git");
@@ -54,8 +63,7 @@ fn follow_pointer(worktree: &Path) -> Option<(PathBuf, PathBuf)> {
         }
         None => (submodule_worktree(&git_dir)? == worktree).then(|| git_dir.clone()),
     }?;
-    let is_repository = ["HEAD", "objects", "refs"].iter().all(|name| common_dir.join(name).exists());
-    is_repository.then_some((git_dir, common_dir))
+    is_git_dir(&common_dir).then_some((git_dir, common_dir))
 }
 
 fn submodule_worktree(git_dir: &Path) -> Option<PathBuf> {

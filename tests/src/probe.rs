@@ -97,6 +97,10 @@ impl Probe {
         send_signal(self.pid.unwrap(), signal);
     }
 
+    pub fn open_descriptors(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid.unwrap())).unwrap().count()
+    }
+
     /// What would go to the journal.
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.join("log")).unwrap_or_default()

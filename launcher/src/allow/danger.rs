@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use agent_shim_policy::{POLICY_FILE, PathFacts};
 
 use crate::dirs::{real, search_path};
-use crate::git::Repo;
+use crate::git::{Repo, git_dir_at};
 use crate::plan::{Plan, lies_in};
 
 const SYSTEM: [&str; 10] =
@@ -32,7 +32,12 @@ pub fn of_writing(place: &Path, plan: &Plan) -> Option<&'static str> {
         Some(HOLDS_GUARDED)
     } else if place.metadata().is_ok_and(|found| found.mode() & STICKY != 0) {
         Some("other programs keep their temporary files there")
-    } else if Repo::discover(place, home).worktree.join(".git").exists() {
+    } else if Repo::discover(place, home).worktree.join(".git").exists()
+        || place
+            .ancestors()
+            .take_while(|folder| !home.starts_with(folder))
+            .any(|folder| git_dir_at(folder).is_some())
+    {
         Some("it is part of a repository")
     } else if place.strip_prefix(home).unwrap_or(place).components().any(is_setting)
         || lies_in(place, &SYSTEM.map(PathBuf::from)) && !place.starts_with(home)
@@ -64,7 +69,8 @@ fn of_contents(place: &Path, plan: &Plan) -> Option<&'static str> {
                 (as_if.join(entry.file_name()), entry.file_type().is_ok_and(|kind| kind.is_dir()));
             let facts = PathFacts { is_dir, ..PathFacts::default() };
             let guarding = above.enter(&plan.policy, &as_if, facts);
-            if entry.file_name() == ".git" || guarding.guard(&plan.policy).is_some() {
+            let is_bare = || entry.file_name() == "HEAD" && git_dir_at(&folder).is_some();
+            if entry.file_name() == ".git" || is_bare() || guarding.guard(&plan.policy).is_some() {
                 return Some(HOLDS_GUARDED);
             }
             seen += 1;

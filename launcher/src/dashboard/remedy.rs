@@ -44,6 +44,10 @@ fn remedy(event: &Logged, session: &Session) -> Option<Remedy> {
             let exists = Path::new(path).exists();
             Some(if exists { Remedy::Add { line, to: "policy" } } else { Remedy::CreateAndAdd { line } })
         }
+        // A hidden folder holds more than the file that was asked for.
+        "read-denied" if path.starts_with('/') && rule.contains("\" (baseline:") => {
+            add("filesystem.secret", &format!("!{}", literal(path)?))
+        }
         _ => take_back(rule),
     }
 }

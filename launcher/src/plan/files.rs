@@ -8,6 +8,7 @@ use super::Plan;
 use super::caches::Caches;
 use super::paths::{in_real_folder, lies_in};
 use crate::dirs::real;
+use crate::git::git_dir_at;
 
 const GIT_CONTROLS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 
@@ -71,13 +72,10 @@ impl Plan {
         self.judge_worktree(&files);
         self.grant(&mut files)?;
         // The walk of the worktree does not see a second repository that the operator granted.
-        let others = files
-            .granted()
-            .into_iter()
-            .filter(|path| !self.is_in_project(path))
-            .map(|path| path.join(".git"));
-        let controls =
-            others.filter(|git| git.is_dir()).flat_map(|git| GIT_CONTROLS.map(|name| git.join(name)));
+        let is_own = |path: &PathBuf| self.is_in_project(path) || self.repo.common_dir.as_ref() == Some(path);
+        let others =
+            files.granted().into_iter().filter(|path| !is_own(path)).filter_map(|path| git_dir_at(&path));
+        let controls = others.flat_map(|git| GIT_CONTROLS.map(|name| git.join(name)));
         files.protected.extend(controls);
         files.throwaway =
             self.all_needs().flat_map(|needs| &needs.throwaway).map(|path| in_real_folder(path)).collect();

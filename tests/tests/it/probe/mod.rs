@@ -2,6 +2,7 @@
 
 mod agents;
 mod alerts;
+mod faults;
 mod gaps;
 mod in_vm;
 mod service;

@@ -120,13 +120,15 @@ fn no_folder_is_offered_that_leads_to_code_outside_the_wall() {
     {
         m.write(file, "");
     }
-    m.sh("mkdir -m 1777 ~/temp; mkdir ~/bin").succeeds();
+    m.sh("mkdir -m 1777 ~/temp; mkdir ~/bin; git init -q --bare ~/remotes/r.git").succeeds();
     m.symlink(m.write("~/dotfiles/zshrc", ""), "~/.zshrc");
     let paths = [
         "~/data/new",
         "~/code/new",
         "~/code/other/src/a",
         "~/site/new",
+        "~/remotes/new",
+        "~/remotes/r.git/hooks/new",
         "~/go/new",
         "~/bin/ls",
         "~/temp/new",

@@ -1,0 +1,52 @@
+//! A probe that is killed, and one that serves many launches.
+
+use std::fs;
+use std::time::Duration;
+
+use agent_shim_tests::{Host, Mode, Probe, Signal, wait_until};
+
+use super::held;
+
+#[test]
+fn a_required_probe_killed_at_any_stage_never_gives_a_clean_verdict() {
+    // While the launch registers, while it raises the walls, and once the agent runs.
+    for delay in [Some(0), Some(10), None] {
+        let Some(mut probe) = Probe::stopped() else { return };
+        probe.start();
+        let machine = probe.machine(Host::USER).unwrap();
+        probe.policy(&machine, true, "");
+        let agent = held(&probe, machine.walled("touch ~/outside; echo started; read -r _; exit 0"));
+        match delay {
+            Some(millis) => std::thread::sleep(Duration::from_millis(millis)),
+            None => agent.expect("started"),
+        }
+        probe.signal(Signal::KILL);
+        wait_until("the probe to die", || std::os::unix::net::UnixStream::connect(&probe.socket).is_err());
+        let outcome = agent.finish();
+        let started = outcome.stdout.contains("started");
+        outcome.exits(if started { 2 } else { 1 }).says("probe");
+        assert!(machine.sessions().iter().all(|session| session["verdict"] == "incomplete"));
+        assert!(!machine.exists("~/outside"));
+    }
+}
+
+#[test]
+fn a_thousand_launches_leave_no_cgroup_or_descriptor_behind() {
+    let Some(mut probe) = Probe::stopped() else { return };
+    probe.start();
+    let machine = probe.machine(Host::USER).unwrap();
+    probe.policy(&machine, true, "");
+    let launch = |mode| drop(probe.start_watched(machine.launch(mode, "true")).finish().succeeds());
+    let cgroups = || {
+        fs::read_dir(&probe.cgroup).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
+    };
+    Mode::BOTH.into_iter().for_each(launch);
+    let descriptors = probe.open_descriptors();
+    std::thread::scope(|scope| {
+        for mode in Mode::BOTH {
+            scope.spawn(move || (1..500).for_each(|_| launch(mode)));
+        }
+    });
+    wait_until("all to be let go", || cgroups() == 0 && probe.open_descriptors() <= descriptors);
+    assert_eq!(machine.sessions().len(), 1000);
+}
