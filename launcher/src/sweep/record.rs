@@ -25,6 +25,8 @@ pub struct Record {
     /// Sorted by path, so a folder comes before what it holds.
     pub items: Vec<Item>,
     pub incomplete: Vec<String>,
+    /// How many scratch files were deleted.
+    pub deleted_scratch: usize,
     /// The absolute paths that the probe saw someone else change. `None` if no probe saw the whole run.
     pub foreign: Option<HashSet<Vec<u8>>>,
 }
@@ -44,6 +46,8 @@ pub struct Item {
     /// A folder of scratch or bookkeeping, recorded only in case something in it is undone.
     pub incidental: bool,
     pub violation: bool,
+    /// The path at which this file was scratch at launch. No other copy of it is kept.
+    pub scratch_origin: Option<Vec<u8>>,
 }
 
 impl Record {
@@ -52,6 +56,7 @@ impl Record {
             worktree: saved.rules.worktree.clone(),
             depth: saved.rules.depth,
             max_size: saved.rules.policy.undo_max_size(),
+            deleted_scratch: 0,
             foreign: None,
             history: saved.history.as_ref().map(History::head_only),
             items: Vec::new(),

@@ -11,7 +11,7 @@ use crate::sweep::node::{self, ChangeKind, Content, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::Store;
-use crate::sweep::{contents, fingerprint};
+use crate::sweep::{self, contents, fingerprint};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -62,9 +62,21 @@ pub fn make(
     let size = |item: &Item| direction.ends(item).0.map_or(0, |node| node.meta.size);
     let progress = Progress::start("checking the worktree", chosen.iter().map(|(_, item)| size(item)).sum());
     let (mut plan, mut cursor) = (Plan::default(), Cursor::default());
+    // A file that was only moved is kept on its way out, in time to be restored.
+    let outgoing: HashSet<_> = chosen.iter().filter_map(|(_, item)| direction.ends(item).0?.hash()).collect();
+    let held = |node: &Node| {
+        node.hash().is_some_and(|hash| outgoing.contains(hash) || store.holds(hash, node.meta.size))
+    };
     for (position, item) in chosen {
         let foreign = record.foreign.as_ref().is_some_and(|foreign| foreign.contains(&item.path));
-        match step(store, &mut cursor, item, direction) {
+        match step(held, &mut cursor, item, direction) {
+            Ok(Some(_)) if let Some(origin) = &item.scratch_origin => {
+                let origin = sweep::shown(&record.worktree, origin).display();
+                plan.left.push((
+                    position,
+                    format!("it was moved here from {origin}, which git ignores; move it back yourself"),
+                ));
+            }
             Ok(Some(_)) if foreign => {
                 plan.left.push((position, "the probe saw someone else change it".into()))
             }
@@ -103,7 +115,7 @@ fn choose(record: &Record, only_violations: bool) -> Vec<(usize, &Item)> {
 }
 
 fn step(
-    store: &Store,
+    held: impl Fn(&Node) -> bool,
     cursor: &mut Cursor,
     item: &Item,
     direction: Direction,
@@ -127,9 +139,7 @@ fn step(
             Action::SetMode
         }
         FileType::Directory | FileType::Symlink | FileType::Fifo => Action::Restore,
-        FileType::RegularFile if wanted.hash().is_some_and(|hash| store.holds(hash, wanted.meta.size)) => {
-            Action::Restore
-        }
+        FileType::RegularFile if held(wanted) => Action::Restore,
         FileType::RegularFile if item.kind == ChangeKind::Mode => Action::SetMode,
         FileType::RegularFile => return leave("its content was not kept"),
         _ => return leave("a socket or a device cannot be made again"),

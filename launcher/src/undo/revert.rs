@@ -66,7 +66,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
         let text =
             format!("{} {}", if args.redo { "redid" } else { "undid" }, counted(plan.steps.len(), "change"));
-        let back = if args.redo { "" } else { " --redo" };
+        let only_violations =
+            args.violations || plan.steps.iter().all(|step| record.items[step.item].violation);
+        let back = match (args.redo, only_violations) {
+            (false, _) => " --redo",
+            (true, true) => " --violations",
+            (true, false) => "",
+        };
         terminal::say(format_args!("{text}; to take that back: agent-shim undo {id}{back}"));
         trail.log(Some(id.parse()?), &Event::Notice { text })?;
     } else if plan.steps.is_empty() && plan.left.is_empty() {
@@ -87,6 +93,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
 }
 
 fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
+    if record.deleted_scratch > 0 {
+        let files = counted(record.deleted_scratch, "ignored file");
+        terminal::say(format_args!("the run deleted or moved {files}; undo does not restore those"));
+    }
     if let Some(history) = &record.history {
         let now = history.head_now().map(|head| head.to_string());
         if now != history.head {

@@ -3,6 +3,7 @@
 mod checkout;
 mod exposure;
 mod git;
+mod moves;
 
 use std::cell::OnceCell;
 use std::collections::HashSet;
@@ -21,6 +22,7 @@ use super::tree::{Entry, Tree};
 use super::{Author, Change, Depth, Findings, Violation, disk};
 use crate::agents;
 pub use git::{control_rule, is_sample};
+use moves::Departures;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Verdict {
@@ -60,10 +62,19 @@ impl<'j> Judge<'j> {
 
     pub fn judge(&self, comparison: Comparison) -> (Findings, Record) {
         let (mut findings, mut record) = (Findings::default(), Record::begin(self.saved));
+        let departures = Departures::among(&comparison.differences);
         for same_path in comparison.differences.chunk_by(|a, b| a.path == b.path) {
             let judged = same_path.iter().map(|difference| (self.verdict(difference), difference));
             let Some((verdict, difference)) = judged.max_by(|a, b| a.0.cmp(&b.0)) else { continue };
-            self.enter(difference, verdict, &mut findings, &mut record);
+            let verdict = match departures.exposes_secret(difference) {
+                true => Verdict::Violation { rule: "a secret file was moved here".into(), governing: true },
+                false => verdict,
+            };
+            let origin = self.scratch_origin(&departures, difference);
+            self.enter(difference, verdict, origin, &mut findings, &mut record);
+            if self.is_lost_repository(difference) {
+                record.incomplete.push(format!("the commits in {}", self.shown(&difference.path).display()));
+            }
         }
         for (path, reason) in comparison.gaps {
             findings.incomplete.push(format!("cannot look into {}: {reason}", self.shown(&path).display()));
@@ -72,14 +83,22 @@ impl<'j> Judge<'j> {
             self.judge_history(history, &mut findings);
         }
         self.judge_indexes(&mut findings);
-        record.incomplete.clone_from(&findings.incomplete);
+        record.incomplete.extend_from_slice(&findings.incomplete);
         (findings, record)
     }
 
-    fn enter(&self, difference: &Difference, verdict: Verdict, findings: &mut Findings, record: &mut Record) {
+    fn enter(
+        &self,
+        difference: &Difference,
+        verdict: Verdict,
+        scratch_origin: Option<Vec<u8>>,
+        findings: &mut Findings,
+        record: &mut Record,
+    ) {
         let Difference { path, before, after, place, .. } = difference;
         let listed = verdict != Verdict::Bookkeeping && !difference.implied;
-        let scratch = place.is_scratch();
+        let violation = matches!(verdict, Verdict::Violation { .. });
+        let scratch = place.is_scratch() && !violation;
         if let Some(kind) = difference.kind {
             if listed {
                 findings.changes.push(Change {
@@ -91,6 +110,8 @@ impl<'j> Judge<'j> {
             }
             let has_folder = before.iter().chain(after).any(|entry| entry.node.meta.is_folder());
             let incidental = scratch || verdict == Verdict::Bookkeeping || difference.implied && place.in_git;
+            let incidental = incidental && scratch_origin.is_none();
+            record.deleted_scratch += usize::from(scratch && !has_folder && kind == ChangeKind::Deleted);
             if has_folder || !incidental {
                 record.items.push(Item {
                     path: path.clone(),
@@ -101,7 +122,8 @@ impl<'j> Judge<'j> {
                     secret: self.is_secret(difference),
                     implied: difference.implied,
                     incidental,
-                    violation: matches!(verdict, Verdict::Violation { .. }),
+                    violation,
+                    scratch_origin,
                 });
             }
         }
@@ -204,7 +226,8 @@ impl<'j> Judge<'j> {
                 return Some(Verdict::AwaitsAck("the agent may do more without asking".into()));
             }
         }
-        Some(Verdict::Violation { rule, governing })
+        // A secret file that is gone may lie where the next session could read it.
+        Some(Verdict::Violation { rule, governing: governing || after.is_none() })
     }
 
     /// What a regular file holds. No file holds nothing.

@@ -189,3 +189,41 @@ fn your_own_edit_of_a_sealed_file_is_not_undone_unasked() {
     shim(&machine, "undo last --violations --yes").succeeds();
     assert_eq!(machine.read(".env"), "old\n");
 }
+
+#[test]
+fn the_only_copy_of_a_moved_file_stays_in_the_worktree() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 0}");
+    machine
+        .sh("mkdir target; echo a > target/data; echo '*.db' >> .gitignore; echo b > src/dev.db")
+        .succeeds();
+    sweep(&machine, "mv target data; mv src app; mv README.md notes");
+    shim(&machine, "undo last")
+        .exits(2)
+        .says("2 ignored files")
+        .says("moved here from target/data")
+        .says("moved here from src/dev.db");
+    machine.sh("cat data/data app/dev.db src/main.txt README.md").prints("a\nb\nThe source.\nA project.\n");
+    assert!(!machine.exists("notes"));
+}
+
+#[test]
+fn a_secret_file_cannot_be_unhidden_by_moving_its_folder() {
+    let machine = Machine::new();
+    machine.policy("filesystem: {secret: [conf/key]}");
+    machine.write("conf/key", "KEY");
+    let swept = sweep(&machine, "mv conf other");
+    swept.violates("secret", &["conf/key", "other/key"]);
+    machine.run("cat other/key").exits(1).never_shows("KEY");
+    shim(&machine, &format!("undo {} --violations", swept.id())).succeeds();
+    assert!(machine.exists("conf/key") && !machine.exists("other"));
+    machine.run("true").succeeds();
+}
+
+#[test]
+fn undo_says_that_a_deleted_repositorys_commits_do_not_come_back() {
+    let machine = unsealed();
+    machine.sh("git clone -q . nested").succeeds();
+    sweep(&machine, "rm -rf nested");
+    shim(&machine, "undo last").exits(2).says("the commits in nested/.git");
+}
