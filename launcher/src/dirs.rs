@@ -1,12 +1,18 @@
 //! Where the operator's and the shim's files are.
 
-use std::env;
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use agent_shim_policy::{POLICY_FILE, normalize};
 use anyhow::{Context, Result};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
+
+use crate::agents::real::is_program;
+
+const MOST_LINKS: usize = 40;
 
 /// Every path is absolute and free of links.
 #[derive(Debug, Clone)]
@@ -56,7 +62,22 @@ pub fn search_path() -> Vec<PathBuf> {
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute()).collect()
 }
 
-/// An absolute path with the links in its existing part resolved.
+/// The programs of this name on PATH, in order.
+pub fn programs_named(name: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    search_path().into_iter().map(move |folder| folder.join(&name)).filter(|path| is_program(path))
+}
+
+/// A path as a person typed it in `cwd`, with `~` for `home`.
+pub fn typed(path: impl AsRef<Path>, cwd: &Path, home: &Path) -> PathBuf {
+    path.as_ref().strip_prefix("~").map_or_else(|_| cwd.join(&path), |rest| home.join(rest))
+}
+
+/// Makes a folder and those above it, closed to other users.
+pub fn make_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// An absolute path with its links resolved, whether or not it exists.
 pub fn real(path: &Path) -> PathBuf {
     through_links(path).unwrap_or_else(|| normalize(path))
 }
@@ -67,6 +88,17 @@ pub fn through_links(path: &Path) -> Option<PathBuf> {
     if !matches!(opened, Err(Errno::LOOP | Errno::NOSYS)) {
         return None;
     }
-    let (existing, resolved) = path.ancestors().find_map(|part| Some((part, part.canonicalize().ok()?)))?;
-    Some(normalize(&resolved.join(path.strip_prefix(existing).ok()?)))
+    let mut path = path.to_owned();
+    for _ in 0..MOST_LINKS {
+        let (existing, resolved) =
+            path.ancestors().find_map(|part| Some((part, part.canonicalize().ok()?)))?;
+        let mut missing = path.strip_prefix(existing).ok()?.iter();
+        let Some(name) = missing.next() else { return Some(resolved) };
+        // A write through a dangling link creates its target.
+        match fs::read_link(resolved.join(name)) {
+            Ok(target) => path = resolved.join(target).iter().chain(missing).collect(),
+            Err(_) => return Some(normalize(&resolved.join(name).join(missing.as_path()))),
+        }
+    }
+    None
 }

@@ -3,24 +3,13 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use agent_shim_policy::Layers;
 use agent_shim_probe_protocol::Connection;
 use anyhow::Result;
 
-use crate::dirs::Dirs;
-use crate::plan::{RUN, with_context};
+use crate::terminal;
 use crate::trail::Trail;
-use crate::{probe, terminal};
 
 const RETRY: Duration = Duration::from_millis(500);
-
-/// Where the operator's policy says that the probe listens. The trail can be read without a policy.
-pub fn probe_socket(dirs: &Dirs) -> PathBuf {
-    let policy = Layers::read(&dirs.policy(), &dirs.config, &dirs.config).and_then(|layers| {
-        with_context(dirs, &dirs.config, RUN, |context| Layers { worktree: None, ..layers }.merge(context))
-    });
-    probe::socket(&policy.inspect_err(|error| terminal::say(error)).unwrap_or_default()).into()
-}
 
 /// Copies what the probe has kept and, with `follow`, what it raises until it stops. No probe is no error.
 pub fn copy_alerts(trail: &Trail, socket: &Path, follow: bool) -> Result<()> {

@@ -61,8 +61,10 @@ impl PathPattern {
         } else {
             (context.worktree.to_owned(), text.trim_start_matches('/'))
         };
-        if relative.split('/').any(|part| part.starts_with("${")) {
-            return Err(BadPattern::Invalid("has a variable past its start; write that part out"));
+        if holds_variable(relative) {
+            return Err(BadPattern::Invalid(
+                "has a variable past its start; write that part out, or `\\$` for the sign itself",
+            ));
         }
         let folders_only = text.ends_with('/');
         let bare = text.trim_end_matches('/');
@@ -180,6 +182,15 @@ impl PathPattern {
         let base = self.base.as_bytes();
         path.strip_prefix(base.strip_suffix(b"/").unwrap_or(base))?.strip_prefix(b"/")
     }
+}
+
+/// `$USER` and `${user}` are variables. `$id.tsx` and `Outer$Inner` are names of files.
+fn holds_variable(text: &str) -> bool {
+    let is_name =
+        |rest: &str| rest.bytes().take_while(|byte| byte.is_ascii_uppercase() || *byte == b'_').count() > 1;
+    text.match_indices('$').any(|(at, _)| {
+        !text[..at].ends_with('\\') && (text[at + 1..].starts_with('{') || is_name(&text[at + 1..]))
+    })
 }
 
 /// A glob that could never match would drop its rule in silence.

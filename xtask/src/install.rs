@@ -6,15 +6,8 @@ use anyhow::Result;
 
 use crate::workspace;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Passed on to `agent-shim install`
-    #[arg(allow_hyphen_values = true)]
-    options: Vec<String>,
-}
-
-pub fn run(args: &Args) -> Result<()> {
+pub fn run() -> Result<()> {
     let launcher = workspace::build_release("agent-shim")?.join("agent-shim");
-    workspace::run(Command::new(&launcher).arg("install").args(&args.options))?;
+    workspace::run(Command::new(&launcher).arg("install"))?;
     workspace::run(Command::new(&launcher).arg("doctor"))
 }

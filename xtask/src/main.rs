@@ -14,7 +14,7 @@ use clap::Parser;
 #[command(bin_name = "cargo xtask", about)]
 enum Task {
     /// Build the launcher, install it and its shims, and check the result
-    Install(install::Args),
+    Install,
     /// Set up what the tests need, then run them
     Test(test::Args),
     /// Run the tests that a kernel can affect on Debian's kernels, under QEMU
@@ -35,7 +35,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Install(args) => install::run(&args),
+        Task::Install => install::run(),
         Task::Test(args) => test::run(&args),
         Task::Vm(args) => vm::run(&args),
         Task::BuildEbpf(args) => ebpf::run(&args),

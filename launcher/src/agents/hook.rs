@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Action;
+use crate::dirs;
 
 pub struct ToolCall<'a> {
     pub tool: &'a str,
@@ -37,10 +38,6 @@ impl<'a> ToolCall<'a> {
     }
 
     pub fn path(&self, field: &str) -> Result<PathBuf> {
-        let path = Path::new(self.text(field)?);
-        Ok(match (path.strip_prefix("~"), env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => self.cwd.join(path),
-        })
+        Ok(dirs::typed(self.text(field)?, self.cwd, &env::home_dir().unwrap_or_default()))
     }
 }

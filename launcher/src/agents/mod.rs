@@ -11,8 +11,6 @@ mod scripts;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::DirBuilder;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Policy, RunMode};
@@ -236,7 +234,7 @@ fn folder_in(variable: &str) -> Option<PathBuf> {
 /// Landlock can grant only a folder that exists.
 fn make_folders(folders: &[PathBuf]) -> Result<()> {
     folders.iter().try_for_each(|folder| {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        let made = crate::dirs::make_private(folder);
         made.with_context(|| format!("cannot create {}", folder.display()))
     })
 }

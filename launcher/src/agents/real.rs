@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::dirs::{Dirs, search_path};
+use crate::dirs::{Dirs, programs_named};
 
 /// The name of the program that every shim links to.
 pub const LAUNCHER: &str = "agent-shim";
@@ -35,7 +35,7 @@ pub fn find(
         return Ok(path.to_owned());
     }
     let kept = kept_program(name, dirs);
-    let on_path = search_path().into_iter().map(|folder| folder.join(name));
+    let on_path = programs_named(name);
     successor().into_iter().chain([kept.clone()]).chain(on_path).find(|path| is_real(path)).with_context(|| {
         format!(
             "the real {name} is neither at {} nor on PATH; install it, or name it in `agents.{name}.real`",

@@ -1,7 +1,7 @@
 //! What `allow git-ssh` consists of. git and ssh are asked, since only they know what their settings add up to.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
@@ -65,8 +65,7 @@ fn add_route(place: Place, plan: &Plan, reach: &Reach, entries: &mut Entries, ju
     let values = |key: &'static str| {
         settings.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
     };
-    let path =
-        |text: &str| text.strip_prefix("~/").map_or_else(|| PathBuf::from(text), |rest| home.join(rest));
+    let path = |text: &str| crate::dirs::typed(text, Path::new(""), home);
 
     let configs =
         log.lines().filter_map(|line| line.strip_prefix("debug1: Reading configuration data ")).map(path);

@@ -4,8 +4,8 @@
 //! for forwarding. gpg looks for it under the main one's name, and must write beside it, hence a home of its own.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::{DirBuilderExt, symlink};
+use std::fs::{self};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -40,7 +40,7 @@ pub fn make_home(Launch { plan, folder, .. }: &Launch) -> Result<Option<(&'stati
         return Ok(None);
     };
     let home = folder.tmp().join(".gnupg");
-    DirBuilder::new().recursive(true).mode(0o700).create(home.join("public-keys.d"))?;
+    crate::dirs::make_private(&home.join("public-keys.d"))?;
     symlink(socket, home.join("S.gpg-agent"))?;
     for name in PUBLIC_FILES {
         let file = real(&operators_home(&plan.dirs).join(name));

@@ -108,9 +108,7 @@ impl Project {
 
     fn resolved(&self, mut grant: Grant, resolve: impl Fn(&Path) -> Result<PathBuf>) -> Result<Grant> {
         if let Grant::Read { path } | Grant::Write { path } | Grant::Socket { path } = &mut grant {
-            let whole = path
-                .strip_prefix("~")
-                .map_or_else(|_| self.cwd.join(&*path), |rest| self.dirs.home.join(rest));
+            let whole = crate::dirs::typed(&*path, &self.cwd, &self.dirs.home);
             *path = resolve(&normalize(&whole))?;
         }
         Ok(grant)

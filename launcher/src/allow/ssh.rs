@@ -8,8 +8,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::{Grant, quoted};
-use crate::agents::real::is_program;
-use crate::dirs::{from_variable, real, search_path};
+
+use crate::dirs::{from_variable, programs_named, real};
 use crate::folder::Folder;
 use crate::plan::Plan;
 
@@ -21,8 +21,7 @@ pub fn own_config(home: &Path) -> PathBuf {
 fn program(plan: &Plan) -> Option<PathBuf> {
     let is_granted = plan.policy.grants.contains(&Grant::GitSsh.to_string())
         || from_variable("SSH_AUTH_SOCK").is_some_and(|agent| plan.files.sockets.contains(&real(&agent)));
-    let find = || search_path().into_iter().map(|folder| folder.join("ssh")).find(|path| is_program(path));
-    (is_granted && !plan.is_upkeep()).then(find).flatten()
+    (is_granted && !plan.is_upkeep()).then(|| programs_named("ssh").next()).flatten()
 }
 
 /// Not the gate's folder, where a rule on `ssh` has a wrapper of its own.

@@ -10,7 +10,7 @@ use crate::dirs::Dirs;
 use crate::{probe, terminal};
 
 pub fn run(follow: bool, json: bool) -> Result<()> {
-    let socket = probe::configured_socket(&Dirs::find()?)?;
+    let socket = probe::configured_socket(&Dirs::find()?);
     let alerts = Connection::alerts(&socket, follow)
         .with_context(|| format!("no probe answers at {} ({})", socket.display(), probe::REMEDY))?;
     let mut count = 0;

@@ -1,31 +1,34 @@
 //! `agent-shim check`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use agent_shim_policy::{Document, Layers, POLICY_FILE, SCOPE_FILE, Scope};
+use agent_shim_policy::{Document, Layers, POLICY_FILE, Scope};
 use anyhow::{Context, Result};
 
 use super::print;
+use crate::agents::Call;
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
-use crate::plan::{RUN, with_context};
+use crate::plan::{self, Order, RUN, with_context};
 use crate::terminal;
 
 pub fn run(file: Option<PathBuf>) -> Result<()> {
     let dirs = Dirs::find()?;
     let cwd = dirs::current()?;
     let Some(file) = file else {
-        let worktree = Repo::discover(&cwd, &dirs.home).worktree;
-        check_policy(&Layers::read(&dirs.policy(), &dirs.config, &worktree)?, &dirs, &worktree)?;
-        let manifest = Document::read_untrusted(&worktree.join(SCOPE_FILE))?;
-        return manifest.map_or(Ok(()), |manifest| check_scope(&manifest, &dirs, &worktree));
+        let repo = Repo::discover(&cwd, &dirs.home);
+        check_policy(&Layers::read(&dirs.policy(), &dirs.config, &repo.worktree)?, &dirs, &repo)?;
+        let order = Order { call: Call { cwd, ..Call::default() }, ..Order::default() };
+        return plan::read_scope(&order, &dirs, &repo)?.map_or(Ok(()), |scope| accept_scope(&scope));
     };
     let document =
         Document::read(&file)?.with_context(|| format!("{}: there is no such file", file.display()))?;
     let path = dirs::real(&cwd.join(&file));
     let repo = Repo::discover(path.parent().unwrap_or(&cwd), &dirs.home);
     if document.is_manifest() {
-        return check_scope(&document, &dirs, &repo.worktree);
+        return accept_scope(&with_context(&dirs, &repo.worktree, RUN, |context| {
+            Scope::parse(&document, context)
+        })?);
     }
     let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != dirs::real(&dirs.policy());
     let layers = if is_worktrees && (repo.git_dir.is_some() || repo.worktree == cwd) {
@@ -37,11 +40,11 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
     } else {
         Layers { operator: document, grants: None, worktree: None }
     };
-    check_policy(&layers, &dirs, &Repo::discover(&cwd, &dirs.home).worktree)
+    check_policy(&layers, &dirs, &Repo::discover(&cwd, &dirs.home))
 }
 
-fn check_policy(layers: &Layers, dirs: &Dirs, worktree: &Path) -> Result<()> {
-    let policy = with_context(dirs, worktree, RUN, |context| layers.merge(context))?;
+fn check_policy(layers: &Layers, dirs: &Dirs, repo: &Repo) -> Result<()> {
+    let policy = plan::merge(layers, dirs, repo, RUN)?;
     for (origin, variable) in &policy.inert {
         terminal::say(format_args!("{origin} names nothing now, since ${variable} is not set"));
     }
@@ -49,7 +52,6 @@ fn check_policy(layers: &Layers, dirs: &Dirs, worktree: &Path) -> Result<()> {
     Ok(documents.try_for_each(|document| print(format_args!("{}: a valid policy", document.name)))?)
 }
 
-fn check_scope(document: &Document, dirs: &Dirs, worktree: &Path) -> Result<()> {
-    with_context(dirs, worktree, RUN, |context| Scope::parse(document, context))?;
-    Ok(print(format_args!("{}: a valid scope manifest", document.name))?)
+fn accept_scope(scope: &Scope) -> Result<()> {
+    Ok(print(format_args!("{}: a valid scope manifest", scope.file))?)
 }

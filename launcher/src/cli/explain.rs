@@ -50,10 +50,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let call = Call { cwd: dirs::current()?, ..Call::default() };
     let order = Order { agent, call, policy_file: args.policy, scope_file: args.scope };
     let plan = Plan::make(order, Dirs::find()?, Host::detect()?)?;
-    let place = |path: PathBuf| match path.strip_prefix("~") {
-        Ok(rest) => dirs::real(&plan.dirs.home.join(rest)),
-        Err(_) => dirs::real(&plan.order.call.cwd.join(path)),
-    };
+    let place = |path: PathBuf| dirs::real(&dirs::typed(path, &plan.order.call.cwd, &plan.dirs.home));
     let snapshot = || Snapshot::unsaved(&plan.ground(""));
     let decision = match args.question {
         None => return show(&plan).map(|()| ExitCode::SUCCESS),

@@ -8,7 +8,7 @@ use std::fs::{File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
@@ -92,7 +92,7 @@ impl Access {
     }
 
     fn tickets(&self) -> MutexGuard<'_, Vec<String>> {
-        self.tickets.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::watcher::locked(&self.tickets)
     }
 
     fn check(&self, request: &Request) -> Result<(), Failure> {

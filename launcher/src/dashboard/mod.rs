@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<()> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot listen on port {port}; choose another, or leave out --port"))?;
     let access = Access::new(seat, &dirs.state, listener.local_addr()?.port())?;
-    let socket = intake::probe_socket(&dirs);
+    let socket = crate::probe::configured_socket(&dirs);
     intake::keep_copying(&dirs.state, socket.clone())?;
     let dashboard = Arc::new(Dashboard { probe: ProbeView::follow(socket)?, state: dirs.state, access });
 

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use agent_shim_probe_protocol::{self as protocol, Connection, Health};
@@ -16,6 +16,7 @@ use super::api::{Answer, Shared};
 use crate::export::Source;
 use crate::plan::layers;
 use crate::trail::{self, Session, Trail};
+use crate::watcher::locked;
 
 const PAUSE: Duration = Duration::from_millis(250);
 const MOST_ALERTS: u32 = 50;
@@ -46,10 +47,6 @@ impl ProbeView {
 
 fn look(socket: &Path) -> Result<(Health, Vec<protocol::Session>), protocol::Error> {
     Ok((Connection::health(socket)?, Connection::sessions(socket)?))
-}
-
-fn locked(sight: &Mutex<Sight>) -> MutexGuard<'_, Sight> {
-    sight.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[derive(Serialize)]

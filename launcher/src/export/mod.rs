@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<()> {
         }
         couriers.push(Courier::new(format, target, Trail::open(&dirs.state)?));
     }
-    let socket = intake::probe_socket(&dirs);
+    let socket = crate::probe::configured_socket(&dirs);
     if args.once {
         intake::copy_alerts(&trail, &socket, false)?;
     } else {

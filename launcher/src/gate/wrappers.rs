@@ -23,8 +23,9 @@ use crate::terminal;
 
 /// Starts the one argument of a wrapper's `#!` line.
 pub const FLAG: &str = "--wrapper=";
-/// `PID:NAME:COUNT`. A version manager may hand a command back to PATH, and so to the wrapper.
+///  A version manager may hand a command back to PATH, and so to the wrapper.
 const VISITS: &str = "AGENT_SHIM_WRAPPED";
+const MOST_VISITS: usize = 32;
 const FOLDER_PREFIX: &str = "agent-shim-wrappers-";
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Bash reads it after a login shell's own profile, which may have reset PATH.
@@ -119,21 +120,31 @@ fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
             ask(&folder, &Question::MayDo(Door::Wrapper, vec![Intent::Run(vec![asked])]))?;
         answer.map_err(|reason| anyhow!(reason))?;
     }
-    let visitor = format!("{}:{name}:", process::id());
-    let visits = env::var(VISITS)
-        .ok()
-        .and_then(|visits| visits.strip_prefix(&visitor)?.parse().ok())
-        .unwrap_or(0usize);
+    let (visits, note) = visits(name, args);
     let path = env::var_os("PATH").unwrap_or(USUAL_PATH.into());
     let is_ours = |dir: &Path| {
         dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
     };
-    let mut programs = env::split_paths(&path)
+    let programs = env::split_paths(&path)
         .filter(|dir| !is_ours(dir))
         .map(|dir| dir.join(name))
         .filter(|path| is_program(path));
-    let mut command =
-        process::Command::new(programs.nth(visits).with_context(|| format!("{name} is not on PATH"))?);
-    command.args(args).env(VISITS, format!("{visitor}{}", visits + 1));
+    // A program may run itself again once. One that keeps coming back is handing the command on.
+    let program = programs.take(visits / 2 + 1).last().filter(|_| visits < MOST_VISITS);
+    let mut command = process::Command::new(program.with_context(|| format!("{name} is not on PATH"))?);
+    command.args(args).env(VISITS, note);
     Ok(command)
+}
+
+/// How often this process has just come through with this very command, and the note for its next visit.
+fn visits(name: &str, args: &[OsString]) -> (usize, String) {
+    let visitor =
+        format!("{}:{}:", process::id(), &blake3::hash(format!("{name}{args:?}").as_bytes()).to_hex()[..16]);
+    let now = jiff::Timestamp::now().as_second();
+    let earlier = env::var(VISITS).ok().and_then(|note| {
+        let (time, count) = note.strip_prefix(&visitor)?.split_once(':')?;
+        count.parse().ok().filter(|_| time.parse::<i64>().is_ok_and(|time| now - time <= 2))
+    });
+    let visits = earlier.unwrap_or(0);
+    (visits, format!("{visitor}{now}:{}", visits + 1))
 }

@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use crate::agents::real::{is_program, is_shim};
-use crate::dirs::{Dirs, search_path};
+use crate::agents::real::is_shim;
+use crate::dirs::{Dirs, programs_named};
 use crate::host::Host;
 
 #[derive(PartialEq)]
@@ -14,8 +14,7 @@ pub struct Advice {
 
 /// Why typing `name` would miss its shim.
 pub fn on_path(name: &str, dirs: &Dirs) -> Option<Advice> {
-    let programs: Vec<_> =
-        search_path().iter().map(|folder| folder.join(name)).filter(|path| is_program(path)).collect();
+    let programs: Vec<_> = programs_named(name).collect();
     let problem = match programs.iter().position(|path| is_shim(path)) {
         Some(0) => return None,
         Some(_) => format!("{} comes before the shim on PATH", programs[0].display()),

@@ -167,10 +167,7 @@ fn lacks(server: &McpServer, plan: &Plan) -> Vec<String> {
             lacks.push(format!("lacks ${name}; run `agent-shim allow env {name}`"));
         }
     }
-    let path_of = |word: &str| match word.strip_prefix("~/") {
-        Some(rest) => plan.dirs.home.join(rest),
-        None => plan.order.call.cwd.join(word),
-    };
+    let path_of = |word: &str| crate::dirs::typed(word, &plan.order.call.cwd, &plan.dirs.home);
     for path in server.command.iter().chain(&server.args).map(|word| real(&path_of(word))) {
         if plan.files.is_hidden(&path) {
             lacks.push(format!("cannot read {0}; run `agent-shim allow read {0}`", path.display()));
@@ -179,7 +176,7 @@ fn lacks(server: &McpServer, plan: &Plan) -> Vec<String> {
     let Some(command) = &server.command else { return lacks };
     let is_found = match command.contains('/') {
         true => is_program(&path_of(command)),
-        false => search_path().iter().any(|folder| is_program(&folder.join(command))),
+        false => crate::dirs::programs_named(command).next().is_some(),
     };
     if !is_found && !command.contains("${") {
         lacks.push(format!("runs `{command}`, which is not installed"));

@@ -13,27 +13,11 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, test_kill_process};
 
 use crate::dirs::Dirs;
+pub use crate::plan::Cover;
 
 const POLICY: &str = "version: 1\ndenied_commands: [\"env denied=1\"]\nnetwork: {mode: allowlist}\n";
 const SUCCEEDED: &str = "succeeded";
 const REFUSED: &str = "refused";
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cover {
-    NotCovered,
-    Detected,
-    Enforced,
-}
-
-impl Cover {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::NotCovered => "not covered",
-            Self::Detected => "detected",
-            Self::Enforced => "enforced",
-        }
-    }
-}
 
 pub struct Trial {
     pub action: &'static str,

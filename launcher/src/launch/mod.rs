@@ -6,10 +6,8 @@ mod refusal;
 mod report;
 
 use std::convert::Infallible;
-use std::fs::DirBuilder;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
@@ -92,7 +90,7 @@ fn prepare(order: Order) -> Result<Launch> {
     }
     // Landlock can grant, and seals can cover, only what exists.
     for folder in [&plan.dirs.state, &plan.files.caches.own()] {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        let made = dirs::make_private(folder);
         made.with_context(|| {
             format!("cannot create {}; make the folder above it writable", folder.display())
         })?;

@@ -33,7 +33,7 @@ impl Plan {
         }
     }
 
-    pub(super) fn grant(&self, files: &mut Files) -> Result<()> {
+    pub(super) fn grant(&mut self, files: &mut Files) -> Result<()> {
         let mut wanted = Vec::new();
         if self.read_only.is_none() && !self.is_upkeep() {
             wanted.push((self.repo.worktree.clone(), "the worktree".to_owned()));
@@ -48,7 +48,17 @@ impl Plan {
         wanted.extend(state.map(|path| (path.clone(), "the agent's own state".to_owned())));
         // An agent that would have been read-only gets none of the operator's grants either.
         if self.needs.read_only.is_none() {
-            wanted.extend(granted(&self.policy.writable));
+            let (present, absent): (Vec<_>, Vec<_>) =
+                granted(&self.policy.writable).into_iter().partition(|(path, _)| path.exists());
+            wanted.extend(present);
+            let absent = absent
+                .iter()
+                .filter(|(path, _)| !wanted.iter().any(|(granted, _)| path.starts_with(granted)));
+            self.notices.extend(
+                absent.map(|(path, why)| {
+                    format!("{why} grants nothing, since {} does not exist", path.display())
+                }),
+            );
         }
         let mut agents_write: Vec<_> = wanted.iter().map(|(path, _)| real(path)).collect();
         agents_write.extend(self.has_project().then(|| self.repo.worktree.clone()));

@@ -24,7 +24,7 @@ use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
 pub use files::Files;
 use files::Strangers;
-pub use holds::layers;
+pub use holds::{Cover, layers};
 pub use paths::{around, lies_in, resolve_grant};
 
 /// The agent's name for a command that `agent-shim run` starts.
@@ -194,7 +194,7 @@ impl Plan {
 
     pub fn ground<'a>(&'a self, session: &'a str) -> Ground<'a> {
         let depth = match (&self.read_only, self.run, &self.scope) {
-            _ if self.is_upkeep() || self.dirs.home.starts_with(&self.repo.worktree) => Depth::Outside,
+            _ if self.is_upkeep() || !self.has_project() => Depth::Outside,
             (Some(_), ..) | (None, RunMode::Exec, None) => Depth::Governing,
             _ => Depth::Whole,
         };
@@ -222,7 +222,7 @@ impl Plan {
                 "seals are off, since this host denies namespaces; `agent-shim doctor` has the remedy".into(),
             );
         }
-        if self.repo.has_unproven_pointer() && !self.dirs.home.starts_with(&self.repo.worktree) {
+        if self.repo.has_unproven_pointer() && self.has_project() {
             self.notices.push(
                 "`.git` points to a folder that does not point back, so that is not writable; \
                  run `git worktree repair`, or `agent-shim allow write` with the folder"
@@ -237,7 +237,7 @@ impl Plan {
 }
 
 /// A repository within another keeps the outer one's rules, or a `git init` would shed them.
-fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<Policy> {
+pub fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<Policy> {
     let mut policy = with_context(dirs, &repo.worktree, agent, |context| layers.merge(context))?;
     let above = repo.worktree.ancestors().skip(1).take_while(|folder| !dirs.home.starts_with(folder));
     for root in above.filter(|folder| folder.join(".git").exists()) {
@@ -251,7 +251,7 @@ fn redirections() -> impl Iterator<Item = PathBuf> {
     ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|stream| std::fs::read_link(stream).ok())
 }
 
-fn read_scope(order: &Order, dirs: &Dirs, repo: &Repo) -> Result<Option<Scope>> {
+pub fn read_scope(order: &Order, dirs: &Dirs, repo: &Repo) -> Result<Option<Scope>> {
     let from_variable = env::var_os(SCOPE_VARIABLE).filter(|file| !file.is_empty()).map(PathBuf::from);
     let named = order.scope_file.clone().or(from_variable).map(|file| order.call.cwd.join(file));
     let file = named.clone().unwrap_or_else(|| repo.worktree.join(SCOPE_FILE));

@@ -14,7 +14,6 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Layers, Policy};
 use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
-use anyhow::Result;
 
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
@@ -30,13 +29,15 @@ pub fn socket(policy: &Policy) -> &Path {
 }
 
 /// The socket for a command that launches nothing, and that an operator with no policy may run too.
-pub fn configured_socket(dirs: &Dirs) -> Result<PathBuf> {
-    if !dirs.policy().exists() {
-        return Ok(DEFAULT_SOCKET.into());
-    }
-    let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
-    let layers = Layers { worktree: None, ..Layers::read(&dirs.policy(), &dirs.config, &worktree)? };
-    Ok(socket(&with_context(dirs, &worktree, RUN, |context| layers.merge(context))?).into())
+pub fn configured_socket(dirs: &Dirs) -> PathBuf {
+    let merged = || {
+        let layers = Layers { worktree: None, ..Layers::read(&dirs.policy(), &dirs.config, &dirs.config)? };
+        let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
+        anyhow::Ok(with_context(dirs, &worktree, RUN, |context| layers.merge(context))?)
+    };
+    let policy =
+        dirs.policy().exists().then(|| merged().inspect_err(|error| crate::terminal::say(error)).ok());
+    socket(&policy.flatten().unwrap_or_default()).into()
 }
 
 pub fn answers(policy: &Policy) -> bool {

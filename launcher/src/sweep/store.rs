@@ -1,8 +1,8 @@
 //! The folder, out of the agent's reach, that keeps contents by their BLAKE3 hash.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::disk;
@@ -44,7 +44,7 @@ pub fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Res
     if let Some(made) = disk::present(make())? {
         return Ok(made);
     }
-    DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+    crate::dirs::make_private(path.parent().unwrap_or(path))?;
     make()
 }
 

@@ -10,8 +10,8 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, DirBuilder, Permissions};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -48,7 +48,7 @@ impl Trail {
     }
 
     fn connect(state: &Path, file: &Path) -> Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(state)?;
+        crate::dirs::make_private(state)?;
         if fs::metadata(state)?.permissions().mode() & 0o077 != 0 {
             fs::set_permissions(state, Permissions::from_mode(0o700))?;
         }

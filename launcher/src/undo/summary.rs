@@ -1,6 +1,6 @@
 //! The few lines with which a supervised run ends.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use crate::sweep::{Findings, counted};
 use crate::terminal;
@@ -16,7 +16,9 @@ pub fn print(findings: &Findings, session: &str) {
         let paths = counted(counts.values().sum(), "path");
         terminal::say(format_args!("session {session} changed {paths}: {}", kinds.join(", ")));
     }
-    if !findings.violations.is_empty() {
+    // A write that was put back, or a lost commit, leaves no file to show or restore.
+    let changed: HashSet<_> = findings.changes.iter().map(|change| &change.path).collect();
+    if findings.violations.iter().any(|violation| changed.contains(&violation.path)) {
         terminal::detail(format_args!("review: agent-shim diff {session} --violations"));
         terminal::detail(format_args!("undo:   agent-shim undo {session} --violations"));
     }

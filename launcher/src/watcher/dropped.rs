@@ -29,7 +29,8 @@ impl Seals {
 
     /// A notice for each seal that has gone since the last call.
     pub fn dropped(&mut self, worktree: &Path) -> Vec<String> {
-        let gone = self.0.extract_if(.., |(path, was, _)| identity(path) != Some(*was));
+        // A file that is merely missing may have moved with its folder, and then its seal has too.
+        let gone = self.0.extract_if(.., |(path, was, _)| identity(path).is_some_and(|now| now != *was));
         gone.map(|(path, _, loss)| {
             let path = path.strip_prefix(worktree).unwrap_or(&path).display();
             format!(

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use rustix::process::Pid;
 
 use super::verdict::{self, Subject};
 use crate::dirs::Dirs;
 use crate::folder::Folder;
+use crate::members::SessionId;
 use crate::sweep::{Findings, Fingerprint, Snapshot};
 use crate::terminal::{self, detail, say};
 use crate::trail::{Block, Event, State, Trail, Unfinished};
@@ -18,8 +19,17 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// Sweeps lost sessions, and waits for sweeps that are under way.
 pub fn settle(trail: &Trail, dirs: &Dirs) -> Result<()> {
     let deadline = Instant::now() + PATIENCE;
-    while is_sweep_under_way(trail)? && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_micros(200));
+    // Only those that are due now, or a stream of launches would keep this one waiting.
+    let (mut due, mut pause) = (sweeps_under_way(trail)?, Duration::from_micros(200));
+    while let Some(session) = due.first() {
+        ensure!(
+            Instant::now() < deadline,
+            "session {session} is still being swept; start again once `agent-shim sessions` no longer lists it"
+        );
+        std::thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(20));
+        let still = sweeps_under_way(trail)?;
+        due.retain(|session| still.contains(session));
     }
     for session in trail.unfinished()? {
         if !trail.has_watcher(session.id)? {
@@ -30,14 +40,15 @@ pub fn settle(trail: &Trail, dirs: &Dirs) -> Result<()> {
 }
 
 /// An exec'd agent returns to the shell before its watcher has swept.
-fn is_sweep_under_way(trail: &Trail) -> Result<bool> {
+fn sweeps_under_way(trail: &Trail) -> Result<Vec<SessionId>> {
+    let mut due = Vec::new();
     for session in trail.open_sessions()?.iter().filter(|it| it.state == State::Active && it.run == "exec") {
-        let id: crate::members::SessionId = session.id.parse()?;
+        let id: SessionId = session.id.parse()?;
         if !Pid::from_raw(session.pid).is_some_and(|agent| id.has_member(agent)) && trail.is_neighbour(id)? {
-            return Ok(true);
+            due.push(id);
         }
     }
-    Ok(false)
+    Ok(due)
 }
 
 fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished) -> Result<()> {

@@ -109,6 +109,7 @@ impl Layer<'_> {
         }
         for (name, part) in &section.agents {
             self.known_agent(name.line, name)?;
+            refuse_inapplicable(name, part)?;
             if name.value == self.context.agent {
                 self.apply_nested(part, Level::Agent, policy)?;
             } else {
@@ -153,6 +154,20 @@ impl Layer<'_> {
 
 fn line<T>(setting: Option<&Located<T>>) -> Option<Option<usize>> {
     setting.map(|setting| setting.line)
+}
+
+fn refuse_inapplicable(agent: &str, section: &Section) -> Result<(), Fault> {
+    let keys = [
+        ("trust", line(section.trust.as_ref()), agent == "codex"),
+        ("run", line(section.run.as_ref()), agent != "run"),
+        ("real", line(section.real.as_ref()), agent != "run"),
+    ];
+    keys.into_iter().try_for_each(|(key, line, applies)| match line {
+        Some(line) if !applies => {
+            Err(Fault::new(line, format!("`{key}` does nothing for {agent}; remove it")))
+        }
+        _ => Ok(()),
+    })
 }
 
 fn refuse_misplaced(section: &Section, level: Level) -> Result<(), Fault> {

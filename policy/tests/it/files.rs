@@ -53,6 +53,8 @@ fn each_slip_is_named_with_its_line() {
         ("filesystem:\n  secret: [“a”]", 3, "curly quotes"),
         ("denied_commands:\n  - git commit -m a: b", 2, "put it in quotes"),
         ("network: {mode: , allow: [a.example]}", 2, "use one of"),
+        ("filesystem:\n  secret: [~/keys/$USER]", 3, "variable past its start"),
+        ("agents:\n  claude: {trust: untrusted}", 3, "does nothing for claude"),
         ("may_start: [codex]", 2, "under `agents.NAME`"),
         ("projects:\n  work/api: {}", 3, "full path"),
         ("undo:\n  max_size: lots", 3, "like 5GB"),
@@ -90,6 +92,13 @@ fn a_manifest_says_what_it_means_or_is_refused() {
     );
     assert!(!contains("write: []", "a") && !contains("write: [./src]", "lib/src"));
     assert!(!contains("write: [src/, '!src/gen/']", "src/gen/a"));
+    assert!(
+        contains("write: [routes/$id.tsx]", "routes/$id.tsx") && contains(r"write: [a/\$HOME]", "a/$HOME")
+    );
+    assert!(contains(
+        "\u{feff}task: 7 # a ticket\r\nwrite:\r\n  - &own clé privée/\r\n  - *own\r\n",
+        "clé privée/a"
+    ));
     assert!(contains("write: ['app/[id]/page.tsx']", "app/[id]/page.tsx"));
     for (text, cause) in [
         ("task: a", "`write` is missing"),

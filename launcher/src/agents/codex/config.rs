@@ -88,8 +88,7 @@ impl Config {
     pub fn state_folders(&self, dirs: &Dirs) -> Vec<PathBuf> {
         let configured =
             ["sqlite_home", "log_dir"].iter().filter_map(|key| self.own[key].as_str().map(Path::new));
-        let moved = configured
-            .map(|path| path.strip_prefix("~").map_or(path.to_owned(), |rest| dirs.home.join(rest)));
+        let moved = configured.map(|path| crate::dirs::typed(path, Path::new(""), &dirs.home));
         let moved = moved.chain(from_variable("CODEX_SQLITE_HOME"));
         let is_narrow = |path: &PathBuf| path.is_absolute() && !dirs.home.starts_with(real(path));
         [super::home(dirs)].into_iter().chain(moved.filter(is_narrow)).collect()

@@ -42,6 +42,14 @@ fn a_wrapper_that_a_build_remembered_works_after_the_session() {
 }
 
 #[test]
+fn a_wrapped_program_can_run_itself_again() {
+    let m = Machine::new();
+    m.policy("denied_commands: ['again never']");
+    m.script("~/.local/bin/again", "#!/bin/sh\n[ -n \"$AGAIN\" ] && echo twice || AGAIN=1 exec again\n");
+    m.run("command -v again && again").succeeds().prints("wrappers").prints("twice");
+}
+
+#[test]
 fn a_version_manager_that_hands_back_to_path_does_not_loop() {
     let m = Machine::new();
     let manager = "#!/bin/sh\nfor dir in $(echo $PATH | tr : ' '); do\n\
