@@ -28,9 +28,11 @@ pub fn run(args: &Args) -> Result<()> {
         build_packages()?;
     }
     workspace::run(cargo().args(["build", "--workspace", "--locked"]))?;
-    workspace::run(
-        cargo().args(["test", "--workspace", "--locked", "--no-fail-fast", "--"]).args(&args.filters),
-    )
+    // Many tests mostly wait, for an agent or a deadline.
+    let threads = std::thread::available_parallelism()?.get().max(4).to_string();
+    let mut test = cargo();
+    test.args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--test-threads", &threads]);
+    workspace::run(test.args(&args.filters))
 }
 
 /// Installs packages in a prefix of their own that is on nobody's PATH.

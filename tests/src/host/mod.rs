@@ -141,6 +141,13 @@ impl Host {
             rustix::process::setsid()?;
             // SAFETY: this only sets a flag on the descriptors.
             unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC as i32) };
+            // A suite that was started in the background, or under nohup, inherits these as ignored.
+            for signal in
+                [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU]
+            {
+                // SAFETY: the default action runs no code of ours.
+                unsafe { libc::signal(signal, libc::SIG_DFL) };
+            }
             if let Some(abi) = older_abi {
                 older_abi::answer_next_query_with(abi)?;
             }

@@ -136,7 +136,7 @@ fn on_a_small_disk(m: &Machine, script: &str) -> agent_shim_tests::Outcome {
 fn a_full_disk_refuses_the_launch_until_there_is_room_again() {
     on_each([Host::ROOT], |m| {
         let script = "agent-shim run -- true; fill; agent-shim run -- echo agent-ran; echo status $?
-                      rm ~/.local/state/filler; agent-shim run -- echo room";
+                      : > ~/.local/state/filler; agent-shim run -- echo room";
         assert_eq!(on_a_small_disk(m, script).succeeds().stdout, "status 1\nroom\n");
     });
 }

@@ -96,7 +96,7 @@ fn npm_installs_offline() {
 #[test]
 fn pip_builds_and_installs_offline() {
     on_each(hosts(), |m| {
-        if !m.sh("python3 -c 'import pip, setuptools, wheel'").status.success() {
+        if !m.sh("python3 -c 'import setuptools, wheel, pip'").status.success() {
             return cannot_run("/usr/bin/python3 lacks pip, setuptools or wheel");
         }
         m.write("~/dep/setup.cfg", "[metadata]\nname = dep\nversion = 1\n[options]\npy_modules = dep\n");
