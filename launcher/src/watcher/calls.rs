@@ -10,6 +10,7 @@ use super::caller::Caller;
 use super::connect::Connections;
 use super::exec::Execs;
 use super::lookups::Lookups;
+use super::workers::Workers;
 use crate::sys::seccomp::{Answer, Listener};
 
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
@@ -20,7 +21,7 @@ pub enum Reply {
 
 pub fn serve(watch: &'static Watch, listener: &'static Listener) {
     let (mut execs, mut connections) = (Execs::new(watch), Connections::new(watch));
-    let mut lookups = Lookups::new(watch);
+    let (mut lookups, workers) = (Lookups::new(watch), Workers::default());
     loop {
         let call = match listener.receive() {
             Ok(call) => call,
@@ -41,7 +42,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
         match reply.unwrap_or_else(|errno| Reply::Now(Answer::Fail(errno))) {
             Reply::Now(answer) => listener.answer(&call, answer),
             Reply::Later(work) => {
-                if std::thread::Builder::new().spawn(move || listener.answer(&call, work())).is_err() {
+                if workers.run(Box::new(move || listener.answer(&call, work()))).is_err() {
                     listener.answer(&call, Answer::Fail(Errno::AGAIN));
                 }
             }

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::Command;
-use rustix::fs::fstat;
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
@@ -20,6 +21,8 @@ use crate::terminal;
 
 pub struct Execs {
     watch: &'static Watch,
+    /// The session's root folder, as its first process has it.
+    root: Option<OwnedFd>,
     /// The programs that the rules name, by device and inode, to know a hard link. Filled on first need.
     named: Option<HashMap<(u64, u64), PathBuf>>,
     /// A shell tries each folder on PATH in turn, and that is one refusal.
@@ -28,7 +31,7 @@ pub struct Execs {
 
 impl Execs {
     pub fn new(watch: &'static Watch) -> Self {
-        Self { watch, named: None, last_denied: None }
+        Self { watch, root: None, named: None, last_denied: None }
     }
 
     pub fn check(&mut self, caller: &Caller) -> Result<Reply> {
@@ -39,23 +42,52 @@ impl Execs {
             (first as i32, second, third)
         };
         let called = PathBuf::from(OsStr::from_bytes(&caller.text(path)?));
-        let absolute = caller.absolute(folder, &called).unwrap_or_else(|_| called.clone());
-        let file = caller.resolve(&absolute);
-        // A search along PATH tries many names that lead nowhere. A deleted file or a memfd also has none.
-        let is_plain =
-            folder == libc::AT_FDCWD && !called.starts_with("/proc") && !called.starts_with("/dev");
-        if is_plain && matches!(file, Err(Errno::NOENT)) {
-            return Ok(Reply::Now(Answer::Continue));
-        }
+        let aliases = if self.is_known_by_its_name(caller, &called) {
+            Vec::new()
+        } else {
+            let Some(aliases) = self.aliases(caller, folder, &called) else {
+                return Ok(Reply::Now(Answer::Continue));
+            };
+            aliases
+        };
         let mut args = caller.texts(argv)?;
         let argv0 = if args.is_empty() { PathBuf::new() } else { args.remove(0).into() };
-        let real = file.as_ref().ok().and_then(|file| path_of(file).ok()).unwrap_or(absolute);
-        let twin = file.ok().and_then(|file| self.twin(&fstat(file).ok()?, &real));
-        let paths = [&called, &argv0, &real].into_iter().chain(&twin);
+        let paths = [&called, &argv0].into_iter().chain(&aliases);
         let mut names: Vec<_> =
             paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect();
         names.dedup();
         self.judge(caller, Command { names, args })
+    }
+
+    /// The usual case, and the quick one: a full path to a file that has no other name.
+    fn is_known_by_its_name(&mut self, caller: &Caller, called: &Path) -> bool {
+        if self.root.is_none() {
+            self.root = caller.resolve(Path::new("/")).ok();
+        }
+        let Some(root) = self.root.as_ref().filter(|_| called.is_absolute()) else { return false };
+        let (flags, resolve) = (
+            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
+        );
+        let found = openat2(root, called, flags, Mode::empty(), resolve).and_then(fstat);
+        found.is_ok_and(|found| {
+            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && found.st_nlink == 1
+        })
+    }
+
+    /// The other paths of the program. `None` if there is no such file, as for most tries of a search along PATH.
+    fn aliases(&mut self, caller: &Caller, folder: i32, called: &Path) -> Option<Vec<PathBuf>> {
+        let absolute = caller.absolute(folder, called).unwrap_or_else(|_| called.to_owned());
+        let file = caller.resolve(&absolute);
+        // A deleted file or a memfd has no path either, but can run.
+        let is_plain =
+            folder == libc::AT_FDCWD && !called.starts_with("/proc") && !called.starts_with("/dev");
+        if is_plain && matches!(file, Err(Errno::NOENT)) {
+            return None;
+        }
+        let real = file.as_ref().ok().and_then(|file| path_of(file).ok()).unwrap_or(absolute);
+        let twin = file.ok().and_then(|file| self.twin(&fstat(file).ok()?, &real));
+        Some([real].into_iter().chain(twin).collect())
     }
 
     /// A hard link in the same folder is another tool of a multi-call program, not this one in disguise.
@@ -80,7 +112,8 @@ impl Execs {
                 Reply::Now(Answer::Continue),
                 |seed| {
                     Reply::Later(Box::new(move || {
-                        seed();
+                        // It confines its thread, so it cannot have one that is used again.
+                        let _ = std::thread::Builder::new().spawn(seed).map(std::thread::JoinHandle::join);
                         Answer::Continue
                     }))
                 },

@@ -15,6 +15,7 @@ mod lookups;
 mod own_sockets;
 mod seed;
 mod verdict;
+mod workers;
 
 use std::fs::{self, Permissions};
 use std::os::fd::OwnedFd;

@@ -1,5 +1,7 @@
 //! The decision on a command, shared by the hook, the PATH wrappers and the exec check.
 
+mod sieve;
+
 use std::cell::OnceCell;
 use std::path::Path;
 
@@ -8,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pattern::{BadPattern, WILDCARDS, checked};
 use crate::{Origin, Policy, Rule};
+use sieve::Sieve;
 
 /// Git's options before the subcommand that take the next word. Any other option may or may not.
 const GIT_OPTIONS_WITH_VALUE: [&str; 7] =
@@ -23,7 +26,10 @@ pub struct Command {
 
 /// A `denied_commands` entry: one command, or several joined by `|`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct CommandPattern(Vec<Stage>);
+pub struct CommandPattern {
+    stages: Vec<Stage>,
+    sieve: Sieve,
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 struct Stage {
@@ -36,17 +42,19 @@ struct Stage {
 
 impl CommandPattern {
     pub(crate) fn parse(text: &str, home: &Path) -> Result<Self, BadPattern> {
-        checked(text)?.split('|').map(|stage| Stage::parse(stage, home)).collect::<Result<_, _>>().map(Self)
+        let stages: Vec<_> =
+            checked(text)?.split('|').map(|stage| Stage::parse(stage, home)).collect::<Result<_, _>>()?;
+        Ok(Self { sieve: stages.first().map_or(Sieve::OPEN, Sieve::of_stage), stages })
     }
 
     /// Only the hook sees a whole pipeline.
     pub fn is_pipeline(&self) -> bool {
-        self.0.len() > 1
+        self.stages.len() > 1
     }
 
     /// The program that this entry names, if it names exactly one.
     pub fn program(&self) -> Option<&str> {
-        match self.0.as_slice() {
+        match self.stages.as_slice() {
             [only] if !only.program_is_glob => Some(&only.program),
             _ => None,
         }
@@ -58,7 +66,10 @@ impl Rule<CommandPattern> {
     fn matches(&self, pipeline: &[Vec<Subject>]) -> bool {
         let matches = if self.exception { Stage::spells_out } else { Stage::covers };
         let mut rest = pipeline.iter();
-        self.pattern.0.iter().all(|stage| rest.any(|forms| forms.iter().any(|form| matches(stage, form))))
+        self.pattern
+            .stages
+            .iter()
+            .all(|stage| rest.any(|forms| forms.iter().any(|form| matches(stage, form))))
     }
 }
 
@@ -227,9 +238,12 @@ impl Policy {
     /// The entry that denies a pipeline or any command in it. A lone command is a pipeline of one.
     pub fn denied_command(&self, pipeline: &[Command]) -> Option<&Origin> {
         let subjects: Vec<_> = pipeline.iter().map(Subject::forms).collect();
+        let sieve = Sieve::of_subjects(subjects.iter().flatten());
         let deciding = |subjects: &[Vec<Subject>]| {
             let applies = |rule: &&Rule<CommandPattern>| {
-                rule.pattern.is_pipeline() == (subjects.len() > 1) && rule.matches(subjects)
+                rule.pattern.sieve.meets(sieve)
+                    && rule.pattern.is_pipeline() == (subjects.len() > 1)
+                    && rule.matches(subjects)
             };
             self.denied_commands.iter().rfind(applies).filter(|rule| !rule.exception)
         };
