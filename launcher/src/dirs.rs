@@ -12,7 +12,8 @@ use rustix::io::Errno;
 
 use crate::agents::real::is_program;
 
-const MOST_LINKS: usize = 40;
+/// The kernel's own limit for one lookup.
+pub const MOST_LINKS: usize = 40;
 
 /// Every path is absolute and free of links.
 #[derive(Debug, Clone)]

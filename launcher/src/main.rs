@@ -17,6 +17,7 @@ mod members;
 mod network;
 mod plan;
 mod probe;
+mod ready;
 mod sweep;
 mod sys;
 mod terminal;

@@ -9,10 +9,11 @@ use std::os::fd::OwnedFd;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, pidfd_send_signal, setrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::ready::is_ready;
 use crate::sys;
 
 const MARK: u64 = 0x5348 << 48;
@@ -52,11 +53,7 @@ impl SessionId {
         // Asking again once the pidfd is open rules out a reused pid.
         let pidfds = members
             .filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.has_member(pid)));
-        Ok(pidfds
-            .filter(|pidfd| {
-                poll(&mut [PollFd::new(pidfd, PollFlags::IN)], Some(&Timespec::default())) != Ok(1)
-            })
-            .collect())
+        Ok(pidfds.filter(|pidfd| !is_ready(pidfd, PollFlags::IN, Some(Duration::ZERO))).collect())
     }
 
     /// Returns whether there was any member.

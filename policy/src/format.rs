@@ -100,6 +100,16 @@ pub enum RunMode {
     Supervise,
 }
 
+impl RunMode {
+    /// As a policy and the trail spell it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Exec => "exec",
+            Self::Supervise => "supervise",
+        }
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum NetworkMode {

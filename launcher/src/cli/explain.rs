@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use agent_shim_policy::{Destination, Rule, Rules, RunMode};
+use agent_shim_policy::{Destination, Rule, Rules};
 use anyhow::{Context, Result};
 
 use super::print;
@@ -84,7 +84,7 @@ const PIPELINE: &str = "; only the hook sees a pipeline, so a script can still r
 
 fn show(plan: &Plan) -> Result<()> {
     let (policy, files) = (&plan.policy, &plan.files);
-    let run = if plan.run == RunMode::Exec { "exec" } else { "supervise" };
+    let run = plan.run.name();
     print(format_args!("agent: {} ({run})", plan.order.agent_name()))?;
     let access = plan.read_only.as_ref().map(|why| format!(" (read-only: {why})")).unwrap_or_default();
     print(format_args!("worktree: {}{access}", plan.repo.worktree.display()))?;

@@ -7,9 +7,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_policy::{PathPattern, normalize};
 use anyhow::{Result, bail};
 
-use crate::dirs::{real, through_links};
-
-const MOST_LINKS: usize = 40;
+use crate::dirs::{MOST_LINKS, real, through_links};
 
 pub fn lies_in(path: &Path, folders: &[PathBuf]) -> bool {
     folders.iter().any(|folder| is_within(path, folder))

@@ -1,8 +1,8 @@
 //! The system calls that the filter hands to the watcher.
 
-use std::os::fd::AsFd;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
 
 use super::Watch;
@@ -11,6 +11,7 @@ use super::connect::Connections;
 use super::exec::Execs;
 use super::lookups::Lookups;
 use super::workers::Workers;
+use crate::ready::is_ready;
 use crate::sys::seccomp::{Answer, Listener};
 
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
@@ -25,7 +26,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
     loop {
         let call = match listener.receive() {
             Ok(call) => call,
-            Err(_) if has_hung_up(listener) => return,
+            Err(_) if is_ready(listener, PollFlags::empty(), Some(Duration::ZERO)) => return,
             // The caller was killed first.
             Err(_) => continue,
         };
@@ -48,8 +49,4 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             }
         }
     }
-}
-
-fn has_hung_up(listener: &impl AsFd) -> bool {
-    poll(&mut [PollFd::new(listener, PollFlags::empty())], Some(&Timespec::default())) == Ok(1)
 }

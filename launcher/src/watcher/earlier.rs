@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
+use agent_shim_policy::RunMode;
 use anyhow::{Result, bail, ensure};
 use rustix::process::Pid;
 
@@ -42,7 +43,9 @@ pub fn settle(trail: &Trail, dirs: &Dirs) -> Result<()> {
 /// An exec'd agent returns to the shell before its watcher has swept.
 fn sweeps_under_way(trail: &Trail) -> Result<Vec<SessionId>> {
     let mut due = Vec::new();
-    for session in trail.open_sessions()?.iter().filter(|it| it.state == State::Active && it.run == "exec") {
+    for session in
+        trail.open_sessions()?.iter().filter(|it| it.state == State::Active && it.run == RunMode::Exec.name())
+    {
         let id: SessionId = session.id.parse()?;
         if !Pid::from_raw(session.pid).is_some_and(|agent| id.has_member(agent)) && trail.is_neighbour(id)? {
             due.push(id);

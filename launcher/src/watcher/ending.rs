@@ -4,13 +4,14 @@ use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::PollFlags;
 use rustix::stdio::dup2_stderr;
 
 use super::job::{self, Job};
 use super::verdict::{self, Subject};
 use super::{Watch, locked};
 use crate::launch::Report;
+use crate::ready::is_ready;
 use crate::sweep::Findings;
 use crate::trail::{Event, Verdict};
 use crate::{network, sys, terminal, undo};
@@ -63,11 +64,6 @@ pub fn follow(watch: &Watch) -> ! {
     }
     watch.clean_up();
     std::process::exit(0)
-}
-
-fn is_ready(fd: &impl AsFd, events: PollFlags, patience: Option<Duration>) -> bool {
-    let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
-    rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(fd, events)], timeout.as_ref())) == Ok(1)
 }
 
 impl Watch {

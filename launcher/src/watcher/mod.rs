@@ -138,7 +138,7 @@ impl Watch {
             worktree: plan.repo.worktree.to_string_lossy().into(),
             task: plan.scope.as_ref().and_then(|scope| scope.task.clone()),
             scope: plan.scope.as_ref().map(|scope| scope.entries()),
-            run: if plan.run == RunMode::Exec { "exec" } else { "supervise" }.into(),
+            run: plan.run.name().into(),
             holds: plan.holds(self.listener.is_some(), self.witness.get().is_some()),
             state: State::Active,
             started: trail::now(),
