@@ -13,10 +13,12 @@ mod host;
 mod install;
 mod intake;
 mod launch;
+mod locks;
 mod members;
 mod network;
 mod plan;
 mod probe;
+mod random;
 mod ready;
 mod sweep;
 mod sys;
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
     if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
         sys::process::keep_name_lookups_built_in();
     }
+    sys::process::let_the_heap_grow_in_strides();
     let mut args = std::env::args_os();
     let argv0 = args.next().unwrap_or_default();
     let args: Vec<_> = args.collect();

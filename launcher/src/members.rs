@@ -11,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use rustix::event::PollFlags;
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, Signal, pidfd_open, pidfd_send_signal, setrlimit};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::ready::is_ready;
 use crate::sys;
@@ -26,9 +25,7 @@ pub struct SessionId(u64);
 
 impl SessionId {
     pub fn random() -> io::Result<Self> {
-        let mut bytes = [0; 8];
-        getrandom(&mut bytes[..6], GetRandomFlags::empty())?;
-        Ok(Self(u64::from_le_bytes(bytes)))
+        Ok(Self(crate::random::number()? >> 16))
     }
 
     pub fn number(self) -> u64 {

@@ -14,7 +14,6 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use rustix::rand::{GetRandomFlags, getrandom};
 
 use super::Dashboard;
 use super::api::Failure;
@@ -92,7 +91,7 @@ impl Access {
     }
 
     fn tickets(&self) -> MutexGuard<'_, Vec<String>> {
-        crate::watcher::locked(&self.tickets)
+        crate::locks::locked(&self.tickets)
     }
 
     fn check(&self, request: &Request) -> Result<(), Failure> {
@@ -138,9 +137,7 @@ fn private_file(path: &Path) -> io::Result<File> {
 }
 
 fn secret() -> io::Result<String> {
-    let mut bytes = [0; 16];
-    getrandom(&mut bytes, GetRandomFlags::empty())?;
-    Ok(format!("{:032x}", u128::from_le_bytes(bytes)))
+    Ok(format!("{:032x}", u128::from_le_bytes(crate::random::bytes()?)))
 }
 
 /// blake3 compares its hashes in constant time.

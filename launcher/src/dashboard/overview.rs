@@ -14,9 +14,9 @@ use serde_json::json;
 
 use super::api::{Answer, Shared};
 use crate::export::Source;
+use crate::locks::locked;
 use crate::plan::layers;
 use crate::trail::{self, Session, Trail};
-use crate::watcher::locked;
 
 const PAUSE: Duration = Duration::from_millis(250);
 const MOST_ALERTS: u32 = 50;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustix::io::{Errno, Result};
 
-use crate::watcher::locked;
+use crate::locks::locked;
 
 /// Beyond the kernel's queue of connections to accept, an entry is one that never arrived.
 const MOST_WAITING: usize = 8192;

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::OnceCell;
 
-use crate::watcher::locked;
+use crate::locks::locked;
 
 /// Long enough for a package manager's burst to cost one look-up.
 const FRESH_FOR: Duration = Duration::from_secs(5);

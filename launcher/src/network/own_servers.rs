@@ -9,8 +9,9 @@ use rustix::io::{Errno, Result};
 use rustix::net::{Shutdown, listen, shutdown, sockopt};
 
 use super::diag::Diag;
+use crate::locks::locked;
 use crate::sys::socket::{interface, set_interface};
-use crate::watcher::{errno, locked};
+use crate::watcher::errno;
 
 /// Loopback has this index in every network namespace.
 const LOOPBACK: i32 = 1;

@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering;
 use agent_shim_policy::Destination;
 
 use super::Refusal;
+use crate::locks::locked;
 use crate::sweep::counted;
 use crate::terminal::{detail, say};
 use crate::trail::Event;
-use crate::watcher::{Watch, locked};
+use crate::watcher::Watch;
 
 /// A scan must neither fill the trail nor crowd out the session's other refusals.
 const MOST_HOSTS: usize = 2000;

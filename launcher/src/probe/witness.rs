@@ -43,7 +43,7 @@ impl Witness {
 
     /// If the listening thread panics, the probe's last answer never comes, and that is a gap.
     fn state(&self) -> MutexGuard<'_, State> {
-        crate::watcher::locked(&self.state)
+        crate::locks::locked(&self.state)
     }
 
     fn attend(&self, mut connection: Connection) {

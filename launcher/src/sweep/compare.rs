@@ -79,10 +79,13 @@ fn stayed_shut(inside: (Option<&Listing>, Option<&Listing>), untouched: bool) ->
     }
 }
 
-/// The entries of two listings, matched by name.
+/// The entries of two listings that may differ, matched by name.
 fn pairs<'t>(old: Option<&'t Listing>, new: Option<&'t Listing>) -> impl Iterator<Item = Pair<'t>> {
-    let entries =
-        |listing: Option<&'t Listing>| listing.map_or(&[][..], |listing| &listing.entries).iter().peekable();
+    let shared = old.zip(new).is_some_and(|(old, new)| std::ptr::eq::<[Entry]>(&*old.entries, &*new.entries));
+    let entries = |listing: Option<&'t Listing>| {
+        let all = listing.map_or(&[][..], |listing| &listing.entries).iter();
+        all.filter(move |entry| !shared || entry.node.meta.is_folder()).peekable()
+    };
     let (mut old, mut new) = (entries(old), entries(new));
     std::iter::from_fn(move || {
         let order = match (old.peek(), new.peek()) {

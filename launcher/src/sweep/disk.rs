@@ -98,9 +98,11 @@ pub fn names(folder: BorrowedFd) -> io::Result<Vec<(CString, FileType)>> {
 }
 
 /// Opens what was just seen to be a regular file. If it was swapped since, this neither blocks nor reads.
-pub fn open_seen(folder: impl AsFd, name: impl rustix::path::Arg) -> io::Result<(File, Meta)> {
+pub fn open_seen(folder: impl AsFd, name: impl rustix::path::Arg + Copy) -> io::Result<(File, Meta)> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let fd = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+    let open = |flags| rustix::fs::openat(&folder, name, flags, Mode::empty());
+    // Reading a fresh checkout would otherwise write every inode. Only a file's owner may ask for that.
+    let fd = open(flags | OFlags::NOATIME).or_else(|_| open(flags))?;
     let meta = regular(Meta::from(&rustix::fs::fstat(&fd)?))?;
     Ok((fd.into(), meta))
 }

@@ -7,9 +7,10 @@ use std::path::Path;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::contents::{self, LARGEST_JUDGED, Reader};
 use super::disk::{self, Cursor};
 use super::git::{self, config};
+use super::hashing::Reader;
+use super::need::{self, LARGEST_JUDGED};
 use super::node::{Content, Node};
 use super::progress::Progress;
 use crate::agents;
@@ -42,8 +43,7 @@ impl Fingerprint {
     }
 
     pub(super) fn of_program(node: &Node) -> Self {
-        let hash = blake3::Hash::from_bytes(contents::program_hash(&node.meta));
-        Self(format!("{PROGRAM} {:o} {hash}", node.meta.mode))
+        Self(format!("{PROGRAM} {}", Self::of(&need::program(node.meta)).0))
     }
 
     pub(super) fn of_part(part: &[u8], is_git_config: bool) -> Self {
@@ -103,7 +103,7 @@ fn is_untracked(path: &[u8], worktree_length: &str) -> Option<bool> {
     let Some(dot_git) = disk::present(look(&disk::join(worktree, ".git"), false)).ok()? else {
         return Some(true);
     };
-    Some(!git::nested(worktree, dot_git.meta.is_file())?.1.contains(rest.get(1..)?))
+    Some(!git::nested(worktree, dot_git.meta.is_file())?.1.all().contains(rest.get(1..)?))
 }
 
 /// What is at `path` now.
@@ -118,7 +118,7 @@ pub fn look_with(cursor: &mut Cursor, path: &[u8], hash: bool) -> std::io::Resul
     let content = match meta.kind() {
         FileType::Symlink => Content::Link(rustix::fs::readlinkat(&folder, &name, Vec::new())?),
         FileType::RegularFile if hash => {
-            return Reader::default().read(folder.as_fd(), &name, None, &Progress::default());
+            return Ok(Reader::default().read(folder.as_fd(), &name, &Progress::default())?.node(false));
         }
         _ => Content::Unread,
     };

@@ -8,7 +8,7 @@ use gix::glob::{Pattern, pattern::Case, wildmatch::Mode};
 use rustix::fs::FileType;
 
 use super::disk;
-use super::git::index::Tracked;
+use super::git::index::{Paths, Tracked};
 use super::place::{Control, Guard, Marks, Nested, Place, Setting};
 use super::rules::Rules;
 
@@ -117,20 +117,19 @@ impl<'t> Frame<'t> {
         place.disposable && (self.ignored || self.ignores(path, true))
     }
 
-    /// The nearest index, and `path` as it would list it.
-    fn index<'p>(&self, path: &'p [u8]) -> Option<(&Tracked, &'p [u8])> {
-        let (index, root) =
-            self.nested_index.as_ref().map(|(index, root)| (&**index, *root)).or(self.own_index)?;
-        Some((index, path.get(root + 1..)?))
+    /// What the nearest index tracks in this frame's folder, or in one beneath it.
+    pub fn tracked_in(&self, folder: &[u8]) -> Paths<'_> {
+        let nearest = self.nested_index.as_ref().map(|(index, root)| (&**index, *root)).or(self.own_index);
+        match nearest.and_then(|(index, root)| Some((index.all(), folder.get(root..)?))) {
+            Some((paths, [_slash, rest @ ..])) => paths.beneath(rest),
+            Some((paths, [])) => paths,
+            None => Paths::default(),
+        }
     }
 
     pub fn tracks(&self, path: &[u8], kind: FileType) -> bool {
-        self.index(path).is_some_and(|(index, path)| index.contains(path))
-            || kind == FileType::Directory && self.tracks_any_in(path)
-    }
-
-    pub fn tracks_any_in(&self, folder: &[u8]) -> bool {
-        self.index(folder).is_some_and(|(index, folder)| index.holds_any_in(folder))
+        let (folder, name) = disk::split(path);
+        self.tracked_in(folder).cover(name, kind)
     }
 
     /// The place of `path`, which lies in this frame's folder.

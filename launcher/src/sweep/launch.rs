@@ -1,25 +1,25 @@
 //! The pass before the agent starts.
 
 use std::fs::{self, File};
-use std::io::Write;
 use std::path::Path;
 use std::thread;
 
 use anyhow::{Context, Result};
 
-use super::contents::{self, Allowance};
 use super::frame::{self, Frame};
 use super::git::config::Settings;
 use super::git::history::History;
 use super::git::index::Tracked;
+use super::need::Allowance;
 use super::node::Content;
 use super::place::{Guard, Place};
 use super::rules::{Root, Rules};
-use super::snapshot::{self, Saved, Snapshot};
+use super::saved::{self, Saved};
+use super::snapshot::Snapshot;
 use super::store::{self, Shelf, Store};
 use super::tree::{ROOTS, Tree};
 use super::walk::{Pass, Walk};
-use super::{Depth, Ground, Guarded, disk, format, guarded};
+use super::{Depth, Ground, Guarded, contents, disk, guarded};
 use crate::dirs;
 
 /// Links to links are followed this far.
@@ -28,12 +28,12 @@ const LARGE_CACHE: u64 = 256 << 10;
 
 /// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
 pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
-    let store = Store::open(ground.state).context("cannot open the store of snapshots")?;
+    let mut store = Store::open(ground.state).context("cannot open the store of snapshots")?;
     let mut snapshot = survey(ground, Some(&store), on_guarded)?;
     let saved = &mut snapshot.saved;
     let max_size = saved.rules.policy.undo_max_size();
     let allowance = Allowance::new(max_size, saved.tree.entries());
-    let failure = contents::fill(&mut saved.tree, &store, |entry| allowance.need(entry));
+    let failure = contents::fill(&mut saved.tree, &mut store, |entry| allowance.need(entry));
     snapshot.notices.extend(not_kept(&saved.tree, max_size, failure));
     let path = store.path(Shelf::Snapshots, ground.session);
     let file = save(saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
@@ -95,9 +95,9 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
 }
 
 fn save(saved: &Saved, path: &Path) -> Result<File> {
-    let mut file = store::create(path, File::options().create_new(true))?;
+    let file = store::create(path, File::options().create_new(true))?;
     file.lock_shared()?;
-    file.write_all(&format::encode(snapshot::TAG, saved)?).inspect_err(|_| _ = fs::remove_file(path))?;
+    saved.write(&file).inspect_err(|_| _ = fs::remove_file(path))?;
     Ok(file)
 }
 
@@ -107,7 +107,7 @@ fn cache_name(worktree: &[u8], depth: Depth) -> String {
 
 /// Loads the cache, on a thread if it is large, while `work` is done. A bad one is an empty one.
 fn load_cache_during<T>(path: Option<&Path>, work: impl FnOnce() -> T) -> (Tree, T) {
-    let load = || path.and_then(|path| format::load(snapshot::TAG, path).ok()).unwrap_or_default();
+    let load = || path.and_then(|path| saved::load_tree(path).ok()).unwrap_or_default();
     let is_large =
         path.and_then(|path| fs::metadata(path).ok()).is_some_and(|found| found.len() > LARGE_CACHE);
     thread::scope(|scope| {

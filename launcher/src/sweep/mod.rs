@@ -7,23 +7,25 @@
 mod author;
 mod clock;
 mod compare;
-pub mod contents;
+mod contents;
 pub mod disk;
 pub mod fingerprint;
 mod format;
 mod frame;
 mod git;
 mod guarded;
+pub mod hashing;
 mod judge;
 mod launch;
+pub mod need;
 pub mod node;
 pub mod observed;
 pub mod place;
 mod pool;
 pub mod progress;
-mod prune;
 pub mod record;
 mod rules;
+mod saved;
 mod snapshot;
 pub mod store;
 #[cfg(test)]

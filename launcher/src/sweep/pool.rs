@@ -1,7 +1,9 @@
 //! A work list that stays on the caller's thread until it proves long.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::sync::{Condvar, Mutex};
 use std::thread;
+
+use crate::locks::locked;
 
 /// Work, in units of about one `stat`, that is done before threads are worth starting.
 const ALONE: usize = 1500;
@@ -25,7 +27,7 @@ struct Turn<'p, J> {
 
 impl<J> Drop for Turn<'_, J> {
     fn drop(&mut self) {
-        let mut queue = self.pool.queue.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut queue = locked(&self.pool.queue);
         let was_empty = queue.jobs.is_empty();
         queue.jobs.append(&mut self.found);
         queue.running -= 1;
@@ -76,4 +78,16 @@ pub fn drain<J: Send, S: Default + Send>(
         }
         states
     })
+}
+
+/// The results of jobs that are each worth a thread, in no order. `work` is also given its thread's state.
+pub fn map<J: Send, S: Default + Send, T: Send>(
+    jobs: Vec<J>,
+    work: impl Fn(J, &mut S) -> T + Sync,
+) -> Vec<T> {
+    let workers = drain(jobs, |(state, results): &mut (S, Vec<T>), job, _| {
+        results.push(work(job, state));
+        ALONE / 2
+    });
+    workers.into_iter().flat_map(|(_, results)| results).collect()
 }

@@ -1,19 +1,19 @@
 //! What a session changed, kept for `diff` and `undo`.
 
 use std::collections::HashSet;
-use std::io::Write;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
+use super::Depth;
+use super::format::{Stored, Tag, Writer};
 use super::git::history::History;
 use super::node::{ChangeKind, Node};
 use super::place::Place;
-use super::snapshot::Saved;
+use super::saved::Saved;
 use super::store::{self, Shelf, Store};
-use super::{Depth, format};
 
-const TAG: format::Tag = b"agent-shim record 1\n";
+const TAG: Tag = b"agent-shim record 1\n";
 
 #[derive(Serialize, Deserialize)]
 pub struct Record {
@@ -65,12 +65,14 @@ impl Record {
     }
 
     pub fn save(&self, store: &Store, session: &str) -> Result<()> {
-        let bytes = format::encode(TAG, self)?;
-        store::replace(&store.path(Shelf::Records, session), |file| file.write_all(&bytes))?;
+        let (path, mut bytes) = (store.path(Shelf::Records, session), Vec::new());
+        store::replace(&path, |file| Writer::begin(file, TAG)?.append(self, &mut bytes))?;
         Ok(store.note_growth(bytes.len() as u64)?)
     }
 
     pub fn load(store: &Store, session: &str) -> Result<Self> {
-        format::load(TAG, &store.path(Shelf::Records, session))
+        let path = store.path(Shelf::Records, session);
+        let record = Stored::open(TAG, &path).and_then(|stored| stored.first());
+        record.with_context(|| format!("cannot read {}", path.display()))
     }
 }

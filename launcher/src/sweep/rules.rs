@@ -76,7 +76,7 @@ impl Rules {
         }
         let hidden = outer.hides(path, place) && !place.tracked;
         // A folder of which the outer repository tracks files is no repository, whatever it holds.
-        let nested = (repository && !outer.tracks_any_in(path) && (marks.git_pointer || !hidden))
+        let nested = (repository && outer.tracked_in(path).is_empty() && (marks.git_pointer || !hidden))
             .then(|| git::nested(path, marks.git_pointer))
             .flatten()
             .filter(|(nested, _)| !hidden || *nested == Nested::Worktree);

@@ -1,39 +1,24 @@
 //! A session's state at launch, and the comparison with it.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
 
-use super::contents::{self, Allowance, Need};
-use super::git::history::History;
-use super::git::index::Tracked;
 use super::judge::Judge;
+use super::need::{Allowance, Need};
 use super::node::Content;
 use super::record::Record;
-use super::rules::{Root, Rules};
-use super::store::{Shelf, Store};
+use super::saved::Saved;
+use super::store::{Shelf, Store, prune};
 use super::tree::{Entry, Tree};
 use super::walk::{Pass, Walk};
-use super::{Findings, compare, disk, format, prune};
-
-pub const TAG: format::Tag = b"agent-shim snapshot 1\n";
+use super::{Findings, compare, contents, disk};
 
 /// A file this large whose size gives it away is not worth hashing.
 const TELLING_SIZE: u64 = 1 << 30;
-
-#[derive(Serialize, Deserialize)]
-pub struct Saved {
-    /// First, so that it can be read without the rest.
-    pub tree: Tree,
-    pub rules: Rules,
-    pub roots: Vec<Root>,
-    /// Tracked paths that were not on disk.
-    pub absent: Tracked,
-    pub history: Option<History>,
-}
 
 pub struct Snapshot {
     pub(super) saved: Saved,
@@ -48,8 +33,7 @@ impl Snapshot {
     /// The saved snapshot of a session that was never closed.
     pub fn load(state: &Path, session: &str) -> Result<Self> {
         let path = Shelf::Snapshots.path(state).join(session);
-        let saved = format::load(TAG, &path)?;
-        let file = File::open(path)?;
+        let (saved, file) = Saved::load(&path).with_context(|| format!("cannot read {}", path.display()))?;
         file.lock_shared()?;
         Ok(Self {
             saved,
@@ -71,7 +55,7 @@ impl Snapshot {
 
     /// Compares the present with the launch, and records the changes for `diff` and `undo`.
     pub fn sweep(&self) -> Findings {
-        let store = match Store::open(&self.state) {
+        let mut store = match Store::open(&self.state) {
             Ok(store) => store,
             Err(error) => {
                 return Findings {
@@ -80,7 +64,7 @@ impl Snapshot {
                 };
             }
         };
-        let now = self.record_again(&store);
+        let now = self.record_again(&mut store);
         let comparison = compare::compare(&self.saved.tree, &now);
         let (mut findings, record) = Judge::new(&self.saved, &now, &store).judge(comparison);
         // A record that was undone is all that leads to what the undo replaced.
@@ -92,7 +76,7 @@ impl Snapshot {
         findings
     }
 
-    fn record_again(&self, store: &Store) -> Tree {
+    fn record_again(&self, store: &mut Store) -> Tree {
         let Saved { tree: known, rules, roots, absent, .. } = &self.saved;
         let mut tree = Tree::default();
         Walk::new(rules, absent, known, Pass::Sweep).record(roots, &mut tree);
@@ -100,12 +84,12 @@ impl Snapshot {
         let unread = |entry: &Entry| entry.node.content == Content::Unread;
         let allowance =
             Allowance::new(rules.policy.undo_max_size(), tree.entries().filter(|entry| unread(entry)));
-        let large: HashSet<_> =
-            known.entries().map(|entry| entry.node.meta.size).filter(|size| *size > TELLING_SIZE).collect();
-        contents::fill(&mut tree, store, |entry| match (allowance.need(entry), entry.node.meta.size) {
-            (Need::Hash, size) if size > TELLING_SIZE && !large.contains(&size) => Need::Nothing,
-            (need, _) if unread(entry) => need,
-            _ => Need::Nothing,
+        let sizes = known.entries().map(|entry| entry.node.meta.size);
+        let large = LazyCell::new(|| sizes.filter(|size| *size > TELLING_SIZE).collect::<HashSet<_>>());
+        let gives_itself_away = |size| size > TELLING_SIZE && !large.contains(&size);
+        contents::fill(&mut tree, store, |entry| match unread(entry).then(|| allowance.need(entry)) {
+            Some(Need::Hash) if gives_itself_away(entry.node.meta.size) => Need::Nothing,
+            need => need.unwrap_or(Need::Nothing),
         });
         tree
     }

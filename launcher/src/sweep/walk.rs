@@ -210,14 +210,14 @@ impl<'w> Walk<'w> {
         names: Vec<(CString, FileType)>,
     ) -> Vec<(CString, Place)> {
         let mut at_launch = InOrder(if self.pass == Pass::Sweep { job.known_entries() } else { &[] });
-        let mut path = job.path.clone();
+        let (mut path, tracked) = (job.path.clone(), frame.tracked_in(&job.path));
         let placed = names.into_iter().filter_map(|(name, kind)| {
             path.truncate(job.path.len());
             disk::push(&mut path, name.to_bytes());
             let before = at_launch.get(&name);
             let tracked = match before {
                 Some(entry) => entry.place.tracked,
-                None => frame.tracks(&path, kind),
+                None => tracked.cover(name.to_bytes(), kind),
             };
             let place = frame.place(self.rules, listing.marks, &path, kind, tracked);
             (before.is_some() || self.rules.records(place, listing.marks, name.to_bytes(), kind))

@@ -8,6 +8,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::UnshareFlags;
 
 use super::checked;
+use crate::locks::locked;
 
 /// As large as a main thread's, since a process forked in a helper goes on using it.
 const STACK: usize = 8 << 20;
@@ -42,13 +43,13 @@ pub fn run(namespaces: UnshareFlags, work: &mut dyn FnMut() -> io::Result<()>) -
     let child = checked(unsafe { libc::clone(start, stack.byte_add(STACK), flags, (&raw mut job).cast()) });
     // SAFETY: the child has let go of our memory.
     unsafe { libc::munmap(stack, STACK) };
-    UNREAPED.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).extend(Pid::from_raw(child?));
+    locked(&UNREAPED).extend(Pid::from_raw(child?));
     job.result
 }
 
 /// A helper takes a while to end, so it is collected later. The agent must inherit no child.
 pub fn reap_all() {
-    for child in UNREAPED.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).drain(..) {
+    for child in locked(&UNREAPED).drain(..) {
         // It fails only if the child is someone else's, or if the caller ignores SIGCHLD.
         let _ = waitpid(Some(child), WaitOptions::empty());
     }

@@ -3,6 +3,7 @@
 
 pub mod helper;
 pub mod lock;
+pub mod mapping;
 pub mod process;
 pub mod sandbox;
 pub mod seccomp;

@@ -10,8 +10,8 @@ use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
 use rustix::io::Errno;
 
 use super::plan::{Action, Direction, Plan, Step};
-use crate::sweep::contents::Reader;
 use crate::sweep::disk::{self, Cursor};
+use crate::sweep::hashing::Reader;
 use crate::sweep::node::{Content, Meta, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
@@ -73,7 +73,7 @@ fn keep(store: &Store, item: &mut Item, direction: Direction, step: &mut Step) -
         return Ok(());
     };
     let content = match found.hash() {
-        Some(hash) if store.holds(hash, found.meta.size) && store.checked(hash).is_ok() => {
+        Some(hash) if store.holds(found) && store.checked(hash).is_ok() => {
             Content::Hashed { hash: *hash, kept: true }
         }
         _ => {
@@ -84,14 +84,13 @@ fn keep(store: &Store, item: &mut Item, direction: Direction, step: &mut Step) -
             if unreadable {
                 set_mode(folder.as_fd(), name, mode | 0o400)?;
             }
-            let content =
-                reader.read(folder.as_fd(), name, Some(store), &Progress::default()).map(|node| node.content);
+            let hashed = reader.read(folder.as_fd(), name, &Progress::default());
             if unreadable {
                 set_mode(folder.as_fd(), name, mode)?;
             }
-            reader
-                .failure
-                .map_or(content, |error| Err(io::Error::other(format!("it cannot be kept: {error}"))))?
+            let hashed = hashed?;
+            store.keep(&hashed).map_err(|error| io::Error::other(format!("it cannot be kept: {error}")))?;
+            hashed.node(true).content
         }
     };
     let replaced = if direction == Direction::Undo { &mut item.after } else { &mut item.before };

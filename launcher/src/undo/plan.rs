@@ -7,11 +7,11 @@ use rustix::fs::FileType;
 use rustix::io::Errno;
 
 use crate::sweep::disk::{self, Cursor};
-use crate::sweep::node::{self, ChangeKind, Content, Node};
+use crate::sweep::node::{self, ChangeKind, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::Store;
-use crate::sweep::{self, contents, fingerprint};
+use crate::sweep::{self, fingerprint, need};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -64,9 +64,7 @@ pub fn make(
     let (mut plan, mut cursor) = (Plan::default(), Cursor::default());
     // A file that was only moved is kept on its way out, in time to be restored.
     let outgoing: HashSet<_> = chosen.iter().filter_map(|(_, item)| direction.ends(item).0?.hash()).collect();
-    let held = |node: &Node| {
-        node.hash().is_some_and(|hash| outgoing.contains(hash) || store.holds(hash, node.meta.size))
-    };
+    let held = |node: &Node| node.hash().is_some_and(|hash| outgoing.contains(hash)) || store.holds(node);
     for (position, item) in chosen {
         let foreign = record.foreign.as_ref().is_some_and(|foreign| foreign.contains(&item.path));
         match step(held, &mut cursor, item, direction) {
@@ -141,6 +139,7 @@ fn step(
         FileType::Directory | FileType::Symlink | FileType::Fifo => Action::Restore,
         FileType::RegularFile if held(wanted) => Action::Restore,
         FileType::RegularFile if item.kind == ChangeKind::Mode => Action::SetMode,
+        FileType::RegularFile if wanted.kept().is_some() => return leave("its kept copy is gone"),
         FileType::RegularFile => return leave("its content was not kept"),
         _ => return leave("a socket or a device cannot be made again"),
     };
@@ -166,8 +165,8 @@ fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Resul
         }
         found => found?,
     };
-    if contents::is_program(item.place, &found.meta) {
-        found.content = Content::Hashed { hash: contents::program_hash(&found.meta), kept: false };
+    if need::is_program(item.place, &found.meta) {
+        found = need::program(found.meta);
     } else if ends.iter().flatten().any(|end| end.hash().is_some() && end.meta.size == found.meta.size) {
         found = fingerprint::look_with(cursor, &item.path, true).unwrap_or(found);
     }

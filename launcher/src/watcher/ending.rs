@@ -7,10 +7,11 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::stdio::dup2_stderr;
 
+use super::Watch;
 use super::job::{self, Job};
 use super::verdict::{self, Subject};
-use super::{Watch, locked};
 use crate::launch::Report;
+use crate::locks::locked;
 use crate::ready::is_ready;
 use crate::sweep::Findings;
 use crate::trail::{Event, Verdict};

@@ -22,7 +22,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::thread;
 
 use agent_shim_policy::RunMode;
@@ -30,6 +30,7 @@ use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
 
 use crate::launch::{Launch, Report, Walled, refuse};
+use crate::locks::locked;
 use crate::probe::{Answer, Witness};
 use crate::sweep::{self, Snapshot};
 use crate::sys::seccomp::Listener;
@@ -177,9 +178,4 @@ impl Watch {
         let _ = self.trail().log(Some(self.launch.id), &event);
         denials.push(event);
     }
-}
-
-/// A thread that panicked must not keep the others from the sweep.
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex};
 use std::{io, thread};
 
-use super::locked;
+use crate::locks::locked;
 
 const MOST_IDLE: usize = 4;
 

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
 use gix::index::{State, decode};
+use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use crate::sweep::disk;
@@ -54,27 +55,53 @@ impl Tracked {
         tracked
     }
 
-    fn path(&self, span: &Range<u32>) -> &[u8] {
-        &self.text[span.start as usize..span.end as usize]
-    }
-
     /// Every path, each ended by a NUL.
     pub fn text(&self) -> &[u8] {
         &self.text
     }
 
     pub fn paths(&self) -> impl ExactSizeIterator<Item = &[u8]> {
-        self.spans.iter().map(|span| self.path(span))
+        self.spans.iter().map(|span| &self.text[span.start as usize..span.end as usize])
+    }
+
+    pub fn all(&self) -> Paths<'_> {
+        Paths { text: &self.text, spans: &self.spans, skipped: 0 }
+    }
+}
+
+/// The tracked paths beneath one folder, relative to it.
+#[derive(Clone, Copy, Default)]
+pub struct Paths<'t> {
+    text: &'t [u8],
+    spans: &'t [Range<u32>],
+    /// The length of what they all begin with.
+    skipped: usize,
+}
+
+impl Paths<'_> {
+    fn path(&self, span: &Range<u32>) -> &[u8] {
+        // An index that is out of order can put any path here.
+        self.text.get(span.start as usize + self.skipped..span.end as usize).unwrap_or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
     }
 
     pub fn contains(&self, path: &[u8]) -> bool {
         self.spans.binary_search_by(|span| self.path(span).cmp(path)).is_ok()
     }
 
-    pub fn holds_any_in(&self, folder: &[u8]) -> bool {
+    pub fn beneath(self, folder: &[u8]) -> Self {
         let prefix = [folder, b"/"].concat();
-        let first = self.spans.partition_point(|span| self.path(span) < &prefix[..]);
-        self.spans.get(first).is_some_and(|span| self.path(span).starts_with(&prefix))
+        let spans = &self.spans[self.spans.partition_point(|span| self.path(span) < &prefix[..])..];
+        let spans = &spans[..spans.partition_point(|span| self.path(span).starts_with(&prefix))];
+        Self { spans, skipped: self.skipped + prefix.len(), ..self }
+    }
+
+    /// Whether `name` is tracked, or is a folder that holds something tracked.
+    pub fn cover(self, name: &[u8], kind: FileType) -> bool {
+        self.contains(name) || kind == FileType::Directory && !self.beneath(name).is_empty()
     }
 }
 

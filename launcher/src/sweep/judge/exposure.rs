@@ -90,7 +90,7 @@ impl Judge<'_> {
                 index
                     .as_ref()
                     .zip(disk::beneath(folder, path))
-                    .is_some_and(|((_, index), rest)| index.contains(rest))
+                    .is_some_and(|((_, index), rest)| index.all().contains(rest))
             };
             let Some(repository) = disk::as_path(path).ancestors().skip(1).map(disk::bytes).find(tracks)
             else {

@@ -10,13 +10,13 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::compare::{Comparison, Difference};
-use super::contents::{self, LARGEST_JUDGED};
 use super::fingerprint::{self, Fingerprint};
 use super::git::history::Existing;
+use super::need::{self, LARGEST_JUDGED};
 use super::node::{ChangeKind, Hash};
 use super::place::{Control, Guard, Place};
 use super::record::{Item, Record};
-use super::snapshot::Saved;
+use super::saved::Saved;
 use super::store::Store;
 use super::tree::{Entry, Tree};
 use super::{Author, Change, Depth, Findings, Violation, disk};
@@ -252,7 +252,7 @@ impl<'j> Judge<'j> {
                 Fingerprint::of_part(&old, is_git_config)
             }
             None => Fingerprint::absent(),
-            Some(before) if contents::is_program(*place, &before.node.meta) => {
+            Some(before) if need::is_program(*place, &before.node.meta) => {
                 Fingerprint::of_program(&before.node)
             }
             Some(before) => Fingerprint::of(&before.node),

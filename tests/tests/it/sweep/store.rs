@@ -2,13 +2,24 @@
 
 use agent_shim_tests::{Machine, Run};
 
-use super::{hold, shim, sweep};
+use super::{fingerprint, hold, shim, sweep};
 
 const CONTENTS: &str = "~/.local/state/agent-shim/store/contents";
+const PACKS: &str = "~/.local/state/agent-shim/store/packs";
 
 /// How many kept files hold `text`.
 fn copies(machine: &Machine, text: &str) -> usize {
     machine.sh(&format!("grep -rl {text} {CONTENTS}")).stdout.lines().count()
+}
+
+/// How often `text` occurs in packs.
+fn packed(machine: &Machine, text: &str) -> usize {
+    machine.sh(&format!("cat {PACKS}/*.pack | grep -ao {text}")).stdout.lines().count()
+}
+
+/// A script that fills `folder` with enough files to be packed. Each holds `text` and its number.
+fn many(text: &str, folder: &str) -> String {
+    format!("mkdir -p {folder}; seq -f '{text}-%g.' 200 | split -l1 -a3 -d --numeric-suffixes=1 - {folder}/")
 }
 
 /// A script that writes a megabyte of lines with `text`.
@@ -106,4 +117,66 @@ fn one_projects_small_limit_costs_the_others_nothing() {
     }
     shim(&machine, &format!("undo {}", swept.id())).succeeds();
     machine.sh("head -qn1 one two").prints("one\ntwo\n");
+}
+
+#[test]
+fn many_small_contents_share_a_few_files_and_each_is_still_kept_once() {
+    let machine = Machine::new();
+    sweep(&machine, "echo small-1. > early");
+    machine.sh(&format!("{}; cp -r one two", many("small", "one"))).succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, "cp -r one three; cp one/002 late; rm -r one two");
+    let everywhere = |text| (copies(&machine, text), packed(&machine, text));
+    assert_eq!(["small-1[.]", "small-2[.]", "small-200[.]"].map(everywhere), [(1, 0), (0, 1), (0, 1)]);
+    shim(&machine, "diff last").succeeds().prints("-small-200.");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn a_damaged_pack_or_index_is_never_restored_from_and_is_kept_afresh() {
+    for damage in
+        ["sed -i s/small-7[.]/smell-7./ *.pack", "truncate -s 9 *.pack", "rm *.pack", "shred *.index"]
+    {
+        let machine = Machine::new();
+        machine.sh(&format!("{}; cp one/007 twin; sleep 0.05", many("small", "one"))).succeeds();
+        sweep(&machine, "echo x > twin");
+        machine.sh(&format!("cd {PACKS}; {damage}")).succeeds();
+        shim(&machine, "undo last").exits(2).says("left twin");
+        assert_eq!(machine.read("twin"), "x\n", "{damage}");
+        let before = fingerprint(&machine);
+        sweep(&machine, "rm -r one");
+        shim(&machine, "undo last").succeeds();
+        assert_eq!(fingerprint(&machine), before, "{damage}");
+    }
+}
+
+#[test]
+fn pruning_frees_the_unwanted_part_of_a_pack_and_keeps_the_rest() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 2MB}");
+    let folders = [many("stays", "one"), many("goes", "two")].join("; ");
+    machine.sh(&folders).succeeds();
+    sweep(&machine, "true");
+    assert_eq!(["stays", "goes"].map(|text| packed(&machine, text)), [200, 200]);
+    machine.sh("rm -r two").succeeds();
+    for round in 0..4 {
+        sweep(&machine, &megabyte(&format!("round{round}"), "data"));
+    }
+    assert_eq!(["stays", "goes"].map(|text| packed(&machine, text)), [200, 0]);
+    let before = fingerprint(&machine);
+    sweep(&machine, "rm -r one");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn the_indexes_of_many_packs_are_merged() {
+    let machine = Machine::new();
+    let first = sweep(&machine, &many("round0", "one"));
+    for round in 1..20 {
+        sweep(&machine, &many(&format!("round{round}"), "one"));
+    }
+    assert!(machine.sh(&format!("ls {PACKS}/*.index")).stdout.lines().count() <= 17);
+    shim(&machine, &format!("diff {}", first.id())).succeeds().prints("+round0-200.");
 }

@@ -6,15 +6,17 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::node::{Hash, Node};
-use super::record::Record;
-use super::store::{Shelf, Store};
-use super::tree::Tree;
-use super::{disk, format, snapshot};
+use super::packs::{self, Packs};
+use super::{Shelf, Store, entries};
+use crate::sweep::node::{Hash, Node};
+use crate::sweep::record::Record;
+use crate::sweep::{disk, saved};
 
 const LONGEST_KEPT: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The store is pruned after this many additions, or when they come to a tenth of its limit.
 const MOST_ADDITIONS: usize = 500;
+/// Each is searched for every content that is kept, and pruning merges them.
+const MOST_INDEXES: usize = 16;
 /// Room for governing files and records, which are kept whatever the limit.
 const LEAST_GROWTH: u64 = 1 << 20;
 
@@ -24,7 +26,8 @@ pub fn if_due(state: &Path, max_size: u64) -> io::Result<()> {
     (&store.ledger).read_to_end(&mut ledger)?;
     let additions = ledger.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes));
     let due = additions.len() >= MOST_ADDITIONS
-        || additions.fold(0, u64::saturating_add) > LEAST_GROWTH.max(max_size / 10);
+        || additions.fold(0, u64::saturating_add) > LEAST_GROWTH.max(max_size / 10)
+        || packs::indexes(&Shelf::Packs.path(state))?.len() > MOST_INDEXES;
     if due && store.ledger.try_lock().is_ok() {
         prune(&store, max_size)?;
         store.ledger.set_len(0)?;
@@ -69,7 +72,7 @@ impl Holder {
                     .collect(),
             );
         }
-        let tree: Tree = format::load(snapshot::TAG, &store.path(self.shelf, &self.name)).ok()?;
+        let tree = saved::load_tree(&store.path(self.shelf, &self.name)).ok()?;
         Some(tree.entries().filter_map(|entry| kept(&entry.node)).collect())
     }
 }
@@ -127,9 +130,5 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
             }
         }
     }
-    Ok(())
-}
-
-fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
-    disk::present(fs::read_dir(folder))?.into_iter().flatten().collect()
+    Packs::open(&Shelf::Packs.path(&store.state))?.retain(&wanted)
 }

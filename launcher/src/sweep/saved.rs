@@ -1,0 +1,87 @@
+//! The state at launch as a file: one part for the session's rules, and the tree in as many as it takes.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::format::{Stored, Tag, Writer};
+use super::git::history::History;
+use super::git::index::Tracked;
+use super::pool;
+use super::rules::{Root, Rules};
+use super::tree::{Listing, Tree};
+
+const TAG: Tag = b"agent-shim snapshot 1\n";
+const ENTRIES_IN_A_PART: usize = 1000;
+
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    #[serde(skip)]
+    pub tree: Tree,
+    pub rules: Rules,
+    pub roots: Vec<Root>,
+    /// Tracked paths that were not on disk.
+    pub absent: Tracked,
+    pub history: Option<History>,
+}
+
+/// Some of a tree's listings. The parts of a file are in no order.
+#[derive(Serialize, Deserialize)]
+struct Stretch<L> {
+    start: usize,
+    /// How many the whole tree has.
+    total: usize,
+    listings: L,
+}
+
+impl Saved {
+    pub fn write(&self, file: &File) -> io::Result<()> {
+        let (writer, listings) = (Writer::begin(file, TAG)?, &self.tree.listings);
+        writer.append(self, &mut Vec::new())?;
+        let written = pool::map(stretches(listings), |range, buffer| {
+            let stretch = Stretch { start: range.start, total: listings.len(), listings: &listings[range] };
+            writer.append(&stretch, buffer)
+        });
+        written.into_iter().collect()
+    }
+
+    /// Also returns the open file.
+    pub fn load(path: &Path) -> Result<(Self, File)> {
+        let stored = Stored::open(TAG, path)?;
+        Ok((Self { tree: tree_in(&stored)?, ..stored.first()? }, stored.file))
+    }
+}
+
+pub fn load_tree(path: &Path) -> Result<Tree> {
+    tree_in(&Stored::open(TAG, path)?)
+}
+
+fn stretches(listings: &[Listing]) -> Vec<Range<usize>> {
+    let (mut ranges, mut start, mut entries) = (Vec::new(), 0, 0);
+    for (end, listing) in (1..).zip(listings) {
+        entries += 1 + listing.entries.len();
+        if entries >= ENTRIES_IN_A_PART || end == listings.len() {
+            ranges.push(start..end);
+            (start, entries) = (end, 0);
+        }
+    }
+    ranges
+}
+
+fn tree_in(stored: &Stored) -> Result<Tree> {
+    let read = pool::map(stored.others.iter().collect(), |part, buffer| stored.read(part, buffer));
+    let mut stretches: Vec<Stretch<Vec<Listing>>> = read.into_iter().collect::<Result<_>>()?;
+    stretches.sort_unstable_by_key(|stretch| stretch.start);
+    let total = stretches.first().map(|stretch| stretch.total);
+    let mut listings = Vec::with_capacity(total.unwrap_or(0));
+    for stretch in stretches {
+        ensure!(stretch.start == listings.len(), "it is damaged");
+        listings.extend(stretch.listings);
+    }
+    ensure!(total == Some(listings.len()), "it is cut short");
+    Ok(Tree { listings })
+}
