@@ -128,6 +128,18 @@ pub struct Setting<'a> {
     pub policy: &'a Policy,
 }
 
+impl Setting<'_> {
+    pub fn program_of(&self, agent: &dyn Agent) -> Result<PathBuf> {
+        agent.real_program(self.call, self.dirs, self.policy.real.as_deref())
+    }
+
+    /// Asks about an agent that this launch does not start, and so has no command line.
+    pub fn for_other<T>(self, policy: &Policy, ask: impl FnOnce(&Setting) -> T) -> T {
+        let call = Call { cwd: self.call.cwd.clone(), ..Call::default() };
+        ask(&Setting { call: &call, request: &Request::default(), policy, ..self })
+    }
+}
+
 /// Paths are absolute and need not exist.
 #[derive(Debug, Clone, Default)]
 pub struct Needs {
@@ -168,7 +180,6 @@ pub struct Session {
     pub briefing: String,
     /// The session's private temporary folder.
     pub tmp: PathBuf,
-
     /// They lead to the network wall's proxy, and must outrank whatever the agent's config sets.
     pub proxy_variables: Vec<(&'static str, String)>,
 }

@@ -12,14 +12,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
 
 use agent_shim_policy::RunMode;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow};
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::process::{getpid, set_child_subreaper};
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
 
-use crate::agents::real::is_program;
-use crate::agents::{Call, Request, Setting};
 use crate::dirs::{self, Dirs};
 use crate::folder::Folder;
 use crate::host::Host;
@@ -78,15 +76,10 @@ pub fn start(mut order: Order) -> ! {
 fn prepare(order: Order) -> Result<Launch> {
     let plan = Plan::make(order, Dirs::find()?, Host::detect()?)?;
     let setting = plan.setting();
-    let program = match plan.order.agent {
-        Some(agent) => agent.real_program(&plan.order.call, &plan.dirs, plan.policy.real.as_deref())?,
-        None => command_to_run(&plan.order)?,
-    };
+    let program = plan.program.as_ref().map_err(|error| anyhow!("{error:#}"))?.clone();
     plan.order.agent.iter().try_for_each(|agent| agent.prepare(&setting))?;
-    let (call, request) =
-        (&Call { cwd: plan.order.call.cwd.clone(), ..Call::default() }, &Request::default());
     for guest in &plan.guests {
-        guest.agent.prepare(&Setting { call, request, policy: &guest.policy, ..setting })?;
+        setting.for_other(&guest.policy, |setting| guest.agent.prepare(setting))?;
     }
     // Landlock can grant, and seals can cover, only what exists.
     for folder in [&plan.dirs.state, &plan.files.caches.own()] {
@@ -100,16 +93,6 @@ fn prepare(order: Order) -> Result<Launch> {
     let (id, proxy) = (SessionId::random()?, Port::open(&plan)?);
     let (probe, (folder, gate)) = (Line::new()?, Folder::create(id, &plan)?);
     Ok(Launch { probe, folder, gate, plan, id, proxy, program, slot })
-}
-
-/// The name stays as it was given, so that PATH inside the wall decides.
-fn command_to_run(order: &Order) -> Result<PathBuf> {
-    let name = PathBuf::from(&order.call.argv0);
-    let folders =
-        if name.components().count() > 1 { vec![order.call.cwd.clone()] } else { dirs::search_path() };
-    let found = folders.is_empty() || folders.iter().any(|folder| is_program(&folder.join(&name)));
-    ensure!(found, "`{}` is not a program here or on PATH; check its name and its run bit", name.display());
-    Ok(name)
 }
 
 /// Returns only if no second process can be had.

@@ -48,7 +48,7 @@ fn command(order: &Order) -> Result<Command> {
             writable.iter().flat_map(|path| plan::around(path.as_ref(), &project)).collect();
         wall::confine_writes(sys::sandbox::landlock_abi()?, &elsewhere)?;
     }
-    let program = agent.real_program(&order.call, &dirs, policy.real.as_deref())?;
+    let program = setting.program_of(agent)?;
     let mut command = agent_command(agent, &program, &setting, &session(&folder, briefing, proxy))?;
     command.env(DEPTH_VARIABLE, (depth + 1).to_string());
     Ok(command)

@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use super::Plan;
 use super::caches::Caches;
+use super::others::Strangers;
 use super::paths::{in_real_folder, lies_in};
 use crate::dirs::real;
 use crate::git::git_dir_at;
@@ -41,13 +42,6 @@ pub struct Grant {
     pub path: PathBuf,
     /// The rule or the reason behind it.
     pub why: String,
-}
-
-/// The files of the agents that this session does not run.
-#[derive(Default)]
-pub(super) struct Strangers {
-    pub credentials: Vec<PathBuf>,
-    pub governing: Vec<PathBuf>,
 }
 
 impl Files {

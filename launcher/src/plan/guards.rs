@@ -99,10 +99,7 @@ impl Plan {
 
     /// An update must be able to replace them.
     fn real_programs(&self) -> impl Iterator<Item = PathBuf> {
-        let own = self.order.agent.map(|agent| (agent, &self.policy));
-        let all = own.into_iter().chain(self.guests.iter().map(|guest| (guest.agent, &guest.policy)));
-        all.filter(|_| !self.is_upkeep()).filter_map(|(agent, policy)| {
-            agent.real_program(&self.order.call, &self.dirs, policy.real.as_deref()).ok()
-        })
+        let own = self.program.iter().filter(|_| self.order.agent.is_some());
+        own.chain(self.guests.iter().flat_map(|guest| &guest.program)).filter(|_| !self.is_upkeep()).cloned()
     }
 }

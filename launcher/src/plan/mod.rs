@@ -8,6 +8,7 @@ mod files;
 mod grants;
 mod guards;
 mod holds;
+mod others;
 mod paths;
 
 use std::env;
@@ -16,6 +17,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_policy::{Context, Document, Layers, NetworkMode, Policy, RunMode, SCOPE_FILE, Scope};
 use anyhow::{Context as _, Result, bail, ensure};
 
+use crate::agents::real::is_program;
 use crate::agents::{self, Agent, Call, Needs, Purpose, Request, Setting};
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
@@ -23,8 +25,8 @@ use crate::host::Host;
 use crate::sweep::{Depth, Ground};
 pub use decide::Decision;
 pub use files::Files;
-use files::Strangers;
 pub use holds::{Cover, layers};
+pub use others::Guest;
 pub use paths::{around, lies_in, resolve_grant};
 
 /// The agent's name for a command that `agent-shim run` starts.
@@ -58,6 +60,8 @@ pub struct Plan {
     pub scope: Option<Scope>,
     pub run: RunMode,
     pub needs: Needs,
+    /// What to exec. Only a launch needs there to be one.
+    pub program: Result<PathBuf>,
     /// The agents that this one may start.
     pub guests: Vec<Guest>,
     /// Why the worktree is read-only, if it is.
@@ -66,12 +70,6 @@ pub struct Plan {
     pub files: Files,
     /// What the operator is told at launch, a line each.
     pub notices: Vec<String>,
-}
-
-pub struct Guest {
-    pub agent: &'static dyn Agent,
-    pub policy: Policy,
-    pub needs: Needs,
 }
 
 /// Runs `read` with what policies and manifests are read against.
@@ -101,7 +99,7 @@ impl Plan {
             order.policy_file.as_ref().map_or_else(|| dirs.policy(), |file| order.call.cwd.join(file));
         let mut layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
         layers.grants = grants.or(layers.grants);
-        let merge = |agent| merge(&layers, &dirs, &repo, agent);
+        let merge = |agent: &str| merge(&layers, &dirs, &repo, agent);
         let policy = merge(order.agent_name())?;
         let mut scope = read_scope(&order, &dirs, &repo)?;
 
@@ -115,23 +113,11 @@ impl Plan {
                 .filter(|path| path.starts_with(&repo.worktree) && *path != repo.worktree)
                 .for_each(|path| scope.include(&path));
         }
-        let (mut guests, mut strangers) = (Vec::new(), Strangers::default());
-        let (call, request_of_others) =
-            (&Call { cwd: order.call.cwd.clone(), ..Call::default() }, &Request::default());
-        for &agent in agents::ALL.iter().filter(|agent| agent.name() != order.agent_name()) {
-            if policy.may_start.deciding(|name| name == agent.name()).is_some() {
-                let policy = merge(agent.name())?;
-                let needs =
-                    agent.needs(&Setting { call, request: request_of_others, policy: &policy, ..setting })?;
-                guests.push(Guest { agent, policy, needs });
-            } else {
-                strangers.credentials.extend(agent.credential_files(&dirs));
-                // A config that the other agent could not use either is no reason to refuse this one.
-                let needs =
-                    agent.needs(&Setting { call, request: request_of_others, ..setting }).unwrap_or_default();
-                strangers.governing.extend(needs.protected.into_iter().chain(needs.watched));
-            }
-        }
+        let (guests, strangers) = others::sort(order.agent_name(), setting, merge)?;
+        let program = match order.agent {
+            Some(agent) => setting.program_of(agent),
+            None => command_to_run(&order.call),
+        };
 
         let sandboxed = if needs.network_sandboxed { NetworkMode::Allowlist } else { NetworkMode::Open };
         let wanted =
@@ -151,6 +137,7 @@ impl Plan {
             policy,
             scope,
             needs,
+            program,
             guests,
         };
         plan.lay_out_files(strangers)?;
@@ -244,6 +231,15 @@ pub fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<P
         with_context(dirs, root, agent, |context| layers.add_outer(&mut policy, context))?;
     }
     Ok(policy)
+}
+
+/// The name stays as it was given, so that PATH inside the wall decides.
+fn command_to_run(call: &Call) -> Result<PathBuf> {
+    let name = PathBuf::from(&call.argv0);
+    let folders = if name.components().count() > 1 { vec![call.cwd.clone()] } else { dirs::search_path() };
+    let found = folders.is_empty() || folders.iter().any(|folder| is_program(&folder.join(&name)));
+    ensure!(found, "`{}` is not a program here or on PATH; check its name and its run bit", name.display());
+    Ok(name)
 }
 
 /// Where the caller sent stdout and stderr, if to files.

@@ -120,7 +120,6 @@ impl Watch {
         Ok(Admission {
             policy: policy.clone(),
             briefing: plan.briefing(),
-
             proxy: self.launch.proxy_address(),
             writable,
         })

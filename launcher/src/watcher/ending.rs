@@ -42,11 +42,12 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
 }
 
 /// The shim has become the agent. What that leaves running goes on, and is swept again when it is gone.
-pub fn follow(watch: &Watch) -> ! {
+pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
     is_ready(&watch.agent_handle, PollFlags::IN, None);
     // The kernel tells the status only once the agent's own parent has collected it.
     is_ready(&watch.agent_handle, PollFlags::empty(), Some(Duration::from_millis(200)));
     let exit = sys::process::wait_status(watch.agent_handle.as_fd()).map(job::exit_code);
+    drop(mounts);
     let is_over = watch.is_over(Duration::ZERO);
     let mut findings = watch.sweep();
     watch.close(exit, &mut findings, is_over);

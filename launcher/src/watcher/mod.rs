@@ -17,7 +17,7 @@ mod seed;
 mod verdict;
 mod workers;
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -69,7 +69,10 @@ pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: O
     drop(channel);
     match launch.plan.run {
         RunMode::Supervise => ending::supervise(watch, job, report),
-        RunMode::Exec => ending::follow(watch),
+        // Whoever holds the seals last takes them down, and the caller should not wait for that.
+        RunMode::Exec => {
+            ending::follow(watch, File::open(format!("/proc/{}/ns/mnt", agent.as_raw_pid())).ok())
+        }
     }
 }
 

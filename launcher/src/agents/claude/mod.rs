@@ -199,9 +199,9 @@ impl Agent for Claude {
 
 impl Claude {
     fn changed_by_upkeep(&self, cli: &Cli, setting: &Setting) -> Vec<PathBuf> {
-        let Setting { call, dirs, repo, policy, .. } = setting;
+        let Setting { dirs, repo, .. } = setting;
         if cli.is_update() {
-            let program = self.real_program(call, dirs, policy.real.as_deref()).unwrap_or_default();
+            let program = setting.program_of(self).unwrap_or_default();
             [native_folders(dirs), real::npm_folders(&program, dirs)].concat()
         } else if cli.changes_project() && !dirs.bin.starts_with(&repo.worktree) {
             vec![repo.worktree.clone()]

@@ -85,9 +85,7 @@ impl Agent for Codex {
         };
         if setting.request.purpose == Purpose::Upkeep {
             if cli.subcommand() == "update" {
-                let program =
-                    self.real_program(setting.call, setting.dirs, setting.policy.real.as_deref())?;
-                needs.writable.extend(real::npm_folders(&program, setting.dirs));
+                needs.writable.extend(real::npm_folders(&setting.program_of(self)?, setting.dirs));
             }
             return Ok(needs);
         }
