@@ -135,14 +135,14 @@ fn check_shim(name: &str, dirs: &Dirs, report: &mut Report) -> bool {
 
 fn check_agent(agent: &'static dyn Agent, dirs: &Dirs, host: Host, report: &mut Report) -> Result<()> {
     let (name, plan) = (agent.name(), plan_here(Some(agent), dirs, host)?);
-    match agent.real_program(&plan.order.call, dirs, plan.policy.real.as_deref()) {
-        Ok(program) => report.line("ok", format_args!("the real {name} is {}", real(&program).display())),
+    match &plan.program {
+        Ok(program) => report.line("ok", format_args!("the real {name} is {}", real(program).display())),
         // Few people use every agent.
         Err(error) if plan.policy.real.is_none() => {
             report.line("note", error);
             return Ok(());
         }
-        Err(error) => return Err(error),
+        Err(error) => anyhow::bail!("{error:#}"),
     }
     for server in agent.mcp_servers(&plan.setting()) {
         for lack in lacks(&server, &plan) {

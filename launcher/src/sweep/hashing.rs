@@ -1,5 +1,6 @@
 //! Reads one file and hashes it.
 
+use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::BorrowedFd;
@@ -9,7 +10,7 @@ use super::node::{Content, Hash, Meta, Node};
 use super::progress::Progress;
 
 /// Files up to this size are read in one piece. It fits a core's own cache.
-pub const PIECE: usize = 256 << 10;
+const PIECE: usize = 256 << 10;
 /// The kernel copies faster, and vectors load faster, at the start of a cache line.
 const ALIGNMENT: usize = 64;
 
@@ -34,7 +35,19 @@ impl Reader {
         name: impl rustix::path::Arg + Copy,
         progress: &Progress,
     ) -> io::Result<Hashed<'_>> {
+        self.hash(disk::open_seen(folder, name)?, progress)
+    }
+
+    /// A larger file is left unread.
+    pub fn read_if_small(&mut self, folder: BorrowedFd, name: &CStr) -> io::Result<Node> {
         let (file, meta) = disk::open_seen(folder, name)?;
+        if meta.size > PIECE as u64 {
+            return Ok(Node { meta, content: Content::Unread });
+        }
+        Ok(self.hash((file, meta), &Progress::default())?.node(false))
+    }
+
+    fn hash(&mut self, (file, meta): (File, Meta), progress: &Progress) -> io::Result<Hashed<'_>> {
         let buffer = self.buffer(meta.size.min(PIECE as u64) as usize);
         // Only the length seen at the start is read, so a file that keeps growing cannot hold the sweep.
         let mut rest = (&file).take(meta.size);

@@ -73,7 +73,8 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
     };
     let tracked = tracked.unwrap_or_default();
 
-    let pass = Pass::Launch { digest: digest(&rules, &tracked)? };
+    let hashes_only = store.is_some() && rules.policy.undo_max_size() == 0;
+    let pass = Pass::Launch { digest: digest(&rules, &tracked)?, hashes_only };
     let (tree, roots) =
         record(&Walk::new(&rules, &tracked, &known, pass), first_roots(ground), settings.potent);
     drop(known);

@@ -17,6 +17,7 @@ mod guarded;
 pub mod hashing;
 mod judge;
 mod launch;
+mod look;
 pub mod need;
 pub mod node;
 pub mod observed;

@@ -69,6 +69,11 @@ pub fn program(meta: Meta) -> Node {
     Node { meta, content: Content::Hashed { hash, kept: false } }
 }
 
+/// Whether a small file in this place is hashed, and is kept only as far as the allowance goes.
+pub fn follows_the_allowance(place: Place) -> bool {
+    !place.is_scratch() && !place.governs()
+}
+
 fn is_hashed(entry: &Entry) -> bool {
     let meta = &entry.node.meta;
     meta.is_file()

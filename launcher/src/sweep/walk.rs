@@ -1,25 +1,29 @@
-//! The walk that records a tree's names and metadata, reusing what an earlier record proves unchanged.
+//! The walk that records a tree's names and metadata, folder by folder.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use rustix::fs::{AtFlags, FileType};
 use rustix::io::Errno;
 
-use super::clock::{self, Moment};
+use super::clock::Moment;
 use super::disk::{self, Cursor};
 use super::frame::Frame;
 use super::git::index::Tracked;
-use super::node::{Content, Meta, Node};
+use super::look::{Looker, Placed};
+use super::node::Node;
 use super::place::{Marks, Place};
-use super::pool;
+use super::progress::Tally;
 use super::rules::{Root, Rules};
-use super::tree::{Access, Entries, Entry, Gap, InOrder, Listing, ROOTS, SpareNumbers, Tree};
+use super::tree::{Access, Entry, Gap, InOrder, Listing, ROOTS, SpareNumbers, Tree};
+use super::{need, pool};
 
 /// Four times `PATH_MAX`. A folder with a longer path is not looked into, and the sweep is incomplete.
 pub const LONGEST_PATH: usize = 16 << 10;
+/// A folder is one thread's work, so the files of a larger one are better hashed later, by all.
+const MOST_HASHED_AT_ONCE: usize = 2000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pass {
@@ -27,6 +31,8 @@ pub enum Pass {
     Launch {
         /// Sums up the rules, so that a cached place is used only under the same ones.
         digest: u64,
+        /// Files are to be hashed, and no allowance has to wait for their sizes.
+        hashes_only: bool,
     },
     /// Takes them from `known`, the record from launch.
     Sweep,
@@ -60,25 +66,8 @@ impl<'w> Job<'w> {
 #[derive(Default)]
 struct Worker {
     cursor: Cursor,
-    /// The last device seen, and whether its change times can be believed.
-    device: Option<(u64, bool)>,
+    looker: Looker,
     listings: Vec<(u32, Listing)>,
-}
-
-/// An open folder whose entries are being recorded.
-struct Folder<'f> {
-    fd: BorrowedFd<'f>,
-    faithful_device: Option<u64>,
-}
-
-impl Worker {
-    fn folder<'f>(&mut self, fd: BorrowedFd<'f>) -> io::Result<(Folder<'f>, Meta)> {
-        let meta = Meta::from(&rustix::fs::fstat(fd)?);
-        let device = self.device.filter(|(device, _)| *device == meta.device);
-        let (device, faithful) = device.unwrap_or_else(|| (meta.device, clock::keeps_faithful_times(fd)));
-        self.device = Some((device, faithful));
-        Ok((Folder { fd, faithful_device: faithful.then_some(device) }, meta))
-    }
 }
 
 impl<'w> Walk<'w> {
@@ -89,7 +78,7 @@ impl<'w> Walk<'w> {
     /// Adds `roots`, and all that is beneath them, to `tree`.
     pub fn record(&self, roots: &[Root], tree: &mut Tree) {
         let (mut worker, mut jobs) = (Worker::default(), Vec::new());
-        let digest = if let Pass::Launch { digest } = self.pass { digest } else { 0 };
+        let digest = if let Pass::Launch { digest, .. } = self.pass { digest } else { 0 };
         let entries = tree.listings[ROOTS as usize].entries.edit();
         for root in roots {
             let known = self.known.listing(ROOTS).get(&root.path);
@@ -102,11 +91,13 @@ impl<'w> Walk<'w> {
         }
         entries.sort_by(|a, b| a.name.cmp(&b.name));
 
+        let tally = Tally::start();
         let workers = pool::drain(jobs, |worker: &mut Worker, job, jobs| {
             let mut listing = Listing::default();
             if let Err(error) = disk::present(self.list(worker, &job, &mut listing, jobs)) {
                 listing = Listing { gap: Some(gap(&job.path, &error)), ..Listing::default() };
             }
+            tally.add(listing.entries.len());
             let cost = 4 + listing.entries.len();
             worker.listings.push((job.number, Listing { parent: job.parent, name: job.name, ..listing }));
             cost
@@ -119,10 +110,10 @@ impl<'w> Walk<'w> {
     fn root(&self, worker: &mut Worker, root: &Root, known: Option<&Entry>) -> Option<Entry> {
         let name = CString::new(root.path.clone()).ok()?;
         let found = disk::parent_of(&root.path).and_then(|(parent, name)| {
-            let (folder, _) = worker.folder(parent.as_fd())?;
-            self.look(&folder, &CString::new(name)?, known)
+            let folder = worker.looker.folder(parent.as_fd(), self.moment, &self.numbers)?;
+            folder.look(&CString::new(name)?, known).map(|node| (folder.settled(&node.meta), node))
         });
-        let (node, settled) = disk::present(found).unwrap_or(Some((Node::out_of_reach(), false)))?;
+        let (settled, node) = disk::present(found).unwrap_or(Some((false, Node::out_of_reach())))?;
         Some(Entry { name, place: root.place, settled, node })
     }
 
@@ -137,10 +128,10 @@ impl<'w> Walk<'w> {
             return Err(io::Error::other(format!("its path is longer than {LONGEST_PATH} bytes")));
         }
         let fd = worker.cursor.list(&job.path)?;
-        let (folder, meta) = worker.folder(fd.as_fd())?;
-        let unchanged = job.known.filter(|known| known.proof == Some(meta));
-        let fresh = if unchanged.is_some() { None } else { Some(disk::names(folder.fd)?) };
-        listing.proof = self.settled(&folder, &meta).then_some(meta);
+        let mut folder = worker.looker.folder(fd.as_fd(), self.moment, &self.numbers)?;
+        let unchanged = job.known.filter(|known| known.proof == Some(folder.meta));
+        let fresh = if unchanged.is_some() { None } else { Some(disk::names(fd.as_fd())?) };
+        listing.proof = folder.settled(&folder.meta).then_some(folder.meta);
         listing.marks =
             unchanged.map_or_else(|| Marks::of(fresh.as_deref().unwrap_or(&[])), |known| known.marks);
         let (setting, index) = match (self.pass, job.known) {
@@ -155,11 +146,11 @@ impl<'w> Walk<'w> {
             known.place == job.place && (self.pass == Pass::Sweep || known.digest == frame.digest)
         };
         listing.entries = match (unchanged.filter(same_rules), fresh) {
-            (Some(known), _) => self.look_again(&folder, &known.entries)?,
+            (Some(known), _) => folder.look_again(&known.entries)?,
             (None, fresh) => {
-                let names = fresh.map_or_else(|| disk::names(folder.fd), Ok)?;
+                let names = fresh.map_or_else(|| disk::names(fd.as_fd()), Ok)?;
                 let placed = self.place_all(job, listing, &frame, names);
-                self.look_at_all(&folder, placed.into_iter(), job.known_entries(), Vec::new())?
+                folder.look_at_all(placed.into_iter(), job.known_entries(), Vec::new())?
             }
         };
         let mut known = InOrder(job.known_entries());
@@ -169,38 +160,6 @@ impl<'w> Walk<'w> {
         Ok(())
     }
 
-    /// The entries of a folder that holds the same names as before. Usually they are the same entries.
-    fn look_again(&self, folder: &Folder, known: &Entries) -> io::Result<Entries> {
-        let changed = |entry: &Entry| {
-            !entry.settled || disk::stat(folder.fd, &entry.name).ok() != Some(entry.node.meta)
-        };
-        let Some(first) = known.iter().position(changed) else { return Ok(known.clone()) };
-        let (same, rest) = known.split_at(first);
-        self.look_at_all(
-            folder,
-            rest.iter().map(|entry| (entry.name.clone(), entry.place)),
-            rest,
-            same.to_vec(),
-        )
-    }
-
-    fn look_at_all(
-        &self,
-        folder: &Folder,
-        placed: impl ExactSizeIterator<Item = (CString, Place)>,
-        known: &[Entry],
-        mut entries: Vec<Entry>,
-    ) -> io::Result<Entries> {
-        let mut known = InOrder(known);
-        entries.reserve_exact(placed.len());
-        for (name, place) in placed {
-            if let Some((node, settled)) = disk::present(self.look(folder, &name, known.get(&name)))? {
-                entries.push(Entry { name, place, settled, node });
-            }
-        }
-        Ok(entries.into())
-    }
-
     /// The names worth recording, with their places.
     fn place_all(
         &self,
@@ -208,7 +167,9 @@ impl<'w> Walk<'w> {
         listing: &Listing,
         frame: &Frame,
         names: Vec<(CString, FileType)>,
-    ) -> Vec<(CString, Place)> {
+    ) -> Vec<Placed> {
+        let hashes =
+            matches!(self.pass, Pass::Launch { hashes_only: true, .. }) && names.len() <= MOST_HASHED_AT_ONCE;
         let mut at_launch = InOrder(if self.pass == Pass::Sweep { job.known_entries() } else { &[] });
         let (mut path, tracked) = (job.path.clone(), frame.tracked_in(&job.path));
         let placed = names.into_iter().filter_map(|(name, kind)| {
@@ -220,29 +181,11 @@ impl<'w> Walk<'w> {
                 None => tracked.cover(name.to_bytes(), kind),
             };
             let place = frame.place(self.rules, listing.marks, &path, kind, tracked);
+            let hash_at_once = hashes && kind == FileType::RegularFile && need::follows_the_allowance(place);
             (before.is_some() || self.rules.records(place, listing.marks, name.to_bytes(), kind))
-                .then_some((name, place))
+                .then_some(Placed { name, place, hash_at_once })
         });
         placed.collect()
-    }
-
-    fn look(&self, folder: &Folder, name: &CStr, known: Option<&Entry>) -> io::Result<(Node, bool)> {
-        let meta = disk::stat(folder.fd, name)?;
-        let content = match known.filter(|known| known.settled && known.node.meta == meta) {
-            Some(known) => known.node.content.clone(),
-            None if meta.kind() == FileType::Symlink => {
-                Content::Link(rustix::fs::readlinkat(folder.fd, name, Vec::new())?)
-            }
-            None if meta.is_folder() => Content::Folder(
-                known.and_then(|known| known.node.listing()).unwrap_or_else(|| self.numbers.take()),
-            ),
-            None => Content::Unread,
-        };
-        Ok((Node { meta, content }, self.settled(folder, &meta)))
-    }
-
-    fn settled(&self, folder: &Folder, meta: &Meta) -> bool {
-        folder.faithful_device == Some(meta.device) && self.moment.settled(meta)
     }
 
     /// If `entry` is a folder, the job of listing it.

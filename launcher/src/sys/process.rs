@@ -55,9 +55,10 @@ pub fn may_pass_on_input_file() -> bool {
     inherited().map_or(true, |all| all.into_iter().any(is_input_file))
 }
 
-/// By default a thread's heap grows by one system call a page, and a large buffer is faulted in anew each time.
+/// By default a thread's heap grows by one system call a page.
 pub fn let_the_heap_grow_in_strides() {
-    for (setting, bytes) in [(libc::M_TOP_PAD, 16 << 20), (libc::M_MMAP_THRESHOLD, 16 << 20)] {
+    // Setting one of these fixes the other, which would be at 128 KiB.
+    for (setting, bytes) in [(libc::M_TOP_PAD, 16 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
         // SAFETY: these settings take any size, and no other thread allocates yet.
         unsafe { libc::mallopt(setting, bytes) };
     }

@@ -72,8 +72,13 @@ impl Judge<'_> {
             let tracked = history.and_then(|history| Tracked::read(&history.git_dir, history.hash()).ok());
             let (mut tree, root) =
                 (Tree::default(), Root { path: rules.worktree.clone(), place: Place::default() });
-            Walk::new(rules, &tracked.unwrap_or_default(), self.now, Pass::Launch { digest: 1 })
-                .record(&[root], &mut tree);
+            Walk::new(
+                rules,
+                &tracked.unwrap_or_default(),
+                self.now,
+                Pass::Launch { digest: 1, hashes_only: false },
+            )
+            .record(&[root], &mut tree);
             tree
         })
     }

@@ -68,7 +68,9 @@ fn check_against_a_full_rehash(folder: &str, seed: u64) -> usize {
     let mut vouched = 0;
     for round in 0..60 {
         edit(&home.worktree, &mut random);
-        let (snapshot, _) = home.launch(Depth::Whole);
+        // With nothing to keep, the walk itself hashes.
+        let keys = if seed.is_multiple_of(2) { "" } else { "undo: {max_size: 0}" };
+        let (snapshot, _) = home.launch_in(&home.worktree, Depth::Whole, keys, None);
         let before = rehash(&home.worktree);
         assert_eq!(recorded(&snapshot), before, "seed {seed}, round {round}");
         vouched +=
@@ -86,7 +88,7 @@ fn check_against_a_full_rehash(folder: &str, seed: u64) -> usize {
 
 #[test]
 fn the_cache_never_hides_a_change() {
-    let vouched: usize = (0..3).map(|seed| check_against_a_full_rehash("/var/tmp", seed)).sum();
+    let vouched: usize = (0..4).map(|seed| check_against_a_full_rehash("/var/tmp", seed)).sum();
     let faithful =
         crate::sweep::clock::keeps_faithful_times(std::os::fd::AsFd::as_fd(&File::open("/var/tmp").unwrap()));
     assert_eq!(vouched > 100, faithful, "the cache vouched for {vouched} files");

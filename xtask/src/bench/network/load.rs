@@ -46,7 +46,10 @@ impl Load {
     /// Prints the median time of one step, in nanoseconds.
     pub fn apply(self, server: &str) -> Result<()> {
         let (route, mut buffer) = (Route::to(server)?, vec![0; CHUNK]);
-        let stream = route.open()?;
+        // srt starts its client before its proxy listens.
+        let retried = (0..100)
+            .find_map(|_| route.open().inspect_err(|_| thread::sleep(Duration::from_millis(10))).ok());
+        let stream = retried.map_or_else(|| route.open(), Ok)?;
         match self {
             Self::Connections => report(300, || fetch(&route.open()?, 1, &mut buffer)),
             Self::Messages => report(2000, || fetch(&stream, 1, &mut buffer)),
