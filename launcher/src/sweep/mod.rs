@@ -22,7 +22,7 @@ pub mod need;
 pub mod node;
 pub mod observed;
 pub mod place;
-mod pool;
+pub mod pool;
 pub mod progress;
 pub mod record;
 mod rules;

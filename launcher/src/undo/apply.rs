@@ -1,5 +1,6 @@
 //! Carries out a plan. Each path changes by one rename or removal, so a killed undo can be run again.
 
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
@@ -13,6 +14,7 @@ use super::plan::{Action, Direction, Plan, Step};
 use crate::sweep::disk::{self, Cursor};
 use crate::sweep::hashing::Reader;
 use crate::sweep::node::{Content, Meta, Node};
+use crate::sweep::pool;
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::{self, Shelf, Store};
@@ -33,23 +35,38 @@ pub fn apply(
     rustix::fs::syncfs(File::open(&store.state)?)?;
 
     let wanted = |step: &Step| direction.ends(&record.items[step.item]).1;
+    let path = |step: &Step| &record.items[step.item].path[..];
     let size = |step: &Step| wanted(step).map_or(0, |node| node.meta.size);
     let progress = Progress::start("restoring", plan.steps.iter().map(size).sum());
     let partial = format!(".agent-shim-undo-{session}");
     let mut cursor = Cursor::default();
     plan.steps.reverse();
-    attempt(&mut plan, |step| clear(store, &mut cursor, &record.items[step.item].path, wanted(step), step));
+    attempt(&mut plan, |step| clear(store, &mut cursor, path(step), wanted(step), step));
     plan.steps.reverse();
-    attempt(&mut plan, |step| {
+    let put_back = |cursor: &mut Cursor, step: &Step| {
         progress.advance(size(step));
         let Some(wanted) = wanted(step) else { return Ok(()) };
-        let (folder, name) = cursor.parent_of(&record.items[step.item].path)?;
+        let (folder, name) = cursor.parent_of(path(step))?;
         if step.action == Action::SetMode {
             return still_there(folder.as_fd(), name, step)
                 .and_then(|()| set_mode(folder.as_fd(), name, wanted.meta.mode));
         }
         writing_in(folder.as_fd(), || restore(store, folder.as_fd(), (name, &partial), wanted, step))
+    };
+    let is_folder = |step: &Step| wanted(step).is_some_and(|node| node.meta.is_folder());
+    attempt(&mut plan, |step| if is_folder(step) { put_back(&mut cursor, step) } else { Ok(()) });
+
+    // One thread to a folder, since each lends its folder a temporary name and perhaps a mode.
+    let mut by_folder = BTreeMap::<_, Vec<_>>::new();
+    for step in plan.steps.iter().filter(|step| !is_folder(step)) {
+        by_folder.entry(disk::split(path(step)).0).or_default().push(step);
+    }
+    let failures = pool::map(by_folder.into_values().collect(), |steps, cursor| {
+        let failure = |step: &Step| Some((step.item, put_back(cursor, step).err()?));
+        steps.into_iter().filter_map(failure).collect::<Vec<_>>()
     });
+    let mut failures: HashMap<_, _> = failures.into_iter().flatten().collect();
+    attempt(&mut plan, |step| failures.remove(&step.item).map_or(Ok(()), Err));
     plan.left.sort();
     Ok(plan)
 }

@@ -5,17 +5,13 @@ use std::path::PathBuf;
 use agent_shim_policy::Trust;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::cli::Cli;
 use super::config::Config;
-use super::instructions;
+use super::hooks;
 use crate::agents::config::{entries, is_empty, items, merge, read_own};
 use crate::agents::{Session, Setting};
 use crate::plan::caches;
-
-/// Longer than the gate's own deadline: a hook that times out lets the call through.
-const HOOK_SECONDS: u32 = 30;
 
 /// Variables that the session depends on, and that Codex would keep from its MCP servers. It skips unset ones.
 const PASSED_ON: &[&str] = &["AGENT_SHIM_SESSION", "XDG_RUNTIME_DIR"];
@@ -28,12 +24,11 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
         ("check_for_update_on_startup", json!(false)),
         // A login shell resets PATH, which drops the wrappers and the shims.
         ("allow_login_shell", json!(false)),
-        ("developer_instructions", told(config, setting, session).into()),
     ];
     // Their keys can hold dots, which a dotted flag cannot express. So each replaces a whole table
     // of the flags' layer, and has to repeat what the user's flags put there.
     for (key, ours) in [
-        ("hooks", hooks(config, &session.gate)),
+        ("hooks", hooks::table(config, setting, session)?),
         ("projects", projects(config)),
         ("shell_environment_policy", for_commands(session)),
         ("mcp_servers", servers(config, session)),
@@ -58,28 +53,6 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
 /// Such an account can have plugins that no file names.
 fn has_chatgpt_login(setting: &Setting) -> bool {
     read_own(&super::home(setting.dirs).join("auth.json"))["tokens"].is_object()
-}
-
-fn told(config: &Config, setting: &Setting, session: &Session) -> String {
-    let own = config.effective["developer_instructions"].as_str();
-    let project = (config.trust() == Some(Trust::Untrusted))
-        .then(|| instructions::of_project(&config.folder, &setting.repo.worktree, &config.effective))
-        .flatten();
-    [own, Some(&session.briefing), project.as_deref()].into_iter().flatten().collect::<Vec<_>>().join("\n\n")
-}
-
-/// Codex skips a hook unless its state holds the hash of exactly this text, with sorted keys.
-fn hooks(config: &Config, gate: &str) -> Value {
-    let handler =
-        format!(r#"{{"async":false,"command":{},"timeout":{HOOK_SECONDS},"type":"command"}}"#, json!(gate));
-    let hash =
-        Sha256::digest(format!(r#"{{"event_name":"pre_tool_use","hooks":[{handler}],"matcher":".*"}}"#));
-    let mut groups: Vec<_> = items(&config.flags["hooks"]["PreToolUse"]).cloned().collect();
-    let key = format!("/<session-flags>/config.toml:pre_tool_use:{}:0", groups.len());
-    groups.push(
-        json!({"matcher": ".*", "hooks": [{"type": "command", "command": gate, "timeout": HOOK_SECONDS}]}),
-    );
-    json!({"PreToolUse": groups, "state": {key: {"enabled": true, "trusted_hash": format!("sha256:{hash:x}")}}})
 }
 
 fn projects(config: &Config) -> Value {

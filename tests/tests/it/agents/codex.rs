@@ -93,6 +93,23 @@ fn agents_md_reaches_the_model_once_whatever_the_trust_but_never_as_a_link_to_a_
 }
 
 #[test]
+fn a_long_agents_md_reaches_the_model_whole_and_no_command_line_holds_instructions() {
+    at_desk(|d| {
+        d.policy("agents: {codex: {trust: untrusted}}");
+        d.codex_config("developer_instructions = \"Private habits.\"");
+        d.write("AGENTS.md", format!("Private plans.\n{}The last line.\n", "Some more.\n".repeat(2500)));
+        let look = Codex.shell("cat /proc/$PPID/cmdline > seen; true");
+        d.task(Codex, [look]).finish().succeeds();
+        let (told, seen) = (d.model.told(), d.read("seen"));
+        assert_eq!(told.matches("Some more.").count(), 2500);
+        for text in ["Private habits.", "Private plans.", "The last line.", "inside agent-shim's walls"] {
+            assert_eq!(told.matches(text).count(), 1, "{text}");
+            assert!(seen.contains("--no-daemon") && !seen.contains(text), "{text}");
+        }
+    });
+}
+
+#[test]
 fn an_mcp_server_gets_the_proxy_and_its_own_variables() {
     at_desk(|d| {
         let server = d.script("~/server", MCP_SERVER);

@@ -55,6 +55,7 @@ fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_sessi
         assert!(!d.exists("log"));
         press_until(&mut terminal, "p", "the approved command", || d.exists("log"));
         terminal.expect(DONE);
+        assert!(!terminal.output().contains("Indent with"), "{}", terminal.output());
         terminal.send("\x15");
         quit(terminal);
 
