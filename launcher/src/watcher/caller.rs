@@ -1,6 +1,7 @@
 //! Looking into the process whose call waits: its memory, descriptors and view of the disk.
 
 use std::cell::RefCell;
+use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -13,6 +14,7 @@ use crate::sys::process::read_memory;
 use crate::sys::seccomp::{Listener, Notification};
 
 const PAGE: usize = 4096;
+const MOST_PAGES: usize = 8;
 /// The kernel's own limits on one argument and on all of them.
 const LONGEST_TEXT: usize = 32 * PAGE;
 const LONGEST_ARGUMENTS: usize = 6 << 20;
@@ -20,8 +22,8 @@ const LONGEST_ARGUMENTS: usize = 6 << 20;
 pub struct Caller {
     listener: &'static Listener,
     pub call: Notification,
-    /// The page read last, since arguments mostly lie side by side.
-    page: RefCell<(u64, Vec<u8>)>,
+    /// By address, since arguments mostly lie side by side.
+    pages: RefCell<BTreeMap<u64, Vec<u8>>>,
 }
 
 pub fn errno(error: std::io::Error) -> Errno {
@@ -35,7 +37,7 @@ pub fn path_of(fd: &OwnedFd) -> Result<PathBuf> {
 
 impl Caller {
     pub fn new(listener: &'static Listener, call: Notification) -> Self {
-        Self { listener, call, page: RefCell::new((u64::MAX, Vec::new())) }
+        Self { listener, call, pages: RefCell::default() }
     }
 
     /// Call it after looking and before acting: until then the pid could have been another process's.
@@ -56,14 +58,18 @@ impl Caller {
     /// Reads items of `width` bytes up to one that is all zero.
     fn terminated(&self, mut address: u64, width: usize, limit: usize) -> Result<Vec<u8>> {
         let (mut bytes, mut searched) = (Vec::new(), 0);
-        let mut page = self.page.borrow_mut();
+        let mut pages = self.pages.borrow_mut();
         while bytes.len() <= limit {
             let offset = address as usize % PAGE;
-            if page.0 != address - offset as u64 {
-                *page = (address - offset as u64, self.bytes(address - offset as u64, PAGE)?);
+            if pages.len() == MOST_PAGES {
+                pages.clear();
             }
+            let page = match pages.entry(address - offset as u64) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => new.insert(self.bytes(address - offset as u64, PAGE)?),
+            };
             let end = PAGE.min(offset + 256);
-            bytes.extend_from_slice(&page.1[offset..end]);
+            bytes.extend_from_slice(&page[offset..end]);
             if let Some(item) =
                 bytes[searched..].chunks_exact(width).position(|item| item.iter().all(|&byte| byte == 0))
             {
@@ -129,12 +135,16 @@ impl Caller {
 
     /// A handle on what an absolute path names in the caller's mount namespace. It gives no access.
     pub fn resolve(&self, path: &Path) -> Result<OwnedFd> {
-        let flags = OFlags::PATH | OFlags::CLOEXEC;
-        let root = open(self.proc("root"), flags, Mode::empty())?;
-        // The kernel asks for another try whenever a rename anywhere races with a `..`.
-        let attempts = (0..16).map(|_| {
-            openat2(&root, path, flags, Mode::empty(), ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS)
-        });
-        attempts.into_iter().find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
+        let root = open(self.proc("root"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        open_within(&root, path, OFlags::empty())
     }
+}
+
+/// A handle on what `path` names for a process that has this root.
+pub fn open_within(root: &OwnedFd, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+    let (flags, resolve) =
+        (flags | OFlags::PATH | OFlags::CLOEXEC, ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS);
+    // The kernel asks for another try whenever a rename anywhere races with a `..`.
+    let mut attempts = (0..16).map(|_| openat2(root, path, flags, Mode::empty(), resolve));
+    attempts.find(|result| !matches!(result, Err(Errno::AGAIN))).unwrap_or(Err(Errno::AGAIN))
 }

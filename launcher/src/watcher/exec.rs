@@ -8,12 +8,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::Command;
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
+use rustix::fs::{FileType, OFlags, fstat};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
 use super::Watch;
-use super::caller::{Caller, path_of};
+use super::caller::{Caller, open_within, path_of};
 use super::calls::Reply;
 use crate::gate::{self, Door, wrappers};
 use crate::sys::seccomp::Answer;
@@ -42,13 +42,8 @@ impl Execs {
             (first as i32, second, third)
         };
         let called = PathBuf::from(OsStr::from_bytes(&caller.text(path)?));
-        let aliases = if self.is_known_by_its_name(caller, &called) {
-            Vec::new()
-        } else {
-            let Some(aliases) = self.aliases(caller, folder, &called) else {
-                return Ok(Reply::Now(Answer::Continue));
-            };
-            aliases
+        let Some(aliases) = self.aliases(caller, folder, &called) else {
+            return Ok(Reply::Now(Answer::Continue));
         };
         let mut args = caller.texts(argv)?;
         let argv0 = if args.is_empty() { PathBuf::new() } else { args.remove(0).into() };
@@ -59,25 +54,24 @@ impl Execs {
         self.judge(caller, Command { names, args })
     }
 
-    /// The usual case, and the quick one: a full path to a file that has no other name.
-    fn is_known_by_its_name(&mut self, caller: &Caller, called: &Path) -> bool {
+    /// The usual case, and the quick one: a file that is no link, and has no other name among the rules.
+    fn is_known_by_its_name(&mut self, caller: &Caller, absolute: &Path) -> bool {
         if self.root.is_none() {
             self.root = caller.resolve(Path::new("/")).ok();
         }
-        let Some(root) = self.root.as_ref().filter(|_| called.is_absolute()) else { return false };
-        let (flags, resolve) = (
-            OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS,
-        );
-        let found = openat2(root, called, flags, Mode::empty(), resolve).and_then(fstat);
+        let Some(root) = &self.root else { return false };
+        let found = open_within(root, absolute, OFlags::NOFOLLOW).and_then(fstat);
         found.is_ok_and(|found| {
-            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && found.st_nlink == 1
+            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && self.named(&found).is_none()
         })
     }
 
     /// The other paths of the program. `None` if there is no such file, as for most tries of a search along PATH.
     fn aliases(&mut self, caller: &Caller, folder: i32, called: &Path) -> Option<Vec<PathBuf>> {
         let absolute = caller.absolute(folder, called).unwrap_or_else(|_| called.to_owned());
+        if self.is_known_by_its_name(caller, &absolute) {
+            return Some(vec![absolute]);
+        }
         let file = caller.resolve(&absolute);
         // A deleted file or a memfd has no path either, but can run.
         let is_plain =
@@ -86,12 +80,14 @@ impl Execs {
             return None;
         }
         let real = file.as_ref().ok().and_then(|file| path_of(file).ok()).unwrap_or(absolute);
-        let twin = file.ok().and_then(|file| self.twin(&fstat(file).ok()?, &real));
+        let twin = file.ok().and_then(|file| self.named(&fstat(file).ok()?));
+        // A hard link in the same folder is another tool of a multi-call program, not this one in disguise.
+        let twin = twin.filter(|twin| twin.parent() != real.parent()).cloned();
         Some([real].into_iter().chain(twin).collect())
     }
 
-    /// A hard link in the same folder is another tool of a multi-call program, not this one in disguise.
-    fn twin(&mut self, file: &rustix::fs::Stat, real: &Path) -> Option<PathBuf> {
+    /// The program that a rule names, if `file` is a hard link to one.
+    fn named(&mut self, file: &rustix::fs::Stat) -> Option<&PathBuf> {
         if file.st_nlink < 2 {
             return None;
         }
@@ -101,7 +97,7 @@ impl Execs {
                 |path: PathBuf| path.metadata().ok().map(|found| ((found.dev(), found.ino()), path));
             programs.filter_map(|path| identify(path.canonicalize().ok()?)).collect()
         });
-        named.get(&(file.st_dev, file.st_ino)).filter(|known| known.parent() != real.parent()).cloned()
+        named.get(&(file.st_dev, file.st_ino))
     }
 
     fn judge(&mut self, caller: &Caller, command: Command) -> Result<Reply> {

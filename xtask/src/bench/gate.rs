@@ -30,11 +30,16 @@ pub fn run(bench: &Bench) -> Result<()> {
             (repeated("/bin/true one two"), repeated("$AGENT_SHIM_SESSION/agent-shim gate < call.json"));
         let [bare, checked, hook] =
             median_times(15, [timed(false, &execs), timed(true, &execs), timed(true, &hooks)])?;
-        let added = |time: Option<f64>| time.zip(bare).map(|(time, bare)| (time - bare) / f64::from(CALLS));
+        let added = |time| each(time, bare);
         Table::new(&format!("A hook call beyond /bin/true, with {rules} rules"), added(hook), "ms")
             .at_most(2.0);
         Table::new(&format!("Added to an exec, with {rules} rules"), added(checked).map(|ms| ms * 1e3), "µs")
             .at_most(50.0);
+
+        let linked = repeated("./link one two");
+        let [bare, checked] = median_times(15, [timed(false, &linked), timed(true, &linked)])?;
+        let title = format!("Added to an exec by a relative path and through a link, with {rules} rules");
+        Table::new(&title, each(checked, bare).map(|ms| ms * 1e3), "µs").at_most(50.0);
 
         let [bare, checked] = median_times(9, [timed(false, "make -sB"), timed(true, "make -sB")])?;
         Table::new(&format!("A C build, with {rules} rules"), checked, "ms").beside(
@@ -46,7 +51,13 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+/// What one of the calls took beyond `bare`.
+fn each(time: Option<f64>, bare: Option<f64>) -> Option<f64> {
+    Some((time? - bare?) / f64::from(CALLS))
+}
+
 fn write_project(scratch: &Scratch) -> Result<()> {
+    std::os::unix::fs::symlink("/bin/true", scratch.worktree.join("link"))?;
     let line = "cargo test --workspace 2>&1 | tail -20 && git commit -am \"Fix the $(basename $PWD) parser\"";
     let call =
         serde_json::json!({"cwd": scratch.worktree, "tool_name": "Bash", "tool_input": {"command": line}});
