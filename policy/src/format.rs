@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema, schema_for};
 use serde::{Deserialize, Serialize};
 
@@ -163,7 +164,14 @@ pub(crate) fn check_version(version: &Located<u64>) -> Result<(), Fault> {
 pub fn policy_schema() -> Schema {
     let mut schema = schema_for!(Section);
     schema.insert("title".into(), "agent-shim policy".into());
+    RecursiveTransform(allow_a_key_with_nothing_under_it).transform(&mut schema);
     schema
+}
+
+fn allow_a_key_with_nothing_under_it(schema: &mut Schema) {
+    if let Some(kind) = schema.get_mut("type").filter(|kind| *kind == "array" || *kind == "object") {
+        *kind = [kind.take(), "null".into()].into();
+    }
 }
 
 /// The JSON Schema of a scope manifest.

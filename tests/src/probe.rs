@@ -58,6 +58,10 @@ impl Probe {
 
     /// A probe for one test, not yet started.
     pub fn stopped() -> Option<Self> {
+        Self::stopped_from(&built("agent-shim-probe"))
+    }
+
+    pub fn stopped_from(program: &Path) -> Option<Self> {
         if !can_run() {
             return None;
         }
@@ -67,7 +71,7 @@ impl Probe {
         fs::create_dir(&cgroup).unwrap();
         let keeper = Command::new("bash")
             .args(["-c", KEEPER, "keeper"])
-            .args([&folder, &cgroup, &built("agent-shim-probe")])
+            .args([&folder, &cgroup, program])
             .args(["serve", "--operators", Self::OPERATORS.0, "--socket"])
             .args([&socket, Path::new("--watch-cgroup"), &cgroup])
             .process_group(0)

@@ -39,6 +39,13 @@ impl Machine {
         wait_until("the watcher to die", || !is_alive(watcher));
     }
 
+    /// Until this is dropped, a sweep gets no further than opening the store.
+    pub fn hold_sweeps(&self) -> std::fs::File {
+        let ledger = std::fs::File::open(self.path(Self::STATE).join("store/ledger")).unwrap();
+        ledger.lock().unwrap();
+        ledger
+    }
+
     /// The database itself, to lock or to tamper with.
     pub fn open_trail(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.path(Self::STATE).join("trail.db")).unwrap()

@@ -53,11 +53,16 @@ fn install_tools() -> Result<()> {
     Tree::unpack("forge", &["gh", "openssh-server"]).map(drop)
 }
 
-/// The three ways to install, unoptimised so that they share the tests' compiled dependencies.
+/// The three ways to install, unoptimised so that they are quick to build.
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-    let mut install = cargo();
-    install.args(["install", "--debug", "--locked", "--force", "--git", &url, "agent-shim", "--root"]);
-    workspace::run(install.arg(target.join("debug/installed")).arg("--target-dir").arg(&target))
+    let install = |package: &str, profile: &str| {
+        let mut install = cargo();
+        install.args(["install", "--profile", profile, "--locked", "--force", "--git", &url, package]);
+        install.arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
+        workspace::run(&mut install)
+    };
+    install("agent-shim", "dev")?;
+    install("agent-shim-probe", "unoptimised-release")
 }

@@ -101,7 +101,9 @@ impl Caller {
 
     /// The caller's own open file, not a new opening of it.
     pub fn descriptor(&self, number: u64) -> Result<OwnedFd> {
-        let process = pidfd_open(self.call.thread, PidfdFlags::empty())
+        // Before Linux 6.9 only a process's first thread has a pidfd.
+        let process = pidfd_open(self.call.thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD))
+            .or_else(|_| pidfd_open(self.call.thread, PidfdFlags::empty()))
             .or_else(|_| pidfd_open(self.leader()?, PidfdFlags::empty()))?;
         self.confirm()?;
         pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())

@@ -4,6 +4,7 @@ mod commands;
 mod files;
 mod layers;
 mod paths;
+mod schemas;
 
 use std::path::Path;
 

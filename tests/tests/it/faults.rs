@@ -146,8 +146,22 @@ fn a_disk_that_fills_during_the_run_does_not_hide_a_violation() {
     on_each([Host::ROOT], |m| {
         m.write("AGENT_SCOPE.yaml", SCOPE);
         let script = "mkfifo ~/go
-            agent-shim run -- sh -c 'echo ready; read line < ~/go; echo x > stray' | { read line; fill; echo > ~/go; }";
+            { agent-shim run -- sh -c 'echo ready; read line < ~/go; echo x > stray'; echo $? > ~/status; } |
+            { read line; fill; echo > ~/go; }";
         on_a_small_disk(m, script).says("stray");
+        assert_eq!(m.read("~/status"), "2\n");
+    });
+}
+
+#[test]
+fn contents_that_do_not_fit_the_disk_are_not_kept_and_leave_room_for_the_run() {
+    on_each([Host::ROOT], |m| {
+        m.sh("mkdir data; head -c 8M /dev/urandom | split -b 32K - data/").succeeds();
+        let script = "agent-shim run -- rm data/aa; echo status $?; ls ~/.local/state/agent-shim/store/packs
+                      agent-shim undo last; echo status $?";
+        let outcome = on_a_small_disk(m, script);
+        assert_eq!(outcome.stdout, "status 0\nstatus 2\n", "{outcome}");
+        outcome.says("undo cannot restore").says("No space left").says("data/aa: its content was not kept");
     });
 }
 
@@ -161,6 +175,41 @@ fn a_worktree_that_is_deleted_or_replaced_during_the_run_is_not_clean() {
         m.mkdir("~/project");
         assert_ne!(m.wait_for_session("ended")["verdict"], "clean");
     }
+}
+
+#[test]
+fn a_worktree_that_is_deleted_during_the_sweep_is_not_clean() {
+    for delay in [0, 2, 8] {
+        let m = Machine::new();
+        m.write("AGENT_SCOPE.yaml", SCOPE);
+        m.sh("for n in $(seq 30); do mkdir $n; (cd $n; seq 100 | split -l1); done").succeeds();
+        let (mut agent, pid) = m.start_waiting_agent(Mode::Supervise);
+        let held = m.hold_sweeps();
+        agent.send("exit 0\n");
+        wait_until("the agent to end", || !is_alive(pid));
+        m.sh("rm README.md").succeeds();
+        let removal = m.unwalled("rm -rf ~/project").start();
+        std::thread::sleep(Duration::from_millis(delay));
+        drop(held);
+        agent.finish().exits(2).never_shows("panicked");
+        removal.finish().succeeds();
+        m.mkdir("~/project");
+        assert_ne!(m.wait_for_session("ended")["verdict"], "clean");
+    }
+}
+
+#[test]
+fn a_watcher_killed_during_the_sweep_leaves_a_session_that_is_swept_again() {
+    in_both_modes(|m, mode| {
+        m.write("AGENT_SCOPE.yaml", SCOPE);
+        let (mut agent, pid) = m.start_waiting_agent(mode);
+        let held = m.hold_sweeps();
+        agent.send("echo x > stray; exit\n");
+        wait_until("the agent to end", || !is_alive(pid));
+        m.kill_watcher();
+        drop(held);
+        the_stray_file_is_found_later(m);
+    });
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use agent_shim_tests::{Machine, Run, built};
+use agent_shim_tests::{Machine, Probe, Run, built};
 use serde_json::Value;
 
 const CARRIED: [&str; 9] = [
@@ -33,10 +33,15 @@ fn fresh_machine() -> Machine {
     m
 }
 
-fn governs_after_install(m: &Machine, launcher: &Path) {
+fn governs_after_install(m: &Machine, launcher: &Path, probe: &Path) {
     m.command(launcher).arg("install").finish().succeeds();
     m.sh("codex exec -s workspace-write go").exits(2).says("README.md: outside the scope");
     m.sh("test ! -e ~/outside && agent-shim undo last && git diff --exit-code").succeeds();
+    if let Some(mut probe) = Probe::stopped_from(probe) {
+        probe.start();
+        probe.policy(m, true, "");
+        probe.start_watched(m.walled("touch stray; rm stray")).finish().exits(2).says("created and deleted");
+    }
     m.sh("agent-shim uninstall && codex && test -e ~/outside").succeeds();
 }
 
@@ -59,7 +64,7 @@ fn is_whole(m: &Machine, prefix: &Path) {
         .finish()
         .succeeds();
     assert!(m.exists(root.join("etc/systemd/system/agent-shim-probe.service")));
-    governs_after_install(m, &prefix.join("bin/agent-shim"));
+    governs_after_install(m, &prefix.join("bin/agent-shim"), &prefix.join("sbin/agent-shim-probe"));
 }
 
 #[test]
@@ -93,7 +98,9 @@ fn the_debian_package_gives_a_working_product() {
 #[test]
 fn cargo_install_from_git_gives_a_working_product() {
     let m = fresh_machine();
-    governs_after_install(&m, &m.copy_program(&built("installed/bin/agent-shim"), "~/.cargo/bin/agent-shim"));
+    let [launcher, probe] = ["agent-shim", "agent-shim-probe"]
+        .map(|name| m.copy_program(&built(&format!("installed/bin/{name}")), format!("~/.cargo/bin/{name}")));
+    governs_after_install(&m, &launcher, &probe);
 }
 
 #[test]

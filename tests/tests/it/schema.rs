@@ -1,6 +1,6 @@
-//! The trail's stored format, and its retention.
+//! The stored formats of the trail and the undo store, and the trail's retention.
 
-use agent_shim_tests::Machine;
+use agent_shim_tests::{Machine, Run};
 use serde_json::json;
 
 /// A trail as format 1 wrote it. A change to the schema takes a new number, a migration and a new fixture.
@@ -37,6 +37,23 @@ fn a_trail_of_format_1_is_read_and_its_block_still_holds() {
     assert_eq!(m.events("violation")[1]["path"], "stray");
     assert_eq!(m.dashboard().list("overview", "alerts")[0]["agent"], "codex");
     m.run("true").exits(1).says("/gone/.claude/settings.json");
+}
+
+/// The fixture is what format 1 kept of the same session, with the edited file's contents in two packs.
+#[test]
+fn an_undo_store_of_format_1_is_read() {
+    let m = with_fixture();
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/store-1");
+    let store = m.path(Machine::STATE).join("store");
+    std::process::Command::new("cp").arg("-r").arg(fixture).arg(&store).finish().succeeds();
+    std::process::Command::new("chown").args(["-R", &m.uid().to_string()]).arg(&store).finish().succeeds();
+    let patch = m.shim(["diff", "last"]).finish();
+    patch
+        .succeeds()
+        .prints("+++ b/src/aa\n@@ -1,1 +1,1 @@\n-1\n+edited\n")
+        .prints("+src/aa")
+        .prints("new mode 100755");
+    m.shim(["diff", "last", "--violations", "--stat"]).finish().prints("stray").never_shows("src/a");
 }
 
 #[test]

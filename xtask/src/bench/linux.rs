@@ -1,10 +1,11 @@
 //! The Linux source, as a large real tree.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result};
 
+use super::{Bench, Scratch};
 use crate::workspace;
 
 const PACKAGE: &str = "linux-source-6.1";
@@ -25,9 +26,13 @@ pub fn archive() -> Result<PathBuf> {
     Ok(folder.join("source.tar"))
 }
 
-pub fn unpack_into(folder: &Path) -> Result<()> {
-    let mut tar = Command::new("tar");
+/// A scratch HOME whose worktree is that source, committed.
+pub fn repository(bench: &Bench) -> Result<Scratch> {
+    let scratch = Scratch::new(bench)?;
     workspace::run(
-        tar.args(["--strip-components=1", "--no-same-owner", "-xf"]).arg(archive()?).current_dir(folder),
-    )
+        scratch.command("tar").args(["--strip-components=1", "--no-same-owner", "-xf"]).arg(archive()?),
+    )?;
+    // Debian's packaging tells git to ignore the whole tree.
+    scratch.sh(r"sed -i '\,^/\*$,d' .gitignore; git add -f .; git -c gc.auto=0 commit -qm Linux; sync")?;
+    Ok(scratch)
 }

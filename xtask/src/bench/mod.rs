@@ -2,6 +2,7 @@
 //!
 //! A benchmark is one file with a `run(&Bench)`, listed in [`BENCHMARKS`]. No peer is built here.
 
+mod commands;
 mod gate;
 mod launch;
 mod linux;
@@ -30,6 +31,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gate", gate::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
+    ("commands", commands::run),
     ("trail", trail::run),
     ("network", network::run),
     ("probe-syscalls", probe::on_syscalls),

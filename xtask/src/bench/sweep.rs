@@ -12,10 +12,8 @@ const RUN: [&str; 3] = ["run", "--", "/bin/true"];
 const KEEP_NOTHING: &str = "undo: {max_size: 0}";
 
 pub fn on_linux(bench: &Bench) -> Result<()> {
-    let scratch = Scratch::new(bench)?;
-    linux::unpack_into(&scratch.worktree)?;
-    // Debian's packaging tells git to ignore the whole tree.
-    scratch.sh(r"sed -i '\,^/\*$,d' .gitignore; git add -f .; git -c gc.auto=0 commit -qm Linux; git ls-files -z > ~/files; sync")?;
+    let scratch = linux::repository(bench)?;
+    scratch.sh("git ls-files -z > ~/files")?;
     let worktree = &*scratch.worktree.to_string_lossy();
     let nono = |options: &[&str]| {
         let arguments = [&["run", "--silent", "--allow", worktree], options, &["--", "/bin/true"]].concat();

@@ -34,6 +34,7 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "sweep::changes::every_kind_of_change",
     "sweep::changes::an_edit_with_the_same_size",
     "sweep::changes::links_are_not_followed",
+    "sweep::undo::undo_never_follows_a_link",
     "probe::writes::a_forbidden_file_that_is_put_back",
     "probe::writes::a_refused_write",
     "probe::alerts::each_layout",

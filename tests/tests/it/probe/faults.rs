@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use agent_shim_tests::{Host, Mode, Probe, Signal, wait_until};
+use agent_shim_tests::{Host, Machine, Mode, Probe, Signal, is_alive, wait_until};
 
 use super::held;
 
@@ -27,6 +27,30 @@ fn a_required_probe_killed_at_any_stage_never_gives_a_clean_verdict() {
         outcome.exits(if started { 2 } else { 1 }).says("probe");
         assert!(machine.sessions().iter().all(|session| session["verdict"] == "incomplete"));
         assert!(!machine.exists("~/outside"));
+    }
+}
+
+#[test]
+fn a_required_probe_killed_during_the_sweep_never_gives_a_clean_verdict() {
+    // Before the sweep asks for the last events, and while it waits for them.
+    for is_asked in [false, true] {
+        let Some(mut probe) = Probe::stopped() else { return };
+        probe.start();
+        let machine = probe.machine(Host::USER).unwrap();
+        probe.policy(&machine, true, "");
+        let mut agent = held(&probe, machine.walled("echo $$; read -r _; touch new"));
+        let pid = agent.first_line().parse().unwrap();
+        let sweeps = (!is_asked).then(|| machine.hold_sweeps());
+        probe.signal(Signal::STOP);
+        agent.send("\n");
+        wait_until("the agent to end", || !is_alive(pid));
+        wait_until("the changes to be on record", || {
+            !is_asked || machine.exists(format!("{}/store/records", Machine::STATE))
+        });
+        probe.signal(Signal::KILL);
+        drop(sweeps);
+        agent.finish().exits(2).says("the probe stopped");
+        assert_eq!(machine.wait_for_session("ended")["verdict"], "incomplete");
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::rig::{Ended, Rig, median};
+use self::rig::{Ended, Rig, least, median};
 use super::{Bench, Table, Target, linux};
 use crate::workspace;
 
@@ -54,7 +54,8 @@ fn figure(rig: &Rig, script: &str) -> Result<f64> {
 pub fn on_syscalls(bench: &Bench) -> Result<()> {
     let rig = Rig::new(bench)?;
     let typical = |script: &str| (0..3).map(|_| figure(&rig, script)).collect::<Result<_>>().map(median);
-    let [without, with] = rig.compare(3, 3, || figure(&rig, &format!("agent-shim run -- {WRITES}")))?;
+    let [without, with] =
+        rig.compare(3, 3, || figure(&rig, &format!("agent-shim run -- {WRITES}")))?.map(median);
     let table = Table::new("The probe: time added to one open, write and close", Some(with - without), "ns");
     let bare = typical(WRITES)?;
     for (peer, script, full_paths) in PEERS {
@@ -67,7 +68,8 @@ pub fn on_syscalls(bench: &Bench) -> Result<()> {
         };
     }
 
-    let [without, with] = rig.compare(3, 5, || figure(&rig, r#""$XTASK" workload unrelated 2000000"#))?;
+    let [without, with] =
+        rig.compare(3, 5, || figure(&rig, r#""$XTASK" workload unrelated 2000000"#))?.map(median);
     Table::new(
         "The probe: time added to an unrelated syscall outside any session",
         Some(with - without),
@@ -109,7 +111,7 @@ pub fn on_work(bench: &Bench) -> Result<()> {
         let timed = format!(
             "{prepare}; agent-shim run -- sh -ec 'start=$(date +%s%N); {{ {work}; }} >&2; echo $(($(date +%s%N) - start))'"
         );
-        let [without, with] = rig.compare(3, 3, || figure(&rig, &timed))?;
+        let [without, with] = rig.compare(4, 4, || figure(&rig, &timed))?.map(least);
         let title = format!("The probe: time added to {title} in a session ({:.2} s)", without / 1e9);
         Table::new(&title, Some((with / without - 1.0) * 100.0), "%").at_most(most);
     }
@@ -121,12 +123,14 @@ pub fn on_launch(bench: &Bench) -> Result<()> {
     let pause = || std::thread::sleep(Duration::from_millis(60));
     let rig = Rig::new(bench)?;
     rig.scratch.commit_files(200, 4096)?;
-    let [without, with] = rig.compare(2, 50, || {
-        pause();
-        let started = Instant::now();
-        workspace::run(&mut rig.scratch.shim(&["run", "--", "/bin/true"]))?;
-        Ok(started.elapsed().as_secs_f64() * 1e3)
-    })?;
+    let [without, with] = rig
+        .compare(2, 50, || {
+            pause();
+            let started = Instant::now();
+            workspace::run(&mut rig.scratch.shim(&["run", "--", "/bin/true"]))?;
+            Ok(started.elapsed().as_secs_f64() * 1e3)
+        })?
+        .map(median);
     let moves = (0..100).map(|_| {
         pause();
         rig.time_a_move()

@@ -66,14 +66,14 @@ impl Rig {
         measure(probe.0.id())
     }
 
-    /// The medians of `measure` without and with the probe. They take turns in blocks, since an attached probe
+    /// The figures of `measure` without and with the probe. They take turns in blocks, since an attached probe
     /// bears on every process and takes seconds to detach.
     pub fn compare(
         &self,
         blocks: usize,
         each: usize,
         mut measure: impl FnMut() -> Result<f64>,
-    ) -> Result<[f64; 2]> {
+    ) -> Result<[Vec<f64>; 2]> {
         let (mut without, mut with) = (Vec::new(), Vec::new());
         for _ in 0..blocks {
             self.scratch.policy("probe: {socket: /nonexistent}")?;
@@ -81,7 +81,7 @@ impl Rig {
             without.extend(block()?);
             with.extend(self.with_probe(|_| block())?);
         }
-        Ok([without, with].map(median))
+        Ok([without, with])
     }
 
     /// The milliseconds that the kernel takes to move a process to another cgroup.
@@ -104,4 +104,9 @@ impl Drop for Rig {
 pub fn median(mut figures: Vec<f64>) -> f64 {
     figures.sort_by(f64::total_cmp);
     figures[figures.len() / 2]
+}
+
+/// For long work, whose noise is larger than the probe's cost and only ever adds.
+pub fn least(figures: Vec<f64>) -> f64 {
+    figures.into_iter().fold(f64::INFINITY, f64::min)
 }

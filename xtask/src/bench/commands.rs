@@ -1,0 +1,73 @@
+//! The commands that have no benchmark of their own, in a small repository and in the Linux source.
+
+use std::os::unix::fs::symlink;
+
+use anyhow::Result;
+
+use super::launch::on_an_idle_machine;
+use super::{Bench, Contender, Scratch, Table, Target, linux, median_times};
+
+const LINES: [&str; 8] = [
+    "check",
+    "explain",
+    "explain write Makefile",
+    "explain command ls",
+    "allow",
+    "allow host example.com",
+    "ack",
+    "schema policy",
+];
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let [small, large] = [Scratch::new(bench)?, linux::repository(bench)?];
+    small.commit_files(200, 4096)?;
+    for scratch in [&small, &large] {
+        symlink("agent-shim", scratch.bin.join("claude"))?;
+        symlink("/bin/true", scratch.bin.join("claude-real"))?;
+    }
+    println!("\nOther commands{:>32}{:>16}", "200 files", "Linux source");
+    let row = |title: &str, command: &dyn Fn(&Scratch) -> std::process::Command| {
+        let times = median_times(9, [&small, &large].map(|scratch| Some(after_a_pause(command(scratch)))))?;
+        let [small, large] = times.map(|time| time.unwrap_or(f64::NAN));
+        println!("  {title:<32}{small:>9.1} ms{large:>13.1} ms");
+        anyhow::Ok(())
+    };
+    row("claude (an exec launch)", &|scratch| scratch.command(scratch.bin.join("claude")))?;
+    for line in LINES {
+        row(line, &|scratch| scratch.shim(&line.split(' ').collect::<Vec<_>>()))?;
+    }
+    review(&small, 10)?;
+    review(&large, 50_000)
+}
+
+/// In a large tree a detached watcher sweeps for longer than a launch's usual pause.
+fn after_a_pause(command: std::process::Command) -> Contender<'static> {
+    let Contender(mut run) = on_an_idle_machine(command);
+    Contender(Box::new(move || {
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        run()
+    }))
+}
+
+/// `diff` and `undo` after a run that added a line to `count` files.
+fn review(scratch: &Scratch, count: usize) -> Result<()> {
+    let edit = format!(
+        r#"git ls-files -z | grep -zv '^\.\|/\.' | head -zn {count} |
+           agent-shim run -- perl -0ne 'chomp; -l or open F, q(>>), $_ and print F qq(more\n)' 2> /dev/null; sync"#
+    );
+    scratch.sh(&edit)?;
+    let commands = [Some(scratch.shim(&["diff", "last"])), scratch.peer("git", &["diff"])];
+    let [ours, git] = median_times(3, commands.map(|command| command.map(Contender::of)))?;
+    Table::new(&format!("`diff` of {count} files"), ours, "ms").beside("git diff", git, Target::None);
+
+    scratch.sh("git checkout -q .")?;
+    let after_the_edit = |command| {
+        let Contender(mut run) = Contender::of(command);
+        let edit = &edit;
+        Contender(Box::new(move || scratch.sh(edit).and_then(|()| run())))
+    };
+    let commands = [Some(scratch.shim(&["undo", "last"])), scratch.peer("git", &["checkout", "."])];
+    let [ours, git] = median_times(3, commands.map(|command| command.map(after_the_edit)))?;
+    Table::new(&format!("`undo` of {count} files"), ours, "ms").beside("git checkout", git, Target::None);
+    Ok(())
+}
