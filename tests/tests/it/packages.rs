@@ -40,7 +40,8 @@ fn governs_after_install(m: &Machine, launcher: &Path, probe: &Path) {
     if let Some(mut probe) = Probe::stopped_from(probe) {
         probe.start();
         probe.policy(m, true, "");
-        probe.start_watched(m.walled("touch stray; rm stray")).finish().exits(2).says("created and deleted");
+        let run = m.unwalled("agent-shim run -- sh -c 'echo x > stray; rm stray'");
+        probe.start_watched(run).finish().exits(2).says("created and deleted");
     }
     m.sh("agent-shim uninstall && codex && test -e ~/outside").succeeds();
 }
