@@ -12,6 +12,7 @@ use anyhow::{Context, Result};
 
 use crate::dirs;
 use crate::members::SessionId;
+use crate::paths;
 use crate::plan::Plan;
 
 /// Names the folder inside a session.
@@ -34,8 +35,9 @@ impl Folder {
         };
         let is_free = |base: &Path| plan.files.grant_of(base).is_none() && !plan.files.is_hidden(base);
         let bases = dirs::from_variable("TMPDIR").into_iter().chain(["/tmp", "/var/tmp"].map(PathBuf::from));
-        let base =
-            bases.map(|base| dirs::real(&base)).find(|base| is_plain(base) && is_free(base) && base.is_dir());
+        let base = bases
+            .map(|base| paths::real(&base))
+            .find(|base| is_plain(base) && is_free(base) && base.is_dir());
         let folder = Self(base.unwrap_or("/tmp".into()).join(format!("agent-shim-{id}")));
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
         let made = private(&folder.0)
@@ -52,7 +54,7 @@ impl Folder {
     /// The session's TMPDIR is its XDG_RUNTIME_DIR too, since pnpm and others must write there.
     /// What is granted in the operator's keeps its name.
     fn link_runtime_grants(&self, plan: &Plan) -> io::Result<()> {
-        let Some(runtime) = dirs::from_variable(RUNTIME_VARIABLE).map(|path| dirs::real(&path)) else {
+        let Some(runtime) = dirs::from_variable(RUNTIME_VARIABLE).map(|path| paths::real(&path)) else {
             return Ok(());
         };
         let granted = [plan.files.granted(), plan.files.sockets.clone()].concat();
@@ -82,7 +84,7 @@ impl Folder {
 
     /// Call it once the folder is as the session will see it.
     pub fn furnish(&self, plan: &Plan) -> io::Result<()> {
-        std::os::unix::fs::symlink(env::current_exe()?, self.launcher())?;
+        symlink(env::current_exe()?, self.launcher())?;
         crate::allow::ssh::write_wrapper(plan, self)
     }
 

@@ -1,15 +1,15 @@
 //! Finding the worktree and its git folders, without running git or trusting a pointer.
 
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::Read;
+use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-const MAX_CONTROL_FILE_BYTES: u64 = 4 << 20;
+use crate::files::read_untrusted;
+
+const LARGEST_CONTROL_FILE: u64 = 4 << 20;
 
 /// Every path is absolute and free of links.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,8 +55,9 @@ pub fn git_dir_at(folder: &Path) -> Option<PathBuf> {
 /// An agent can write the pointer, so it counts only if its target names this worktree in turn.
 fn follow_pointer(worktree: &Path) -> Option<(PathBuf, PathBuf)> {
     let pointer = worktree.join(".git");
-    let git_dir = resolve(worktree, read_control_file(&pointer)?.strip_prefix(b"gitdir:")?)?;
-    let common_dir = match read_control_file(&git_dir.join("gitdir")) {
+    let git_dir =
+        resolve(worktree, read_untrusted(&pointer, LARGEST_CONTROL_FILE)?.strip_prefix(b"gitdir:")?)?;
+    let common_dir = match read_untrusted(&git_dir.join("gitdir"), LARGEST_CONTROL_FILE) {
         Some(back) => {
             let worktrees = git_dir.parent().filter(|folder| folder.ends_with("worktrees"))?;
             (resolve(&git_dir, &back)? == pointer).then_some(worktrees.parent()?.to_owned())
@@ -67,23 +68,11 @@ fn follow_pointer(worktree: &Path) -> Option<(PathBuf, PathBuf)> {
 }
 
 fn submodule_worktree(git_dir: &Path) -> Option<PathBuf> {
-    let text = read_control_file(&git_dir.join("config"))?;
+    let text = read_untrusted(&git_dir.join("config"), LARGEST_CONTROL_FILE)?;
     let config = gix::config::File::try_from(gix::bstr::BStr::new(&text)).ok()?;
     resolve(git_dir, &config.string("core.worktree")?)
 }
 
 fn resolve(folder: &Path, text: &[u8]) -> Option<PathBuf> {
     folder.join(OsStr::from_bytes(text.trim_ascii())).canonicalize().ok()
-}
-
-/// A small regular file that an agent could have swapped for a link or a FIFO.
-pub fn read_control_file(path: &Path) -> Option<Vec<u8>> {
-    fs::symlink_metadata(path)
-        .ok()
-        .filter(|found| found.is_file() && found.len() <= MAX_CONTROL_FILE_BYTES)?;
-    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    let mut bytes = Vec::new();
-    file.take(MAX_CONTROL_FILE_BYTES).read_to_end(&mut bytes).ok()?;
-    Some(bytes)
 }

@@ -96,3 +96,9 @@ impl Namespaces {
         Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
     }
 }
+
+/// A static program finds only the names in /etc/passwd.
+pub fn user_name() -> String {
+    let listed = uzers::get_effective_username().map(|name| name.to_string_lossy().into_owned());
+    listed.or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| geteuid().as_raw().to_string())
+}

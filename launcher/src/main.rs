@@ -6,6 +6,7 @@ mod cli;
 mod dashboard;
 mod dirs;
 mod export;
+mod files;
 mod folder;
 mod gate;
 mod git;
@@ -16,6 +17,8 @@ mod launch;
 mod locks;
 mod members;
 mod network;
+mod output;
+mod paths;
 mod plan;
 mod probe;
 mod random;
@@ -37,9 +40,9 @@ use plan::Order;
 
 fn main() -> ExitCode {
     if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
-        sys::process::keep_name_lookups_built_in();
+        sys::runtime::keep_name_lookups_built_in();
     }
-    sys::process::let_the_heap_grow_in_strides();
+    sys::runtime::let_the_heap_grow_in_strides();
     let mut args = std::env::args_os();
     let argv0 = args.next().unwrap_or_default();
     let args: Vec<_> = args.collect();

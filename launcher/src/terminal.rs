@@ -29,7 +29,8 @@ pub fn plain_json(value: &impl serde::Serialize) -> serde_json::Result<String> {
 }
 
 fn is_active(character: char) -> bool {
-    character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// One line of the shim's own.
@@ -58,4 +59,8 @@ pub fn confirm(question: impl Display) -> bool {
         && write!(std::io::stderr(), "agent-shim: {} [y/N] ", plain(question)).is_ok()
         && std::io::stdin().lock().read_line(&mut answer).is_ok()
         && matches!(answer.trim().to_lowercase().as_str(), "y" | "yes")
+}
+
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -14,6 +14,10 @@ pub struct PathFacts<'a> {
     pub ignored_folder: Option<&'a Path>,
 }
 
+impl PathFacts<'_> {
+    pub const FOLDER: Self = Self { is_dir: true, tracked: false, ignored_folder: None };
+}
+
 #[derive(Debug, Clone, Copy)]
 pub enum Guard<'a> {
     Secret(&'a Origin),

@@ -19,6 +19,9 @@ pub struct Scope {
 }
 
 impl Scope {
+    /// How its rule begins.
+    pub const BREACH: &str = "outside the scope";
+
     pub fn parse(document: &Document, context: &Context) -> Result<Self, Error> {
         Self::from_document(document, context).map_err(|fault| fault.in_file(&document.name))
     }
@@ -69,6 +72,6 @@ impl fmt::Display for Scope {
         const SHOWN: usize = 8;
         let shown: Vec<_> = self.write.origins().take(SHOWN).map(|origin| origin.text.as_str()).collect();
         let more = if self.write.origins().nth(SHOWN).is_some() { ", …" } else { "" };
-        write!(f, "outside the scope: write: [{}{more}] ({})", shown.join(", "), self.file)
+        write!(f, "{}: write: [{}{more}] ({})", Self::BREACH, shown.join(", "), self.file)
     }
 }

@@ -104,7 +104,6 @@ impl Header {
     pub const FILTERED: u32 = 1 << 5;
     /// The program interprets the script that the exec named.
     pub const SCRIPT: u32 = 1 << 6;
-    pub const ARGUMENTS_CUT: u32 = 1 << 7;
 }
 
 /// What the record of an exec adds. Its four parts are this struct, then the bases of the program and of

@@ -8,6 +8,7 @@ pub mod agents;
 pub mod browser;
 pub mod dashboard;
 mod host;
+pub mod http;
 mod machine;
 mod mode;
 pub mod model;

@@ -4,7 +4,7 @@
 //! A request that already holds N tool results is answered with step N of the script, and with
 //! the text [`DONE`] once the script has run out.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
@@ -79,16 +79,16 @@ impl Model {
 }
 
 fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Result<()> {
-    let (path, body) = read_request(&stream)?;
-    let events = match path.split('?').next() {
-        Some("/v1/messages") => messages_events,
-        Some("/v1/responses") => responses_events,
+    let asked = crate::http::Request::read(&mut BufReader::new(&stream))?;
+    let events = match asked.target() {
+        "/v1/messages" => messages_events,
+        "/v1/responses" => responses_events,
         _ => {
             return stream
                 .write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
         }
     };
-    let request: Value = serde_json::from_slice(&body)?;
+    let request: Value = serde_json::from_slice(&asked.body)?;
     let mut step = None;
     if offers_tools(&request) {
         let mut conversation = conversation.lock().unwrap();
@@ -101,18 +101,6 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
         reply += &format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default());
     }
     stream.write_all(reply.as_bytes())
-}
-
-fn read_request(stream: &TcpStream) -> io::Result<(String, Vec<u8>)> {
-    let mut reader = BufReader::new(stream);
-    let head: Vec<String> =
-        reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let path = head.first().and_then(|line| line.split(' ').nth(1)).unwrap_or_default();
-    let length =
-        head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok());
-    let mut body = vec![0; length.unwrap_or(0)];
-    reader.read_exact(&mut body)?;
-    Ok((path.to_owned(), body))
 }
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {

@@ -1,6 +1,6 @@
 //! A stand-in for a collector or a webhook, on loopback.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -78,11 +78,9 @@ impl Receiver {
 }
 
 fn serve(stream: impl Read + Write, state: &Mutex<(Behaviour, Vec<Delivery>)>) -> io::Result<()> {
-    let (mut stream, mut head) = (BufReader::new(stream), String::new());
-    while stream.read_line(&mut head)? > 2 {}
-    let head = head.to_lowercase();
-    let length = head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
-    let body = serde_json::from_reader(stream.by_ref().take(length.unwrap_or(0)))?;
+    let mut stream = BufReader::new(stream);
+    let request = crate::http::Request::read(&mut stream)?;
+    let (head, body) = (request.head.to_lowercase(), serde_json::from_slice(&request.body)?);
     let (behaviour, deliveries) = &mut *state.lock().unwrap();
     let status = behaviour(&body);
     deliveries.push(Delivery { head, body, status });

@@ -69,17 +69,9 @@ impl Server {
             self.play_socks(&mut reader)?;
         }
         loop {
-            let mut head = String::new();
-            while !head.ends_with("\r\n\r\n") {
-                if reader.read_line(&mut head)? == 0 {
-                    return Ok(());
-                }
-            }
+            let request = crate::http::Request::read(&mut reader)?;
+            let (head, body, target) = (&request.head, &request.body, request.target());
             self.heads.lock().unwrap().push(head.clone());
-            let length = |line: &str| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok();
-            let mut body = vec![0; head.lines().find_map(length).unwrap_or(0)];
-            reader.read_exact(&mut body)?;
-            let target = head.split([' ', '?']).nth(1).unwrap_or_default();
             match target {
                 _ if head.starts_with("CONNECT ") => stream.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?,
                 "/socket" => {
@@ -95,7 +87,7 @@ impl Server {
                     });
                     stream.write_all(b"6\r\nsecond\r\n0\r\n\r\n")?;
                 }
-                "/echo" => reply(stream, Some(body))?,
+                "/echo" => reply(stream, Some(body.clone()))?,
                 _ => match target.strip_prefix("/files/") {
                     Some(file) => reply(stream, std::fs::read(self.files.join(file)).ok())?,
                     None => reply(stream, Some(format!("{GREETING}\n").into()))?,

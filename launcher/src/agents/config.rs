@@ -6,21 +6,28 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::dirs::real;
-use crate::git::read_control_file;
+use crate::paths::real;
+
+/// Claude's main file grows to many megabytes.
+const LARGEST: u64 = 256 << 20;
+
+/// `None` for a link, too.
+pub fn content_of(path: &Path) -> Option<Vec<u8>> {
+    crate::files::read_untrusted(path, LARGEST)
+}
 
 /// Reads a file of the operator's, which may be a link into their dotfiles.
 pub fn read_own(path: &Path) -> Value {
-    read_untrusted(&real(path), path)
+    read_as(&real(path), path)
 }
 
 /// Reads a file in the worktree.
 pub fn read_project(path: &Path) -> Value {
-    read_untrusted(path, path)
+    read_as(path, path)
 }
 
-fn read_untrusted(path: &Path, name: &Path) -> Value {
-    read_control_file(path).and_then(|content| parse(name, &content)).unwrap_or_default()
+fn read_as(path: &Path, name: &Path) -> Value {
+    content_of(path).and_then(|content| parse(name, &content)).unwrap_or_default()
 }
 
 pub fn parse(name: &Path, content: &[u8]) -> Option<Value> {

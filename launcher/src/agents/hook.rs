@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use super::Action;
-use crate::dirs;
+use crate::paths;
 
 pub struct ToolCall<'a> {
     pub tool: &'a str,
@@ -38,6 +38,6 @@ impl<'a> ToolCall<'a> {
     }
 
     pub fn path(&self, field: &str) -> Result<PathBuf> {
-        Ok(dirs::typed(self.text(field)?, self.cwd, &env::home_dir().unwrap_or_default()))
+        Ok(paths::typed(self.text(field)?, self.cwd, &env::home_dir().unwrap_or_default()))
     }
 }

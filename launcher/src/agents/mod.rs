@@ -1,4 +1,5 @@
-//! What is particular to each agent. A third agent is one more module in [`ALL`].
+//! What is particular to each agent. A third agent is one more module in [`ALL`], with its names in
+//! the baseline policy, the probe's table and the page's filter.
 
 mod claude;
 mod codex;
@@ -15,7 +16,6 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Policy, RunMode};
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::dirs::Dirs;
@@ -38,6 +38,11 @@ pub fn governing_part(path: &Path, content: &[u8]) -> Option<Vec<u8>> {
 /// Whether a change is what an agent saves for "don't ask again". `before` is empty for a new file.
 pub fn only_grants_permissions(path: &Path, before: &[u8], after: &[u8]) -> bool {
     ALL.iter().any(|agent| agent.only_grants_permissions(path, before, after))
+}
+
+/// Whether a line of git's `info/exclude` is one that an agent adds for its own state.
+pub fn excludes_own_state(line: &[u8]) -> bool {
+    ALL.iter().any(|agent| agent.excludes_own_state(line))
 }
 
 /// The launch calls the methods up to `actions` in the order in which they stand. Their errors refuse it.
@@ -74,6 +79,11 @@ pub trait Agent: Sync {
 
     /// See [`only_grants_permissions`].
     fn only_grants_permissions(&self, path: &Path, before: &[u8], after: &[u8]) -> bool;
+
+    /// See [`excludes_own_state`].
+    fn excludes_own_state(&self, _line: &[u8]) -> bool {
+        false
+    }
 
     /// The MCP servers in the operator's own config.
     fn mcp_servers(&self, setting: &Setting) -> Vec<McpServer>;
@@ -192,7 +202,7 @@ pub struct Start {
 }
 
 /// Paths are absolute.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub enum Action {
     Shell { line: String, cwd: PathBuf },
     Read(PathBuf),
@@ -223,6 +233,11 @@ pub struct McpServer {
 }
 
 impl McpServer {
+    /// Its host and port, if it is reached by a URL.
+    pub fn endpoint(&self) -> Option<String> {
+        config::endpoint(self.url.as_ref()?)
+    }
+
     fn new<'a>(name: &str, entry: &Value, variables: impl Iterator<Item = &'a str>) -> Self {
         let text = |key: &str| entry[key].as_str().map(str::to_owned);
         let variables = variables.map(str::to_owned).collect();
@@ -234,7 +249,7 @@ impl McpServer {
 /// Settings can hold tokens too. Ones that link into a repository of dotfiles do not, and hiding a
 /// tracked file would corrupt commits there.
 fn unless_linked(settings: PathBuf) -> Option<PathBuf> {
-    crate::dirs::through_links(&settings).is_none().then_some(settings)
+    crate::paths::through_links(&settings).is_none().then_some(settings)
 }
 
 /// The state folder that a variable names. Both agents take a relative one too.
@@ -245,7 +260,7 @@ fn folder_in(variable: &str) -> Option<PathBuf> {
 /// Landlock can grant only a folder that exists.
 fn make_folders(folders: &[PathBuf]) -> Result<()> {
     folders.iter().try_for_each(|folder| {
-        let made = crate::dirs::make_private(folder);
+        let made = crate::files::make_private(folder);
         made.with_context(|| format!("cannot create {}", folder.display()))
     })
 }

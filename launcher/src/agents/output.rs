@@ -8,7 +8,7 @@ use agent_shim_policy::{PathFacts, normalize};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::Setting;
-use crate::dirs::real;
+use crate::paths::real;
 
 /// The file to grant, or `None` for a device such as `/dev/stdout`.
 pub fn grant(flag: &str, file: &Path, setting: &Setting) -> Result<Option<PathBuf>> {

@@ -1,14 +1,15 @@
 //! Why a place that an agent chose must not be offered for writing.
 
-use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 
 use agent_shim_policy::{POLICY_FILE, PathFacts};
 
-use crate::dirs::{real, search_path};
+use crate::dirs::search_path;
+use crate::files::entries;
 use crate::git::{Repo, git_dir_at};
-use crate::plan::{Plan, lies_in};
+use crate::paths::{lies_in, real};
+use crate::plan::Plan;
 
 const SYSTEM: [&str; 10] =
     ["/boot", "/dev", "/etc", "/nix", "/opt", "/proc", "/run", "/sys", "/usr", "/var/spool"];
@@ -47,10 +48,6 @@ pub fn of_writing(place: &Path, plan: &Plan) -> Option<&'static str> {
     } else {
         of_contents(place, plan)
     }
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = fs::DirEntry> + use<> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 /// Dotfile managers keep settings under plain names, and link to them.

@@ -28,7 +28,7 @@ struct Login {
 }
 
 fn config_folder(dirs: &Dirs) -> PathBuf {
-    let usual = || from_variable("XDG_CONFIG_HOME").unwrap_or_else(|| dirs.home.join(".config")).join("gh");
+    let usual = || crate::dirs::Xdg::Config.folder(&dirs.home).join("gh");
     from_variable("GH_CONFIG_DIR").unwrap_or_else(usual)
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::entries::{Entries, pattern_of};
 use super::reach::Reach;
 use super::{answer_of, gpg, ssh};
-use crate::dirs::real;
+use crate::paths::real;
 use crate::plan::Plan;
 use crate::terminal::say;
 
@@ -65,7 +65,7 @@ fn add_route(place: Place, plan: &Plan, reach: &Reach, entries: &mut Entries, ju
     let values = |key: &'static str| {
         settings.lines().filter_map(move |line| line.strip_prefix(key)?.strip_prefix(' '))
     };
-    let path = |text: &str| crate::dirs::typed(text, Path::new(""), home);
+    let path = |text: &str| crate::paths::typed(text, Path::new(""), home);
 
     let configs =
         log.lines().filter_map(|line| line.strip_prefix("debug1: Reading configuration data ")).map(path);

@@ -4,7 +4,7 @@
 //! for forwarding. gpg looks for it under the main one's name, and must write beside it, hence a home of its own.
 
 use std::ffi::OsString;
-use std::fs::{self};
+use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
@@ -13,8 +13,9 @@ use anyhow::{Context, Result};
 use super::answer_of;
 use super::entries::{Entries, pattern_of};
 use super::reach::Reach;
-use crate::dirs::{Dirs, from_variable, real};
+use crate::dirs::{Dirs, from_variable};
 use crate::launch::Launch;
+use crate::paths::real;
 
 const RESTRICTED_SOCKET: &str = "S.gpg-agent.extra";
 const PUBLIC_FILES: [&str; 6] =
@@ -40,7 +41,7 @@ pub fn make_home(Launch { plan, folder, .. }: &Launch) -> Result<Option<(&'stati
         return Ok(None);
     };
     let home = folder.tmp().join(".gnupg");
-    crate::dirs::make_private(&home.join("public-keys.d"))?;
+    crate::files::make_private(&home.join("public-keys.d"))?;
     symlink(socket, home.join("S.gpg-agent"))?;
     for name in PUBLIC_FILES {
         let file = real(&operators_home(&plan.dirs).join(name));

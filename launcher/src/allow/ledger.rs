@@ -1,7 +1,6 @@
 //! The grants file: a policy layer whose entries are grouped by project and by grant.
 
 use std::collections::BTreeMap;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Document, GRANTS_FILE};
@@ -9,7 +8,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::entries::{Entries, pattern_of};
-use crate::dirs::{Dirs, real};
+use crate::dirs::Dirs;
+use crate::paths::real;
 
 const HEADER: &str =
     "# Kept by `agent-shim allow`, which rewrites it. Your own rules belong in AGENT_POLICY.yaml.\n";
@@ -74,17 +74,9 @@ impl Ledger {
         Ok(Document { name: self.file.display().to_string(), text })
     }
 
-    /// A launch sees the old file or the new one, never a part.
     pub fn save(&mut self) -> Result<()> {
         let text = self.document()?.text;
-        let write = || {
-            let mut new = tempfile::NamedTempFile::new_in(self.file.parent().unwrap_or(&self.file))?;
-            new.write_all(text.as_bytes())?;
-            new.as_file().sync_all()?;
-            new.persist(&self.file).map_err(|failure| failure.error)
-        };
-        write()
-            .map(drop)
+        crate::files::replace(&self.file, text.as_bytes(), 0o600)
             .with_context(|| format!("cannot write {}; make its folder writable", self.file.display()))
     }
 }

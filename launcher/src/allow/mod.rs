@@ -20,8 +20,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 
-use crate::cli::{listings, print};
 use crate::launch::Launch;
+use crate::output::{self, print};
 use crate::{dirs, sys, terminal};
 pub use entries::pattern_of;
 use ledger::Ledger;
@@ -135,7 +135,7 @@ fn list(project: &Project, all: bool, json: bool) -> Result<()> {
     let ledger = Ledger::read(&project.dirs)?;
     let listed = ledger.list((!all).then_some(&project.worktree));
     if json {
-        return listings::list(&listed, true, |_| String::new());
+        return output::list(&listed, true, |_| String::new());
     }
     if listed.is_empty() {
         terminal::say("nothing is granted here; `agent-shim allow --help` lists what can be");

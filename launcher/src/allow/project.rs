@@ -10,14 +10,14 @@ use super::entries::{Entries, pattern_of};
 use super::ledger::Ledger;
 use super::reach::Reach;
 use super::{Grant, gh, git_ssh};
-use crate::agents::{self, Agent, Call};
-use crate::cli::print;
-use crate::dirs::{self, Dirs};
+use crate::agents::{self, Agent};
+use crate::dirs::Dirs;
 use crate::git::Repo;
 use crate::host::Host;
+use crate::output::print;
+use crate::paths;
 use crate::plan::{Decision, Order, Plan, resolve_grant};
 use crate::sweep::Snapshot;
-use crate::sys::lock::ByteLocks;
 use crate::terminal::say;
 use crate::trail::{Event, Trail};
 
@@ -35,8 +35,7 @@ impl Project {
 
     /// The plan of a launch here, with `grants` in place of the saved ones if given.
     pub fn plan(&self, agent: Option<&'static dyn Agent>, grants: Option<Document>) -> Result<Plan> {
-        let order =
-            Order { agent, call: Call { cwd: self.cwd.clone(), ..Call::default() }, ..Order::default() };
+        let order = Order::at(self.cwd.clone(), agent);
         Plan::with_grants(order, self.dirs.clone(), Host::detect()?, grants)
     }
 
@@ -70,7 +69,7 @@ impl Project {
     /// Takes back one grant, or with `None` all of them.
     pub fn revoke(&self, grant: Option<Grant>) -> Result<()> {
         // The path may have become a link since it was granted.
-        let forms: [fn(&Path) -> Result<PathBuf>; 2] = [|path| Ok(path.into()), |path| Ok(dirs::real(path))];
+        let forms: [fn(&Path) -> Result<PathBuf>; 2] = [|path| Ok(path.into()), |path| Ok(paths::real(path))];
         let names = grant.iter().flat_map(|grant| forms.map(|form| self.resolved(grant.clone(), form)));
         let names: Vec<_> = names.flatten().map(|grant| grant.to_string()).collect();
         let worktree = self.worktree.display();
@@ -91,8 +90,8 @@ impl Project {
     /// Saves what `edit` makes of the grants, and records and prints the lines that it returns.
     fn change(&self, edit: impl FnOnce(&mut Ledger) -> Result<Vec<String>>) -> Result<()> {
         let trail = Trail::open(&self.dirs.state)?;
-        let lock = ByteLocks::open(&self.dirs.state.join("grants.lock"))?;
-        lock.take(0)?;
+        let turn = std::fs::File::create(self.dirs.state.join("grants.lock"))?;
+        turn.lock()?;
         let mut ledger = Ledger::read(&self.dirs)?;
         let lines = edit(&mut ledger)?;
         if lines.is_empty() {
@@ -108,7 +107,7 @@ impl Project {
 
     fn resolved(&self, mut grant: Grant, resolve: impl Fn(&Path) -> Result<PathBuf>) -> Result<Grant> {
         if let Grant::Read { path } | Grant::Write { path } | Grant::Socket { path } = &mut grant {
-            let whole = crate::dirs::typed(&*path, &self.cwd, &self.dirs.home);
+            let whole = crate::paths::typed(&*path, &self.cwd, &self.dirs.home);
             *path = resolve(&normalize(&whole))?;
         }
         Ok(grant)

@@ -7,8 +7,9 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::agents::real::is_program;
-use crate::dirs::{real, search_path};
-use crate::plan::{Plan, lies_in};
+use crate::dirs::search_path;
+use crate::paths::{lies_in, real};
+use crate::plan::Plan;
 
 pub struct Reach(pub Vec<PathBuf>);
 

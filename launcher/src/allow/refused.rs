@@ -11,8 +11,8 @@ use serde::Serialize;
 
 use super::project::{Project, decide};
 use super::{Grant, danger};
-use crate::cli::listings;
-use crate::dirs::real;
+use crate::output;
+use crate::paths::real;
 use crate::plan::Plan;
 use crate::sweep::Snapshot;
 use crate::terminal;
@@ -50,7 +50,7 @@ pub fn review(name: &str, picks: &[usize], json: bool) -> Result<()> {
         let grants: Vec<_> = picks.iter().map(offer).collect::<Result<_>>()?;
         return grants.into_iter().try_for_each(|grant| project.grant(grant));
     }
-    listings::list(&items, json, |item| {
+    output::list(&items, json, |item| {
         let number = item.number.map_or("-".into(), |number| number.to_string());
         format!("{number:>3}  {}: {}", item.refused, item.remedy)
     })?;

@@ -8,8 +8,9 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use super::{Grant, quoted};
+use crate::paths::real;
 
-use crate::dirs::{from_variable, programs_named, real};
+use crate::dirs::{from_variable, programs_named};
 use crate::folder::Folder;
 use crate::plan::Plan;
 

@@ -5,8 +5,9 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::listings::{list, local};
+use super::listings::local;
 use crate::dirs::Dirs;
+use crate::output::list;
 use crate::{probe, terminal};
 
 pub fn run(follow: bool, json: bool) -> Result<()> {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use agent_shim_policy::{Document, Layers, POLICY_FILE, Scope};
 use anyhow::{Context, Result};
 
-use super::print;
-use crate::agents::Call;
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
+use crate::output::print;
+use crate::paths;
 use crate::plan::{self, Order, RUN, with_context};
 use crate::terminal;
 
@@ -18,19 +18,19 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
     let Some(file) = file else {
         let repo = Repo::discover(&cwd, &dirs.home);
         check_policy(&Layers::read(&dirs.policy(), &dirs.config, &repo.worktree)?, &dirs, &repo)?;
-        let order = Order { call: Call { cwd, ..Call::default() }, ..Order::default() };
+        let order = Order::at(cwd, None);
         return plan::read_scope(&order, &dirs, &repo)?.map_or(Ok(()), |scope| accept_scope(&scope));
     };
     let document =
         Document::read(&file)?.with_context(|| format!("{}: there is no such file", file.display()))?;
-    let path = dirs::real(&cwd.join(&file));
+    let path = paths::real(&cwd.join(&file));
     let repo = Repo::discover(path.parent().unwrap_or(&cwd), &dirs.home);
     if document.is_manifest() {
         return accept_scope(&with_context(&dirs, &repo.worktree, RUN, |context| {
             Scope::parse(&document, context)
         })?);
     }
-    let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != dirs::real(&dirs.policy());
+    let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != paths::real(&dirs.policy());
     let layers = if is_worktrees && (repo.git_dir.is_some() || repo.worktree == cwd) {
         let operator = Document { name: dirs.policy().display().to_string(), text: "version: 1".into() };
         with_context(&dirs, &repo.worktree, RUN, |context| {

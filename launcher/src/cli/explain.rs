@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use agent_shim_policy::{Destination, Rule, Rules};
 use anyhow::{Context, Result};
 
-use super::print;
-use crate::agents::{self, Call};
+use crate::agents;
 use crate::dirs::{self, Dirs};
 use crate::gate::{Intent, shell};
 use crate::host::Host;
-use crate::plan::{Decision, Order, Plan, RUN};
+use crate::output::print;
+use crate::paths;
+use crate::plan::{self, Decision, Order, Plan, RUN};
 use crate::sweep::Snapshot;
 
 #[derive(clap::Args)]
@@ -45,12 +46,13 @@ enum Question {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let unknown = || format!("there is no agent `{}`; name claude, codex or run", args.agent);
+    let unknown =
+        || format!("there is no agent `{}`; name one of: {}", args.agent, plan::agent_names().join(", "));
     let agent = (args.agent != RUN).then(|| agents::named(&args.agent).with_context(unknown)).transpose()?;
-    let call = Call { cwd: dirs::current()?, ..Call::default() };
-    let order = Order { agent, call, policy_file: args.policy, scope_file: args.scope };
+    let order =
+        Order { policy_file: args.policy, scope_file: args.scope, ..Order::at(dirs::current()?, agent) };
     let plan = Plan::make(order, Dirs::find()?, Host::detect()?)?;
-    let place = |path: PathBuf| dirs::real(&dirs::typed(path, &plan.order.call.cwd, &plan.dirs.home));
+    let place = |path: PathBuf| paths::real(&paths::typed(path, &plan.order.call.cwd, &plan.dirs.home));
     let snapshot = || Snapshot::unsaved(&plan.ground(""));
     let decision = match args.question {
         None => return show(&plan).map(|()| ExitCode::SUCCESS),
@@ -62,10 +64,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Some(Question::Command { line }) => may_run(&plan, &line.join(" ")),
     };
-    match &decision {
-        Ok(reason) => print(format_args!("allowed: {reason}"))?,
-        Err(reason) => print(format_args!("denied: {reason}"))?,
-    }
+    // A closed pipe must not turn a denial into exit 0.
+    let _ = match &decision {
+        Ok(reason) => print(format_args!("allowed: {reason}")),
+        Err(reason) => print(format_args!("denied: {reason}")),
+    };
     Ok(ExitCode::from(if decision.is_ok() { 0 } else { 2 }))
 }
 

@@ -1,15 +1,14 @@
 //! `agent-shim sessions` and `agent-shim log`.
 
-use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde::Serialize;
 
 use crate::dirs::Dirs;
-use crate::terminal::{self, plain};
+use crate::output::{list, print};
+use crate::terminal;
 use crate::trail::{Logged, Session, Trail};
 
 const BATCH: u32 = 1000;
@@ -21,7 +20,7 @@ pub fn sessions(all: bool, json: bool) -> Result<()> {
         (true, _) => {}
         (false, true) if all => terminal::say("no session is on record"),
         (false, true) => terminal::say("no session is active; `--all` lists earlier ones"),
-        (false, false) => super::print(session_line([
+        (false, false) => print(session_line([
             "ID", "AGENT", "USER", "PID", "STATE", "STARTED", "EXIT", "VERDICT", "WORKTREE",
         ]))?,
     }
@@ -41,16 +40,6 @@ pub fn log(session: Option<&str>, follow: bool, json: bool) -> Result<()> {
             None => return Ok(()),
         }
     }
-}
-
-/// One line for each item.
-pub fn list<T: Serialize>(items: &[T], json: bool, describe: impl Fn(&T) -> String) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    for item in items {
-        let line = if json { terminal::plain_json(item)? } else { plain(describe(item)) };
-        writeln!(out, "{line}")?;
-    }
-    Ok(out.flush()?)
 }
 
 pub fn local(time: Timestamp) -> String {

@@ -2,13 +2,13 @@
 
 mod alerts;
 mod check;
+mod control;
 mod describe;
 mod explain;
-pub mod listings;
-mod sessions;
+mod listings;
 
 use std::ffi::OsString;
-use std::io::{self, Write};
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -155,9 +155,9 @@ impl Task {
             Self::Alerts { follow, json } => alerts::run(follow, json)?,
             Self::Allow(args) => allow::run(args)?,
             Self::Tunnel(args) => allow::tunnel::run(args)?,
-            Self::Ack => sessions::ack()?,
-            Self::Stop { session } => sessions::stop(&session)?,
-            Self::Diff(args) => return undo::diff::run(&args),
+            Self::Ack => control::ack()?,
+            Self::Stop { session } => control::stop(&session)?,
+            Self::Diff(args) => undo::diff::run(&args)?,
             Self::Undo(args) => return undo::revert::run(&args),
             Self::Dashboard(args) => crate::dashboard::run(&args)?,
             Self::Export(args) => crate::export::run(&args)?,
@@ -168,9 +168,4 @@ impl Task {
         }
         Ok(ExitCode::SUCCESS)
     }
-}
-
-/// One line of a command's result.
-pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", terminal::plain(text))
 }

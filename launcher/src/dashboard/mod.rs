@@ -18,8 +18,8 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 
-use crate::cli::print;
 use crate::dirs::Dirs;
+use crate::output::print;
 use crate::trail::Trail;
 use crate::{intake, terminal};
 use access::{Access, Seat};

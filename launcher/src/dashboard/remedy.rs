@@ -35,10 +35,10 @@ fn remedy(event: &Logged, session: &Session) -> Option<Remedy> {
         "command-denied" if event.text("door") == "shim" => {
             add(&format!("agents.{}.may_start", session.agent), event.text("command"))
         }
-        _ if rule.starts_with("outside the scope") => {
+        _ if rule.starts_with(agent_shim_policy::Scope::BREACH) => {
             Some(Remedy::Add { line: line("write", &literal(path)?), to: "scope" })
         }
-        _ if rule.starts_with("no rule grants it") => {
+        _ if rule.starts_with(crate::plan::UNGRANTED) => {
             // The folder of a missing file may be all of HOME, so the advice stays with the file.
             let line = line("filesystem.writable", &literal(path)?);
             let exists = Path::new(path).exists();

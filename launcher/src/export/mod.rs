@@ -8,11 +8,10 @@ mod webhook;
 use std::fs::File;
 
 use anyhow::{Context, Result, anyhow};
-use rustix::process::geteuid;
 
 use crate::dirs::Dirs;
+use crate::intake;
 use crate::trail::{Cursor, Logged, Trail};
-use crate::{intake, sys};
 use config::Config;
 use courier::Courier;
 
@@ -32,7 +31,7 @@ pub struct Source {
 impl Source {
     pub fn here() -> Self {
         let host = rustix::system::uname().nodename().to_string_lossy().into();
-        Self { host, user: sys::process::user_name(geteuid().as_raw()) }
+        Self { host, user: crate::host::user_name() }
     }
 }
 

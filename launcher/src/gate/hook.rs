@@ -9,7 +9,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use super::{Door, Intent, Question, ask, shell};
 use crate::agents::{self, Action};
 use crate::folder::Folder;
-use crate::{dirs, terminal};
+use crate::paths;
+use crate::terminal;
 
 /// Shorter than the agents' own, after which they let the call through.
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -50,7 +51,7 @@ fn judge(folder: Option<Folder>) -> Result<()> {
 fn intents_of(action: Action) -> Vec<Intent> {
     match action {
         Action::Shell { line, cwd } => shell::intents(&line, &cwd),
-        Action::Read(path) => vec![Intent::Read(dirs::real(&path))],
-        Action::Write(path) => vec![Intent::Write(dirs::real(&path))],
+        Action::Read(path) => vec![Intent::Read(paths::real(&path))],
+        Action::Write(path) => vec![Intent::Write(paths::real(&path))],
     }
 }

@@ -36,6 +36,8 @@ pub enum Door {
     Hook,
     Wrapper,
     Exec,
+    /// A shim started inside a session.
+    Shim,
 }
 
 /// Paths are absolute.
@@ -51,7 +53,6 @@ pub enum Intent {
 pub struct Admission {
     pub policy: Policy,
     pub briefing: String,
-
     pub proxy: Option<std::net::SocketAddr>,
     /// No less than the session can write.
     pub writable: Vec<OsString>,

@@ -10,7 +10,7 @@ use brush_parser::word::{self, TildeExpr, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
 
 use super::Intent;
-use crate::dirs;
+use crate::paths;
 
 /// Stands for text that only the running shell knows.
 const UNKNOWN: char = char::REPLACEMENT_CHARACTER;
@@ -161,7 +161,7 @@ impl Reader {
             && !file.contains(UNKNOWN)
             && (file.starts_with('/') || path.exists())
         {
-            self.intents.push(Intent::Read(dirs::real(&path)));
+            self.intents.push(Intent::Read(paths::real(&path)));
         }
     }
 

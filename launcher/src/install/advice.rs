@@ -28,7 +28,7 @@ pub fn on_seals(host: &Host, dirs: &Dirs) -> Option<Advice> {
     (!host.has_seals()).then(|| Advice {
         problem: "this host denies namespaces, so seals are off; if AppArmor does that, as on Ubuntu, run:"
             .into(),
-        remedy: apparmor_command(&crate::dirs::real(&super::launcher(dirs))),
+        remedy: apparmor_command(&crate::paths::real(&super::launcher(dirs))),
     })
 }
 

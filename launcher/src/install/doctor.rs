@@ -12,9 +12,11 @@ use anyhow::Result;
 use super::advice::{self, Advice};
 use super::{hook_check, is_ours, launcher, trials};
 use crate::agents::real::{LAUNCHER, is_program};
-use crate::agents::{self, Agent, Call, McpServer};
-use crate::dirs::{Dirs, real, search_path};
+use crate::agents::{self, Agent, McpServer};
+use crate::allow::Grant;
+use crate::dirs::{Dirs, search_path};
 use crate::host::Host;
+use crate::paths::real;
 use crate::plan::{Order, Plan};
 use crate::probe;
 
@@ -29,7 +31,7 @@ struct Report {
 impl Report {
     fn line(&self, label: &str, text: impl Display) {
         // A reader that has gone, such as `head`, changes no finding.
-        let _ = crate::cli::print(format_args!("{label:<12} {text}"));
+        let _ = crate::output::print(format_args!("{label:<12} {text}"));
     }
 
     fn problem(&mut self, text: impl Display) {
@@ -74,8 +76,7 @@ fn check_launcher(dirs: &Dirs, report: &mut Report) {
 }
 
 fn plan_here(agent: Option<&'static dyn Agent>, dirs: &Dirs, host: Host) -> Result<Plan> {
-    let call = Call { cwd: crate::dirs::current()?, ..Call::default() };
-    Plan::make(Order { agent, call, ..Order::default() }, dirs.clone(), host)
+    Plan::make(Order::at(crate::dirs::current()?, agent), dirs.clone(), host)
 }
 
 fn check_policy_and_probe(dirs: &Dirs, host: Host, report: &mut Report) {
@@ -164,13 +165,17 @@ fn lacks(server: &McpServer, plan: &Plan) -> Vec<String> {
     let mut lacks = Vec::new();
     for name in &server.variables {
         if plan.removes(name, &env::var_os(name).unwrap_or_default()) {
-            lacks.push(format!("lacks ${name}; run `agent-shim allow env {name}`"));
+            lacks.push(format!("lacks ${name}; run `{}`", Grant::Env { name: name.clone() }.command()));
         }
     }
-    let path_of = |word: &str| crate::dirs::typed(word, &plan.order.call.cwd, &plan.dirs.home);
+    let path_of = |word: &str| crate::paths::typed(word, &plan.order.call.cwd, &plan.dirs.home);
     for path in server.command.iter().chain(&server.args).map(|word| real(&path_of(word))) {
         if plan.files.is_hidden(&path) {
-            lacks.push(format!("cannot read {0}; run `agent-shim allow read {0}`", path.display()));
+            lacks.push(format!(
+                "cannot read {}; run `{}`",
+                path.display(),
+                Grant::Read { path: path.clone() }.command()
+            ));
         }
     }
     let Some(command) = &server.command else { return lacks };

@@ -7,7 +7,7 @@ pub mod trials;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -107,7 +107,6 @@ fn write_policy(dirs: &Dirs) -> io::Result<()> {
     Ok(())
 }
 
-/// By rename, so that a launch never sees half a program.
 fn copy_launcher(dirs: &Dirs) -> io::Result<()> {
     let program = fs::read("/proc/self/exe")?;
     let target = launcher(dirs);
@@ -115,11 +114,7 @@ fn copy_launcher(dirs: &Dirs) -> io::Result<()> {
         return Ok(());
     }
     fs::create_dir_all(&dirs.bin)?;
-    let mut copy = tempfile::NamedTempFile::new_in(&dirs.bin)?;
-    copy.write_all(&program)?;
-    copy.as_file().set_permissions(fs::Permissions::from_mode(0o755))?;
-    copy.as_file().sync_all()?;
-    Ok(copy.into_temp_path().persist(target)?)
+    crate::files::replace(&target, &program, 0o755)
 }
 
 fn place_shim(shim: &Path, kept: &Path) -> io::Result<()> {

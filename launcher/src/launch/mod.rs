@@ -83,7 +83,7 @@ fn prepare(order: Order) -> Result<Launch> {
     }
     // Landlock can grant, and seals can cover, only what exists.
     for folder in [&plan.dirs.state, &plan.files.caches.own()] {
-        let made = dirs::make_private(folder);
+        let made = crate::files::make_private(folder);
         made.with_context(|| {
             format!("cannot create {}; make the folder above it writable", folder.display())
         })?;

@@ -11,7 +11,7 @@ mod forward;
 mod lookup;
 mod own_servers;
 mod proxy;
-pub mod record;
+mod record;
 mod refusal;
 mod relay;
 mod upstream;

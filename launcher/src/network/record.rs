@@ -9,14 +9,11 @@ use agent_shim_policy::Destination;
 
 use super::Refusal;
 use crate::locks::locked;
-use crate::sweep::counted;
-use crate::terminal::{detail, say};
 use crate::trail::Event;
 use crate::watcher::Watch;
 
 /// A scan must neither fill the trail nor crowd out the session's other refusals.
 const MOST_HOSTS: usize = 2000;
-const MOST_SHOWN: usize = 10;
 
 pub struct Record {
     watch: &'static Watch,
@@ -32,7 +29,7 @@ impl Record {
 
     pub fn reached(&self, destination: &Destination) {
         if self.is_new(&self.reached, destination.clone(), "reached") {
-            self.log(&Event::HostReached { host: destination.to_string() });
+            self.watch.log(&Event::HostReached { host: destination.to_string() });
         }
     }
 
@@ -41,7 +38,7 @@ impl Record {
         let is_optional = self.watch.launch.plan.needs.optional_hosts.contains(&&*destination.to_string());
         if is_optional && !self.watch.model_has_acted.load(Ordering::Relaxed) {
             if self.is_new(&self.done_without, destination.clone(), "refused") {
-                self.log(&Event::Notice { text: format!("the agent starts without {destination}: {rule}") });
+                self.watch.notice(format!("the agent starts without {destination}: {rule}"));
             }
             return;
         }
@@ -60,32 +57,8 @@ impl Record {
             return false;
         }
         if seen.len() > MOST_HOSTS {
-            self.log(&Event::Notice {
-                text: format!("hosts {how} past the first {MOST_HOSTS} are not recorded"),
-            });
+            self.watch.notice(format!("hosts {how} past the first {MOST_HOSTS} are not recorded"));
         }
         seen.len() <= MOST_HOSTS
-    }
-
-    fn log(&self, event: &Event) {
-        let _ = self.watch.trail().log(Some(self.watch.launch.id), event);
-    }
-}
-
-/// Tells the operator, at the end of a supervised run.
-pub fn sum_up(denials: &[Event], idle_hosts: &[&str], session: &str) {
-    let line = |event: &Event| match event {
-        Event::HostDenied { host, rule, .. } if !idle_hosts.contains(&host.as_str()) => {
-            Some(format!("{host}: {rule}"))
-        }
-        _ => None,
-    };
-    let lines: Vec<_> = denials.iter().filter_map(line).collect();
-    if !lines.is_empty() {
-        say(format_args!("{} refused in session {session}:", counted(lines.len(), "host")));
-        lines.iter().take(MOST_SHOWN).for_each(detail);
-    }
-    if lines.len() > MOST_SHOWN {
-        detail(format_args!("and {} more; `agent-shim log {session}` lists them", lines.len() - MOST_SHOWN));
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use agent_shim_policy::{AddressKind, Destination, HostRefusal, LOCALHOST};
 
+use crate::allow::Grant;
 use crate::plan::Plan;
 
 pub struct Refusal {
@@ -31,9 +32,9 @@ impl Refusal {
             Some([address, ..]) if LOCALHOST.contains(address) => format!("localhost:{}", missing.port),
             _ => missing.to_string(),
         };
-        let word = if entry.starts_with('[') { format!("'{entry}'") } else { entry.clone() };
+        let command = Grant::Host { name: entry.clone() }.command();
         let rule = format!(
-            "{reason}; the operator can run `agent-shim allow host {word}`, \
+            "{reason}; the operator can run `{command}`, \
              or add `network: {{allow: [\"{entry}\"]}}` to {}",
             plan.policy_file.display()
         );

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use super::Files;
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
+use crate::paths;
 
 pub struct Kind {
     pub name: &'static str,
@@ -87,7 +88,8 @@ pub struct Cache {
 
 impl Caches {
     pub(super) fn plan(dirs: &Dirs, repo: &Repo, is_upkeep: bool, files: &Files) -> Self {
-        let place = |kind: &'static Kind| Some(Cache { kind, operators: dirs::real(&kind.operators(dirs)?) });
+        let place =
+            |kind: &'static Kind| Some(Cache { kind, operators: paths::real(&kind.operators(dirs)?) });
         // One that is granted outright needs no stand-in.
         let each = KINDS
             .iter()

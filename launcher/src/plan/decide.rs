@@ -4,22 +4,26 @@ use std::path::Path;
 
 use agent_shim_policy::{Guard, PathFacts};
 
-use super::{Plan, lies_in};
+use super::Plan;
 use crate::allow::Grant;
+use crate::paths::lies_in;
 use crate::sweep::Snapshot;
 
 /// The reason, whether the answer is yes or no. `path` is absolute and free of links.
 pub type Decision = Result<String, String>;
 
+/// How the reason begins for a write that nothing forbids and nothing allows.
+pub const UNGRANTED: &str = "no rule grants it";
+
 impl Plan {
     pub fn may_read(&self, path: &Path, snapshot: &Snapshot) -> Decision {
-        if self.has_project() && path.starts_with(&self.repo.worktree) {
+        if self.is_in_project(path) {
             return snapshot.judge_read(path).map_or_else(|| Ok("no rule hides it".into()), Err);
         }
         if !self.files.is_hidden(path) {
             return Ok("no rule hides it".into());
         }
-        Err(match self.policy.guard(path, PathFacts { is_dir: true, ..PathFacts::default() }) {
+        Err(match self.policy.guard(path, PathFacts::FOLDER) {
             Some(Guard::Secret(origin)) => origin.to_string(),
             _ if path.starts_with(&self.dirs.state) => "it is the shim's own state".into(),
             _ => "it is another agent's credential, or a link to it is secret".into(),
@@ -33,8 +37,8 @@ impl Plan {
 
     /// The rule that forbids a write even where something grants it.
     pub fn guard_against_write(&self, path: &Path, snapshot: &Snapshot) -> Option<String> {
-        let is_guarded = lies_in(path, &self.files.protected) || lies_in(path, &self.files.ours);
-        let guard = self.policy.guard(path, PathFacts { is_dir: true, ..PathFacts::default() });
+        let is_guarded = self.files.is_protected(path);
+        let guard = self.policy.guard(path, PathFacts::FOLDER);
         let rule = || guard.map_or("it governs the agents".into(), |guard| guard.origin().to_string());
         self.may_read(path, snapshot)
             .err()
@@ -48,9 +52,7 @@ impl Plan {
         if let Some(grant) = files.grant_of(path) {
             return Ok(grant.why.clone());
         }
-        if let Some(why) =
-            self.read_only.as_ref().filter(|_| self.has_project() && path.starts_with(&self.repo.worktree))
-        {
+        if let Some(why) = self.read_only.as_ref().filter(|_| self.is_in_project(path)) {
             return Err(format!("the worktree is read-only: {why}"));
         }
         let mut private = ["/tmp", "/dev/shm"]
@@ -66,7 +68,7 @@ impl Plan {
             return Ok("the baseline grants it".into());
         }
         Err(format!(
-            "no rule grants it; `{}` would, as `filesystem.writable`",
+            "{UNGRANTED}; `{}` would, as `filesystem.writable`",
             Grant::Write { path: path.into() }.command()
         ))
     }

@@ -5,7 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
 use super::Plan;
-use crate::dirs::real;
+use crate::paths::real;
 
 impl Plan {
     pub fn removed_variables(&self) -> Vec<OsString> {

@@ -7,9 +7,8 @@ use anyhow::Result;
 use super::Plan;
 use super::caches::Caches;
 use super::others::Strangers;
-use super::paths::{in_real_folder, lies_in};
-use crate::dirs::real;
 use crate::git::git_dir_at;
+use crate::paths::{in_real_folder, lies_in, real};
 
 const GIT_CONTROLS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 
@@ -51,6 +50,10 @@ impl Files {
 
     pub fn is_hidden(&self, path: &Path) -> bool {
         lies_in(path, &self.hidden) && !lies_in(path, &self.revealed)
+    }
+
+    pub fn is_protected(&self, path: &Path) -> bool {
+        lies_in(path, &self.protected) || lies_in(path, &self.ours)
     }
 
     pub fn granted(&self) -> Vec<PathBuf> {

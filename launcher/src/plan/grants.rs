@@ -7,19 +7,16 @@ use agent_shim_policy::{PathPattern, Rules};
 use anyhow::Result;
 
 use super::files::Grant;
-use super::paths::{around, expand, lies_in, resolve_grant};
+use super::places::{around, expand, resolve_grant};
 use super::{Files, Plan};
-use crate::dirs::real;
+use crate::paths::real;
 
 impl Plan {
     pub(super) fn judge_worktree(&mut self, files: &Files) {
         let worktree = &self.repo.worktree;
         let why = if !self.has_project() {
             "is or holds your home folder"
-        } else if files.is_hidden(worktree)
-            || lies_in(worktree, &files.protected)
-            || lies_in(worktree, &files.ours)
-        {
+        } else if files.is_hidden(worktree) || files.is_protected(worktree) {
             "is secret or protected"
         } else {
             return;
@@ -64,8 +61,7 @@ impl Plan {
         agents_write.extend(self.has_project().then(|| self.repo.worktree.clone()));
         for (path, why) in wanted {
             let path = resolve_grant(&path, &agents_write)?;
-            let guarded =
-                files.is_hidden(&path) || lies_in(&path, &files.protected) || lies_in(&path, &files.ours);
+            let guarded = files.is_hidden(&path) || files.is_protected(&path);
             if !guarded && files.grant_of(&path).is_none() {
                 files.writable.push(Grant { path, why });
             }

@@ -5,23 +5,21 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{PathFacts, PathPattern, Rules, normalize};
 
-use super::paths::{around, expand, in_real_folder, lies_in};
+use super::places::{around, expand};
 use super::{Files, Plan};
 use crate::agents::{self, real as programs};
-use crate::dirs::{real, through_links};
+use crate::paths::{in_real_folder, lies_in, real, through_links};
 
 impl Plan {
     pub(super) fn hide(&self, files: &mut Files, strangers: Vec<PathBuf>) {
         let secret = &self.policy.secret;
-        let is_secret =
-            |path: &Path| self.policy.is_secret(path, PathFacts { is_dir: true, ..PathFacts::default() });
+        let is_secret = |path: &Path| self.policy.is_secret(path, PathFacts::FOLDER);
         files.revealed = self.listed(secret, true);
         files.revealed.retain(|path| !is_secret(path) && !path.starts_with(&self.dirs.state));
         files.hidden = self.listed(secret, false);
         files.hidden.extend(strangers.iter().map(|path| real(path)));
         // Dotfile managers link such files one by one.
-        let entries =
-            files.hidden.iter().flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten());
+        let entries = files.hidden.iter().flat_map(|folder| crate::files::entries(folder));
         let links = entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_symlink()))
             .map(|entry| entry.path());

@@ -6,6 +6,10 @@ use Cover::{Detected, Enforced, NotCovered};
 
 use super::Plan;
 
+/// Each of these is enforced by one layer alone, so a stored row tells whether that was there.
+const OTHER_TERMINALS: &str = "other terminals";
+const UNLISTED_HOSTS: &str = "unlisted hosts";
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cover {
     NotCovered,
@@ -39,8 +43,8 @@ impl Plan {
             ("writes that were put back", if probe { Detected } else { NotCovered }),
             ("outside signals", enforced_or(self.host.landlock_stops_signals(), NotCovered)),
             ("outside sockets", Enforced),
-            ("unlisted hosts", enforced_or(self.has_network_wall(), NotCovered)),
-            ("other terminals", enforced_or(seals, NotCovered)),
+            (UNLISTED_HOSTS, enforced_or(self.has_network_wall(), NotCovered)),
+            (OTHER_TERMINALS, enforced_or(seals, NotCovered)),
             ("denied commands", enforced_or(listener, NotCovered)),
         ];
         rules.into_iter().map(|(rule, holds)| (rule.to_owned(), holds.name().to_owned())).collect()
@@ -51,6 +55,6 @@ impl Plan {
 pub fn layers(holds: &BTreeMap<String, String>) -> impl Iterator<Item = &'static str> + use<> {
     let shown_by =
         |rule, layer| holds.get(rule).is_some_and(|holds| holds == Enforced.name()).then_some(layer);
-    let (seals, network) = (shown_by("other terminals", "seals"), shown_by("unlisted hosts", "network"));
+    let (seals, network) = (shown_by(OTHER_TERMINALS, "seals"), shown_by(UNLISTED_HOSTS, "network"));
     ["landlock", "seccomp"].into_iter().chain(seals).chain(network)
 }

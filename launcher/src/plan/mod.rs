@@ -9,29 +9,31 @@ mod grants;
 mod guards;
 mod holds;
 mod others;
-mod paths;
+mod places;
+mod sources;
 
-use std::env;
 use std::path::{Path, PathBuf};
 
-use agent_shim_policy::{Context, Document, Layers, NetworkMode, Policy, RunMode, SCOPE_FILE, Scope};
-use anyhow::{Context as _, Result, bail, ensure};
+use agent_shim_policy::{Document, Layers, NetworkMode, Policy, RunMode, Scope};
+use anyhow::{Result, ensure};
 
 use crate::agents::real::is_program;
-use crate::agents::{self, Agent, Call, Needs, Purpose, Request, Setting};
+use crate::agents::{Agent, Call, McpServer, Needs, Purpose, Request, Setting};
+use crate::allow::Grant;
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
 use crate::host::Host;
-use crate::sweep::{Depth, Ground};
-pub use decide::Decision;
+use crate::paths;
+use crate::sweep::{self, Depth, Ground, disk};
+pub use decide::{Decision, UNGRANTED};
 pub use files::Files;
 pub use holds::{Cover, layers};
 pub use others::Guest;
-pub use paths::{around, lies_in, resolve_grant};
+pub use places::{around, resolve_grant};
+pub use sources::{agent_names, find_repo, merge, read_scope, with_context};
 
 /// The agent's name for a command that `agent-shim run` starts.
 pub const RUN: &str = "run";
-const SCOPE_VARIABLE: &str = "AGENT_SHIM_SCOPE";
 
 /// What the operator asked for.
 #[derive(Default)]
@@ -44,6 +46,11 @@ pub struct Order {
 }
 
 impl Order {
+    /// For a question about a launch here, which has no command line.
+    pub fn at(cwd: PathBuf, agent: Option<&'static dyn Agent>) -> Self {
+        Self { agent, call: Call { cwd, ..Call::default() }, ..Self::default() }
+    }
+
     pub fn agent_name(&self) -> &'static str {
         self.agent.map_or(RUN, |agent| agent.name())
     }
@@ -70,20 +77,6 @@ pub struct Plan {
     pub files: Files,
     /// What the operator is told at launch, a line each.
     pub notices: Vec<String>,
-}
-
-/// Runs `read` with what policies and manifests are read against.
-pub fn with_context<T>(dirs: &Dirs, worktree: &Path, agent: &str, read: impl FnOnce(&Context) -> T) -> T {
-    let agents: Vec<_> = agents::ALL.iter().map(|agent| agent.name()).chain([RUN]).collect();
-    let (variable, resolve) = (&|name: &_| env::var_os(name), &dirs::through_links);
-    read(&Context { home: &dirs.home, worktree, agent, agents: &agents, variable, resolve })
-}
-
-/// The worktree that a call works in.
-pub fn find_repo(call: &Call, request: &Request, dirs: &Dirs) -> Result<Repo> {
-    let Some(folder) = &request.folder else { return Ok(Repo::discover(&call.cwd, &dirs.home)) };
-    let start = call.cwd.join(folder).canonicalize();
-    Ok(Repo::discover(&start.with_context(|| format!("cannot work in {}", folder.display()))?, &dirs.home))
 }
 
 impl Plan {
@@ -140,6 +133,7 @@ impl Plan {
             program,
             guests,
         };
+        plan.add_mcp_endpoints();
         plan.lay_out_files(strangers)?;
         plan.check_requested_writes()?;
         plan.add_notices();
@@ -166,6 +160,11 @@ impl Plan {
         self.all_needs().any(|needs| needs.watched.iter().any(|own| own == path))
     }
 
+    /// A path as users see it.
+    pub fn shown<'p>(&self, path: &'p Path) -> &'p Path {
+        sweep::shown(disk::bytes(&self.repo.worktree), disk::bytes(path))
+    }
+
     pub fn is_upkeep(&self) -> bool {
         self.request.purpose == Purpose::Upkeep
     }
@@ -186,18 +185,43 @@ impl Plan {
             _ => Depth::Whole,
         };
         let (policy, scope, outside) = (&self.policy, self.scope.as_ref(), &self.files.watched);
-        Ground { policy, scope, repo: &self.repo, depth, outside, state: &self.dirs.state, session }
+        Ground {
+            policy,
+            scope,
+            repo: &self.repo,
+            depth,
+            outside,
+            global: &self.files.global,
+            state: &self.dirs.state,
+            session,
+        }
+    }
+
+    /// This reads the agents' config again, so it is left out where hosts do not matter.
+    fn add_mcp_endpoints(&mut self) {
+        if !self.has_network_wall() || self.is_upkeep() {
+            return;
+        }
+        let setting = self.setting();
+        let own = self.order.agent.map(|agent| agent.mcp_servers(&setting));
+        let guests = self
+            .guests
+            .iter()
+            .map(|guest| setting.for_other(&guest.policy, |own| guest.agent.mcp_servers(own)));
+        let servers: Vec<_> = own.into_iter().chain(guests).flatten().collect();
+        self.needs.endpoints.extend(servers.iter().filter_map(McpServer::endpoint));
     }
 
     fn check_requested_writes(&self) -> Result<()> {
         for (flag, path) in &self.request.writes {
-            let path = dirs::real(&self.order.call.cwd.join(path));
+            let path = paths::real(&self.order.call.cwd.join(path));
             ensure!(
                 self.files.grant_of(&path).is_some() || path.starts_with(&self.repo.worktree),
-                "`{flag}` asks to write {shown}, which the policy does not grant; run `agent-shim allow write {shown}`, \
+                "`{flag}` asks to write {shown}, which the policy does not grant; run `{allow}`, \
                  or add `filesystem: {{writable: [{shown}]}}` to {}",
                 self.policy_file.display(),
                 shown = path.display(),
+                allow = Grant::Write { path: path.clone() }.command(),
             );
         }
         Ok(())
@@ -223,16 +247,6 @@ impl Plan {
     }
 }
 
-/// A repository within another keeps the outer one's rules, or a `git init` would shed them.
-pub fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<Policy> {
-    let mut policy = with_context(dirs, &repo.worktree, agent, |context| layers.merge(context))?;
-    let above = repo.worktree.ancestors().skip(1).take_while(|folder| !dirs.home.starts_with(folder));
-    for root in above.filter(|folder| folder.join(".git").exists()) {
-        with_context(dirs, root, agent, |context| layers.add_outer(&mut policy, context))?;
-    }
-    Ok(policy)
-}
-
 /// The name stays as it was given, so that PATH inside the wall decides.
 fn command_to_run(call: &Call) -> Result<PathBuf> {
     let name = PathBuf::from(&call.argv0);
@@ -245,20 +259,4 @@ fn command_to_run(call: &Call) -> Result<PathBuf> {
 /// Where the caller sent stdout and stderr, if to files.
 fn redirections() -> impl Iterator<Item = PathBuf> {
     ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|stream| std::fs::read_link(stream).ok())
-}
-
-pub fn read_scope(order: &Order, dirs: &Dirs, repo: &Repo) -> Result<Option<Scope>> {
-    let from_variable = env::var_os(SCOPE_VARIABLE).filter(|file| !file.is_empty()).map(PathBuf::from);
-    let named = order.scope_file.clone().or(from_variable).map(|file| order.call.cwd.join(file));
-    let file = named.clone().unwrap_or_else(|| repo.worktree.join(SCOPE_FILE));
-    let read = if file.starts_with(&repo.worktree) { Document::read_untrusted } else { Document::read };
-    match read(&file)? {
-        Some(document) => {
-            Ok(Some(with_context(dirs, &repo.worktree, RUN, |context| Scope::parse(&document, context))?))
-        }
-        None if named.is_some() => {
-            bail!("{}: there is no such scope manifest; create it, or name another", file.display())
-        }
-        None => Ok(None),
-    }
 }

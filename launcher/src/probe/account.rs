@@ -11,7 +11,8 @@ use agent_shim_probe_protocol::{Action, Exec, Reply, Write};
 use super::ledger::{Call, Ledger};
 use super::links::Links;
 use crate::gate;
-use crate::sweep::{self, Author, Findings, Fingerprint, Violation, counted, disk};
+use crate::sweep::{Author, Findings, Violation, disk};
+use crate::terminal::counted;
 use crate::trail::Event;
 use crate::watcher::Watch;
 
@@ -134,7 +135,7 @@ impl Account {
     }
 
     fn shown<'p>(&self, path: &'p [u8]) -> &'p Path {
-        sweep::shown(disk::bytes(&self.watch.launch.plan.repo.worktree), path)
+        self.watch.launch.plan.shown(disk::as_path(path))
     }
 
     fn gaps(&self, is_caught_up: bool) -> Vec<String> {
@@ -210,13 +211,7 @@ impl Account {
 
 /// Nothing is left to put back, so it stops no later launch.
 fn violation(path: &Path, rule: String, program: &[u8]) -> Violation {
-    Violation {
-        path: path.into(),
-        rule,
-        governing: false,
-        was: Fingerprint::absent(),
-        author: named(program),
-    }
+    Violation { path: path.into(), rule, was: None, author: named(program) }
 }
 
 fn named(program: &[u8]) -> Author {

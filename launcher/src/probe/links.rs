@@ -10,10 +10,9 @@ use std::os::unix::ffi::OsStringExt;
 
 use agent_shim_probe_protocol::{Action, Name};
 
+use crate::paths::MOST_LINKS;
 use crate::sweep::disk;
 
-/// As many as the kernel follows.
-const MAX_LINKS: usize = 40;
 const MAX_KNOWN: usize = 50_000;
 
 #[derive(Clone)]
@@ -32,7 +31,7 @@ impl Links {
     pub fn resolve(&mut self, name: Name) -> Option<Vec<u8>> {
         let mut path = Vec::with_capacity(name.base.len() + name.rest.len() + 1);
         path.extend_from_slice(name.base);
-        let mut links_left = MAX_LINKS;
+        let mut links_left = MOST_LINKS;
         self.walk(&mut path, name.rest, Last { follows: name.follows, is_folder: false }, &mut links_left)?;
         Some(path)
     }

@@ -11,7 +11,6 @@ use anyhow::Result;
 use super::account::Account;
 use super::line::accepted;
 use crate::sweep::Findings;
-use crate::trail::Event;
 use crate::watcher::Watch;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
@@ -65,8 +64,7 @@ impl Witness {
             let Ok(resumed) = self.resume() else { return };
             connection = resumed;
             self.state().stream = connection.stream().try_clone().ok();
-            let notice = Event::Notice { text: "the probe came back, and watches the session again".into() };
-            let _ = self.watch.trail().log(Some(self.watch.launch.id), &notice);
+            self.watch.notice("the probe came back, and watches the session again");
         }
     }
 

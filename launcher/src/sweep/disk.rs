@@ -15,6 +15,7 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
 use rustix::io::Errno;
 
 use super::node::Meta;
+pub use crate::paths::beneath;
 
 /// A cursor keeps one folder open for about this many bytes of path. It exceeds `NAME_MAX`.
 const STRIDE: usize = 512;
@@ -108,7 +109,11 @@ pub fn open_seen(folder: impl AsFd, name: impl rustix::path::Arg + Copy) -> io::
 }
 
 pub fn open(path: &[u8]) -> io::Result<(File, Meta)> {
-    let (folder, name) = parent_of(path)?;
+    parent_of(path).and_then(|(folder, name)| open_in(folder, name))
+}
+
+/// Opens a regular file, and nothing else.
+pub fn open_in(folder: impl AsFd, name: impl rustix::path::Arg + Copy) -> io::Result<(File, Meta)> {
     regular(stat(&folder, name)?)?;
     open_seen(folder, name)
 }
@@ -163,12 +168,6 @@ pub fn join(folder: &[u8], name: impl AsRef<[u8]>) -> Vec<u8> {
 /// A path's folder and last name.
 pub fn split(path: &[u8]) -> (&[u8], &[u8]) {
     path.rfind_byte(b'/').map_or((b"/", path), |cut| (&path[..cut.max(1)], &path[cut + 1..]))
-}
-
-/// The rest of `path` if it is `folder` or lies in it.
-pub fn beneath<'p>(folder: &[u8], path: &'p [u8]) -> Option<&'p [u8]> {
-    let rest = path.strip_prefix(folder)?;
-    if rest.is_empty() { Some(rest) } else { rest.strip_prefix(b"/") }
 }
 
 /// Where `target`, as written in a file of `folder`, leads.

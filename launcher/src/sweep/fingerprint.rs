@@ -1,7 +1,5 @@
 //! What a governing file was, in few enough words to keep in the trail.
 
-use std::ffi::CString;
-use std::os::fd::AsFd;
 use std::path::Path;
 
 use rustix::fs::FileType;
@@ -9,10 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use super::disk::{self, Cursor};
 use super::git::{self, config};
-use super::hashing::Reader;
 use super::need::{self, LARGEST_JUDGED};
 use super::node::{Content, Node};
-use super::progress::Progress;
 use crate::agents;
 
 const ABSENT: &str = "absent";
@@ -106,21 +102,6 @@ fn is_untracked(path: &[u8], worktree_length: &str) -> Option<bool> {
     Some(!git::nested(worktree, dot_git.meta.is_file())?.1.all().contains(rest.get(1..)?))
 }
 
-/// What is at `path` now.
-pub fn look(path: &[u8], hash: bool) -> std::io::Result<Node> {
-    look_with(&mut Cursor::default(), path, hash)
-}
-
-pub fn look_with(cursor: &mut Cursor, path: &[u8], hash: bool) -> std::io::Result<Node> {
-    let (folder, name) = cursor.parent_of(path)?;
-    let name = CString::new(name)?;
-    let meta = disk::stat(&folder, &name)?;
-    let content = match meta.kind() {
-        FileType::Symlink => Content::Link(rustix::fs::readlinkat(&folder, &name, Vec::new())?),
-        FileType::RegularFile if hash => {
-            return Ok(Reader::default().read(folder.as_fd(), &name, &Progress::default())?.node(false));
-        }
-        _ => Content::Unread,
-    };
-    Ok(Node { meta, content })
+fn look(path: &[u8], hash: bool) -> std::io::Result<Node> {
+    super::look::at(&mut Cursor::default(), path, hash)
 }

@@ -63,7 +63,7 @@ impl<'t> Frame<'t> {
         if disk::beneath(&rules.worktree, path).is_none() {
             return Self { digest, ..Self::default() };
         }
-        let facts = PathFacts { is_dir: true, ..PathFacts::default() };
+        let facts = PathFacts::FOLDER;
         let excludes = rules.excludes.iter().map(|text| IgnoreFile::new(&rules.worktree, text));
         Self {
             guarding: rules.policy.guarding(disk::as_path(disk::split(path).0), facts),

@@ -20,10 +20,10 @@ use super::store::{self, Shelf, Store};
 use super::tree::{ROOTS, Tree};
 use super::walk::{Pass, Walk};
 use super::{Depth, Ground, Guarded, contents, disk, guarded};
-use crate::dirs;
+use crate::paths;
 
 /// Links to links are followed this far.
-const MOST_LINKS: usize = 8;
+const MOST_ROUNDS: usize = 8;
 const LARGE_CACHE: u64 = 256 << 10;
 
 /// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
@@ -85,6 +85,7 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
         tree,
         rules,
         roots,
+        global: ground.global.iter().map(|path| disk::bytes(path).to_vec()).collect(),
     };
     Ok(Snapshot {
         saved,
@@ -145,7 +146,8 @@ fn first_roots(ground: &Ground) -> Vec<Root> {
         );
     }
     let place = Place { guard: Some(Guard::Protected), imposed: true, outside: true, ..Place::default() };
-    for path in ground.outside.iter().map(|path| with_real_folder(path)) {
+    // The links above each are resolved once and for all: later, a link there is a change.
+    for path in ground.outside.iter().map(|path| disk::bytes(&paths::in_real_folder(path)).to_vec()) {
         if roots.iter().all(|root| root.path != path) {
             roots.push(Root { path, place });
         }
@@ -153,17 +155,11 @@ fn first_roots(ground: &Ground) -> Vec<Root> {
     roots
 }
 
-/// `path` with the links among its folders resolved, once and for all: later, a link there is a change.
-fn with_real_folder(path: &Path) -> Vec<u8> {
-    let (folder, name) = disk::split(disk::bytes(path));
-    disk::join(disk::bytes(&dirs::real(disk::as_path(folder))), name)
-}
-
 /// Walks the roots, then whatever in the worktree is as potent as a governing file because one leads to it.
 fn record(walk: &Walk, mut roots: Vec<Root>, mut potent: Vec<Vec<u8>>) -> (Tree, Vec<Root>) {
     let mut tree = Tree::default();
     walk.record(&roots, &mut tree);
-    for _ in 0..MOST_LINKS {
+    for _ in 0..MOST_ROUNDS {
         potent.extend(link_targets(&tree));
         potent.sort();
         potent.dedup();
@@ -223,7 +219,7 @@ fn not_kept(tree: &Tree, max_size: u64, failure: Option<std::io::Error>) -> Opti
         tree.entries().filter(|entry| matches!(entry.node.content, Content::Hashed { kept: false, .. }));
     let sizes = left.filter(|entry| !entry.place.outside).map(|entry| entry.node.meta.size);
     let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
-    let files = format!("{} ({})", super::counted(count, "file"), indicatif::DecimalBytes(bytes));
+    let files = format!("{} ({})", crate::terminal::counted(count, "file"), indicatif::DecimalBytes(bytes));
     match failure {
         Some(error) => Some(format!("undo cannot restore {files}: the store cannot be written: {error}")),
         None if count == 0 || max_size == 0 => None,

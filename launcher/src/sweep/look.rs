@@ -1,16 +1,17 @@
-//! Looking at the entries of one folder, and reusing what an earlier record proves unchanged.
+//! Looking at what is on disk, and reusing what an earlier record proves unchanged.
 
 use std::ffi::{CStr, CString};
 use std::io;
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsFd, BorrowedFd};
 
 use rustix::fs::FileType;
 
 use super::clock::{self, Moment};
-use super::disk;
+use super::disk::{self, Cursor};
 use super::hashing::Reader;
 use super::node::{Content, Meta, Node};
 use super::place::Place;
+use super::progress::Progress;
 use super::tree::{Entries, Entry, InOrder, SpareNumbers};
 
 /// What one thread keeps from folder to folder.
@@ -105,4 +106,18 @@ impl Folder<'_> {
         };
         Ok(Node { meta, content })
     }
+}
+
+/// What is at one path now. A regular file is hashed if `hash` is set.
+pub fn at(cursor: &mut Cursor, path: &[u8], hash: bool) -> io::Result<Node> {
+    let (folder, name) = cursor.parent_of(path)?;
+    let meta = disk::stat(&folder, name)?;
+    let content = match meta.kind() {
+        FileType::Symlink => Content::Link(rustix::fs::readlinkat(&folder, name, Vec::new())?),
+        FileType::RegularFile if hash => {
+            return Ok(Reader::default().read(folder.as_fd(), name, &Progress::default())?.node(false));
+        }
+        _ => Content::Unread,
+    };
+    Ok(Node { meta, content })
 }

@@ -17,7 +17,7 @@ mod guarded;
 pub mod hashing;
 mod judge;
 mod launch;
-mod look;
+pub mod look;
 pub mod need;
 pub mod node;
 pub mod observed;
@@ -67,6 +67,8 @@ pub struct Ground<'a> {
     /// Governing files and folders outside the worktree, whether or not they exist.
     /// A link is recorded as a link, so name its target too if that matters.
     pub outside: &'a [PathBuf],
+    /// The agents' own settings, which a link can put inside a worktree.
+    pub global: &'a [PathBuf],
     pub state: &'a Path,
     pub session: &'a str,
 }
@@ -104,10 +106,8 @@ pub struct Change {
 pub struct Violation {
     pub path: PathBuf,
     pub rule: String,
-    /// It changes how agents or git are governed.
-    pub governing: bool,
-    /// Meaningful only if it is governing.
-    pub was: Fingerprint,
+    /// What it was at launch, if it changes how agents or git are governed.
+    pub was: Option<Fingerprint>,
     pub author: Author,
 }
 
@@ -116,8 +116,4 @@ pub fn shown<'p>(worktree: &[u8], path: &'p [u8]) -> &'p Path {
     disk::as_path(
         disk::beneath(worktree, path).map_or(path, |rest| if rest.is_empty() { b"." } else { rest }),
     )
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

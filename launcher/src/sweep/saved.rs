@@ -24,6 +24,8 @@ pub struct Saved {
     pub tree: Tree,
     pub rules: Rules,
     pub roots: Vec<Root>,
+    /// See [`super::Ground::global`].
+    pub global: Vec<Vec<u8>>,
     /// Tracked paths that were not on disk.
     pub absent: Tracked,
     pub history: Option<History>,

@@ -49,6 +49,10 @@ impl Snapshot {
         &self.notices
     }
 
+    pub fn governs_every_launch(&self, path: &Path) -> bool {
+        self.saved.global.iter().any(|global| disk::beneath(global, disk::bytes(path)).is_some())
+    }
+
     pub fn policy(&self) -> &agent_shim_policy::Policy {
         &self.saved.rules.policy
     }

@@ -21,7 +21,7 @@ use super::tree::{Access, Entry, Gap, InOrder, Listing, ROOTS, SpareNumbers, Tre
 use super::{need, pool};
 
 /// Four times `PATH_MAX`. A folder with a longer path is not looked into, and the sweep is incomplete.
-pub const LONGEST_PATH: usize = 16 << 10;
+const LONGEST_PATH: usize = 16 << 10;
 /// A folder is one thread's work, so the files of a larger one are better hashed later, by all.
 const MOST_HASHED_AT_ONCE: usize = 2000;
 

@@ -5,6 +5,7 @@ pub mod helper;
 pub mod lock;
 pub mod mapping;
 pub mod process;
+pub mod runtime;
 pub mod sandbox;
 pub mod seccomp;
 pub mod signal;

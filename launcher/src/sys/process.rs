@@ -55,43 +55,6 @@ pub fn may_pass_on_input_file() -> bool {
     inherited().map_or(true, |all| all.into_iter().any(is_input_file))
 }
 
-/// By default a thread's heap grows by one system call a page.
-pub fn let_the_heap_grow_in_strides() {
-    // Setting one of these fixes the other, which would be at 128 KiB.
-    for (setting, bytes) in [(libc::M_TOP_PAD, 16 << 20), (libc::M_MMAP_THRESHOLD, 1 << 20)] {
-        // SAFETY: these settings take any size, and no other thread allocates yet.
-        unsafe { libc::mallopt(setting, bytes) };
-    }
-}
-
-/// A static program cannot load the host's name service modules, which may be for another libc.
-pub fn keep_name_lookups_built_in() {
-    unsafe extern "C" {
-        fn __nss_configure_lookup(
-            database: *const libc::c_char,
-            services: *const libc::c_char,
-        ) -> libc::c_int;
-    }
-    for (database, services) in [(c"passwd", c"files"), (c"hosts", c"files dns")] {
-        // SAFETY: both are C strings, and no other thread looks a name up yet.
-        unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
-    }
-}
-
-pub fn user_name(uid: u32) -> String {
-    let mut text = [0; 4096];
-    // SAFETY: `passwd` is plain data, for which zero is valid.
-    let mut entry: libc::passwd = unsafe { std::mem::zeroed() };
-    let mut found = ptr::null_mut();
-    // SAFETY: every pointer is to a live local, and the length is the buffer's.
-    unsafe { libc::getpwuid_r(uid, &mut entry, text.as_mut_ptr(), text.len(), &mut found) };
-    if found.is_null() {
-        return std::env::var("USER").unwrap_or_else(|_| uid.to_string());
-    }
-    // SAFETY: on success `pw_name` is a C string in `text`.
-    unsafe { CStr::from_ptr(entry.pw_name) }.to_string_lossy().into_owned()
-}
-
 /// Another process's hard RLIMIT_LOCKS. rustix can read a limit only by setting it.
 pub fn lock_limit(pid: Pid) -> io::Result<u64> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -117,11 +80,4 @@ pub fn wait_status(pidfd: BorrowedFd) -> Option<i32> {
     // SAFETY: the request carries the size of the structure that it fills.
     checked(unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) }).ok()?;
     (info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
-}
-
-/// Connects with an address exactly as another process wrote it.
-pub fn connect(socket: BorrowedFd, address: &[u8]) -> io::Result<()> {
-    // SAFETY: the kernel copies that many bytes from the slice, and needs no alignment.
-    checked(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
-        .map(drop)
 }

@@ -31,3 +31,10 @@ fn set(socket: BorrowedFd, level: i32, option: i32, value: i32) -> io::Result<()
     // SAFETY: the kernel reads one integer.
     checked(unsafe { libc::setsockopt(fd, level, option, value, LENGTH) }).map(drop)
 }
+
+/// Connects with an address exactly as another process wrote it.
+pub fn connect(socket: BorrowedFd, address: &[u8]) -> io::Result<()> {
+    // SAFETY: the kernel copies that many bytes from the slice, and needs no alignment.
+    checked(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) })
+        .map(drop)
+}

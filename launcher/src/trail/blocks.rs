@@ -8,6 +8,7 @@ use anyhow::Result;
 use rusqlite::params;
 
 use super::{Trail, json_at};
+use crate::sweep::Fingerprint;
 
 pub struct Block {
     pub path: PathBuf,
@@ -16,7 +17,7 @@ pub struct Block {
     pub session: String,
     pub rule: String,
     /// What the file was at that session's launch.
-    pub was: serde_json::Value,
+    pub was: Fingerprint,
 }
 
 impl Block {
@@ -32,7 +33,7 @@ impl Trail {
     /// An earlier block on the same path stays, since it knows the last accepted state.
     pub fn add_block(&self, block: &Block) -> Result<()> {
         let (path, worktree) = (block.path.as_os_str().as_bytes(), block.worktree.as_os_str().as_bytes());
-        let values = params![path, worktree, block.session, block.rule, block.was.to_string()];
+        let values = params![path, worktree, block.session, block.rule, serde_json::to_string(&block.was)?];
         self.write(|| {
             Ok(self.db.execute("INSERT OR IGNORE INTO blocks VALUES (?, ?, ?, ?, ?)", values).map(drop)?)
         })

@@ -4,7 +4,7 @@ use agent_shim_probe_protocol::Parent;
 use anyhow::Result;
 use jiff::Timestamp;
 use rusqlite::params;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::{Trail, Verdict, json_at, now, retention, time_at};
@@ -44,7 +44,7 @@ pub enum Event {
     SweepIncomplete {
         reason: String,
     },
-    /// `door` is `hook`, `wrapper` or `exec`.
+    /// `door` is `hook`, `wrapper`, `exec` or `shim`.
     CommandDenied {
         command: String,
         rule: String,
@@ -98,7 +98,7 @@ pub enum Event {
 }
 
 /// An event as recorded.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Logged {
     /// Grows with each event, and is never used twice.
     pub seq: i64,

@@ -48,7 +48,7 @@ impl Trail {
     }
 
     fn connect(state: &Path, file: &Path) -> Result<Self> {
-        crate::dirs::make_private(state)?;
+        crate::files::make_private(state)?;
         if fs::metadata(state)?.permissions().mode() & 0o077 != 0 {
             fs::set_permissions(state, Permissions::from_mode(0o700))?;
         }

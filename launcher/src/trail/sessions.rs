@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Trail, json_at, now, time_at};
 use crate::members::SessionId;
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Session {
     pub id: String,
     pub agent: String,
@@ -40,7 +40,7 @@ pub struct Session {
     pub hosts: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::IntoStaticStr)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum State {

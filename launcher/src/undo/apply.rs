@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 
 use anyhow::Result;
 use rustix::fs::{AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Uid};
@@ -212,7 +212,7 @@ fn set_mode(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<()> {
     if Meta::from(&rustix::fs::fstat(&file)?).kind() == FileType::Symlink {
         return Err(Errno::LOOP.into());
     }
-    Ok(rustix::fs::chmod(format!("/proc/self/fd/{}", file.as_raw_fd()), Mode::from_raw_mode(mode))?)
+    Ok(rustix::fs::chmod(crate::paths::to_open(&file), Mode::from_raw_mode(mode))?)
 }
 
 /// Runs `write`, with the folder writable for just that long if it is not.

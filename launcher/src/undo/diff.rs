@@ -1,7 +1,6 @@
 //! `agent-shim diff`.
 
 use std::io::{self, IsTerminal, Write};
-use std::process::ExitCode;
 
 use anyhow::Result;
 use gix::bstr::ByteSlice;
@@ -9,9 +8,10 @@ use gix::bstr::ByteSlice;
 use super::hunks::Hunks;
 use super::patch::{self, Purpose};
 use crate::dirs::Dirs;
+use crate::sweep;
 use crate::sweep::record::{Item, Record};
-use crate::sweep::{self, counted};
 use crate::terminal;
+use crate::terminal::counted;
 use crate::trail::Trail;
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub struct Args {
     violations: bool,
 }
 
-pub fn run(args: &Args) -> Result<ExitCode> {
+pub fn run(args: &Args) -> Result<()> {
     let state = Dirs::find()?.state;
     let session = Trail::open(&state)?.find_session(&args.session)?;
     let (store, record) = super::open_ended(&state, &session)?;
@@ -41,10 +41,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         (false, true) => patches.try_for_each(|(_, patch)| as_text(&patch.text, &mut out)),
         (false, false) => patches.try_for_each(|(_, patch)| out.write_all(&patch.text)),
     };
-    match written.and_then(|()| out.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(ExitCode::SUCCESS),
-    }
+    Ok(written.and_then(|()| out.flush())?)
 }
 
 /// Writes a patch so that nothing in it can act on the terminal.

@@ -6,7 +6,6 @@ mod hunks;
 mod patch;
 mod plan;
 pub mod revert;
-pub mod summary;
 
 use std::path::Path;
 
@@ -84,7 +83,7 @@ pub fn change_of(state: &Path, session: &str, path: &Path) -> Vec<String> {
         let more = lines.drain(MOST_LINES..).count();
         lines.push(format!(
             "… and {} more; see them with: agent-shim diff {session}",
-            sweep::counted(more, "line")
+            crate::terminal::counted(more, "line")
         ));
     }
     lines

@@ -11,7 +11,7 @@ use crate::sweep::node::{self, ChangeKind, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::Store;
-use crate::sweep::{self, fingerprint, need};
+use crate::sweep::{self, look, need};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Direction {
@@ -157,7 +157,7 @@ fn same(found: Option<&Node>, other: Option<&Node>) -> bool {
 
 /// What is at the path now. Behind a link or a file there is nothing.
 fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
-    let mut found = match fingerprint::look_with(cursor, &item.path, false) {
+    let mut found = match look::at(cursor, &item.path, false) {
         Err(error)
             if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) =>
         {
@@ -168,7 +168,7 @@ fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Resul
     if need::is_program(item.place, &found.meta) {
         found = need::program(found.meta);
     } else if ends.iter().flatten().any(|end| end.hash().is_some() && end.meta.size == found.meta.size) {
-        found = fingerprint::look_with(cursor, &item.path, true).unwrap_or(found);
+        found = look::at(cursor, &item.path, true).unwrap_or(found);
     }
     Ok(Some(found))
 }

@@ -9,10 +9,11 @@ use super::apply::{self, NOT_EMPTY};
 use super::plan::{self, Action, Direction, Plan};
 use crate::dirs::Dirs;
 use crate::plan::layers;
+use crate::sweep;
 use crate::sweep::record::Record;
 use crate::sweep::store::Shelf;
-use crate::sweep::{self, counted};
 use crate::terminal;
+use crate::terminal::counted;
 use crate::trail::{Event, Session, Trail};
 
 /// The exit code when some path could not be put back.

@@ -13,7 +13,8 @@ use rustix::stdio::{stderr, stdin, stdout};
 
 use super::handle;
 use crate::folder::Folder;
-use crate::plan::{Plan, around, lies_in};
+use crate::paths::lies_in;
+use crate::plan::{Plan, around};
 
 const DEVICES: [&str; 9] = [
     "/dev/null",

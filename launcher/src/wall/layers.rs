@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -52,7 +52,7 @@ pub(super) fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<Owned
     };
     let layers = [("lowerdir", handle(lower)?), ("upperdir", made("upper")?), ("workdir", made("work")?)];
     // Named by descriptor, since a comma or a colon in a path would end the option.
-    let options = layers.each_ref().map(|(key, fd)| (*key, format!("/proc/self/fd/{}", fd.as_raw_fd())));
+    let options = layers.each_ref().map(|(key, fd)| (*key, crate::paths::to_open(fd)));
     // Without `volatile`, the end of each session would wait for the whole disk.
     new_mount("overlay", &options, &["userxattr", "volatile"])
 }

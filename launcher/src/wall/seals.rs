@@ -16,7 +16,8 @@ use super::{handle, stand_ins};
 use crate::dirs;
 use crate::folder::Folder;
 use crate::host::Namespaces;
-use crate::plan::{Plan, around, lies_in};
+use crate::paths::lies_in;
+use crate::plan::{Plan, around};
 use crate::sweep::Guarded;
 use crate::sys::sandbox::make_read_only;
 

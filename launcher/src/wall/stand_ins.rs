@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::layers::{self, Slot};
 use super::mounts::{attach, copy_of, new_mount};
-use crate::dirs;
 use crate::folder::Folder;
+use crate::paths;
 
 use crate::plan::Plan;
 
@@ -23,7 +23,7 @@ pub fn make(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Vec<(PathBuf, O
     let (files, tmp) = (&plan.files, Path::new("/tmp"));
     let ptys = new_mount("devpts", &[("ptmxmode", "0666".into()), ("mode", "0600".into())], &[])?;
     let mut mounts =
-        vec![("/dev/pts".into(), ptys), (dirs::real(Path::new("/dev/shm")), new_mount("tmpfs", &[], &[])?)];
+        vec![("/dev/pts".into(), ptys), (paths::real(Path::new("/dev/shm")), new_mount("tmpfs", &[], &[])?)];
     if files.grant_of(tmp).is_none() {
         // No overlay can be made on some file systems, nor over another user's mounts. TMPDIR then stands in.
         let layer = layers::overlay(tmp, &folder.0, 0o1777).ok();
@@ -36,7 +36,7 @@ pub fn make(plan: &Plan, folder: &Folder, slot: &Slot) -> Result<Vec<(PathBuf, O
     {
         mounts.extend(slot.layer_over(cache).ok().map(|layer| (cache.operators.clone(), layer)));
     }
-    for path in plan.all_needs().flat_map(|needs| &needs.copied).map(|path| dirs::real(path)) {
+    for path in plan.all_needs().flat_map(|needs| &needs.copied).map(|path| paths::real(path)) {
         let layer = layers::overlay(&path, &folder.0.join(mounts.len().to_string()), 0o700);
         mounts.extend(layer.ok().map(|layer| (path, layer)));
     }

@@ -10,9 +10,8 @@ use agent_shim_policy::{Command, normalize};
 
 use super::Watch;
 use crate::allow::Grant;
-use crate::dirs;
 use crate::gate::{self, Admission, Door, Intent, Question};
-use crate::plan::lies_in;
+use crate::paths::{self, lies_in};
 use crate::trail::Event;
 use crate::{wall, wire};
 
@@ -72,7 +71,7 @@ impl Watch {
     fn judge_write(&self, path: &Path) -> Option<(Event, String)> {
         let plan = &self.launch.plan;
         let Some(rule) = plan.guard_against_write(path, &self.snapshot) else {
-            self.foresee_refusal(&dirs::real(path));
+            self.foresee_refusal(&paths::real(path));
             return None;
         };
         let allow = plan.policy_guards(path).then(|| Grant::Write { path: path.into() }.command());
@@ -98,7 +97,7 @@ impl Watch {
     }
 
     fn shown(&self, path: &Path) -> String {
-        path.strip_prefix(&self.launch.plan.repo.worktree).unwrap_or(path).to_string_lossy().into()
+        self.launch.plan.shown(path).to_string_lossy().into()
     }
 
     /// An agent may always start itself, which needs nothing that it does not have.
@@ -109,7 +108,11 @@ impl Watch {
         let Some(policy) = guest.or((name == host).then_some(&plan.policy)) else {
             let file = plan.policy_file.display();
             let rule = format!("`agents.{host}.may_start: [{name}]` in {file} would allow it");
-            self.deny(Event::CommandDenied { command: name.into(), rule: rule.clone(), door: "shim".into() });
+            self.deny(Event::CommandDenied {
+                command: name.into(),
+                rule: rule.clone(),
+                door: Door::Shim.to_string(),
+            });
             return Err(format!("{host} may not start {name}; {rule}"));
         };
         let caches = plan.files.caches.each.iter().map(|cache| cache.operators.clone());

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
@@ -32,7 +32,7 @@ pub fn errno(error: std::io::Error) -> Errno {
 
 /// The path of an open file, as its own mount namespace names it.
 pub fn path_of(fd: &OwnedFd) -> Result<PathBuf> {
-    fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd())).map_err(errno)
+    fs::read_link(crate::paths::to_open(fd)).map_err(errno)
 }
 
 impl Caller {

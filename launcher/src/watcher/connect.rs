@@ -4,7 +4,7 @@
 //! connects on the caller's behalf. That skips Landlock's socket rules, and so every case is judged here.
 
 use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -110,7 +110,7 @@ impl Connections {
             return Err(self.refuse(&real, "no session may reach the probe"));
         }
         let is_granted =
-            real == launch.folder.socket() || crate::plan::lies_in(&real, &launch.plan.files.sockets);
+            real == launch.folder.socket() || crate::paths::lies_in(&real, &launch.plan.files.sockets);
         if !is_granted && !self.own.has_file(caller, &file) {
             // A server of the session's that has ended leaves its file, and clients know this answer.
             return Err(if real.starts_with(launch.folder.tmp()) {
@@ -120,7 +120,7 @@ impl Connections {
                 self.refuse(&real, &format!("not in filesystem.sockets; `{allow}` would add it"))
             });
         }
-        let by_handle = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let by_handle = crate::paths::to_open(&file);
         Ok(([&UNIX, by_handle.as_bytes()].concat(), Some(file)))
     }
 
@@ -137,6 +137,6 @@ impl Connections {
 fn as_given(socket: OwnedFd, (address, handle): Target) -> Connect {
     Box::new(move || {
         let _held = handle;
-        sys::process::connect(socket.as_fd(), &address).map_err(errno)
+        sys::socket::connect(socket.as_fd(), &address).map_err(errno)
     })
 }

@@ -28,11 +28,11 @@ impl Seals {
     }
 
     /// A notice for each seal that has gone since the last call.
-    pub fn dropped(&mut self, worktree: &Path) -> Vec<String> {
+    pub fn dropped(&mut self, plan: &Plan) -> Vec<String> {
         // A file that is merely missing may have moved with its folder, and then its seal has too.
         let gone = self.0.extract_if(.., |(path, was, _)| identity(path).is_some_and(|now| now != *was));
         gone.map(|(path, _, loss)| {
-            let path = path.strip_prefix(worktree).unwrap_or(&path).display();
+            let path = plan.shown(&path).display();
             format!(
                 "{path} was replaced from outside the session, which dropped its seal; from then on {loss}"
             )

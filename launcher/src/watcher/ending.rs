@@ -7,15 +7,15 @@ use std::time::Duration;
 use rustix::event::PollFlags;
 use rustix::stdio::dup2_stderr;
 
-use super::Watch;
 use super::job::{self, Job};
 use super::verdict::{self, Subject};
+use super::{Watch, summary};
 use crate::launch::Report;
 use crate::locks::locked;
 use crate::ready::is_ready;
 use crate::sweep::Findings;
 use crate::trail::{Event, Verdict};
-use crate::{network, sys, terminal, undo};
+use crate::{sys, terminal};
 
 /// The shim is the agent's parent. It ends what the agent left running, sweeps, and sets the exit code.
 pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
@@ -25,12 +25,12 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     let mut findings = watch.sweep();
     findings.incomplete.extend(quiet.err().map(|error| format!("the session is not over: {error}")));
     let verdict = watch.close(exit, &mut findings, true);
-    network::record::sum_up(
+    summary::of_refused_hosts(
         &locked(&watch.denials),
         watch.launch.plan.needs.idle_hosts,
         &watch.launch.id.to_string(),
     );
-    undo::summary::print(&findings, &watch.launch.id.to_string());
+    summary::of_changes(&findings, &watch.launch.id.to_string());
     if let Some(report) = report {
         report.write(Some(watch.launch.id), exit, verdict, &findings, &locked(&watch.denials));
     }
@@ -70,8 +70,11 @@ pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
 
 impl Watch {
     fn subject(&self) -> Subject<'_> {
-        let plan = &self.launch.plan;
-        Subject { id: self.launch.id, worktree: &plan.repo.worktree, global: &plan.files.global }
+        Subject {
+            id: self.launch.id,
+            worktree: &self.launch.plan.repo.worktree,
+            snapshot: Some(&self.snapshot),
+        }
     }
 
     /// The listener hangs up when the last process under the filter has gone.
@@ -99,7 +102,7 @@ impl Watch {
 
     fn sweep(&self) -> Findings {
         let mut findings = self.snapshot.sweep();
-        findings.notices.extend(locked(&self.seals).dropped(&self.launch.plan.repo.worktree));
+        findings.notices.extend(locked(&self.seals).dropped(&self.launch.plan));
         self.witness.get().into_iter().for_each(|witness| witness.testify(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;

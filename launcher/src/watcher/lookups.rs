@@ -7,7 +7,6 @@ use rustix::io::{Errno, Result};
 use super::Watch;
 use super::caller::{Caller, errno};
 use super::calls::Reply;
-use crate::trail::Event;
 
 const MOST_PROGRAMS: usize = 100;
 
@@ -28,8 +27,7 @@ impl Lookups {
                 "{} was refused DNS or UDP; it can reach hosts only through $HTTPS_PROXY",
                 program.display()
             );
-            // The refusal stands even if the trail cannot take it.
-            let _ = self.watch.trail().log(Some(self.watch.launch.id), &Event::Notice { text });
+            self.watch.notice(text);
             self.noted.push(program);
         }
         Err(Errno::ACCESS)

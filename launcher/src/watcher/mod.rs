@@ -3,17 +3,19 @@
 //! It takes the snapshot, opens the row, answers the session's calls, sweeps and closes the row.
 
 mod answers;
+pub mod blocks;
 mod caller;
 mod calls;
 mod connect;
 mod dropped;
-pub mod earlier;
 mod ending;
 mod exec;
 mod job;
 mod lookups;
+pub mod lost;
 mod own_sockets;
 mod seed;
+mod summary;
 mod verdict;
 mod workers;
 
@@ -27,7 +29,7 @@ use std::thread;
 
 use agent_shim_policy::RunMode;
 use anyhow::{Context, Result, anyhow};
-use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, geteuid, getrlimit, pidfd_open, setrlimit};
+use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
 use crate::launch::{Launch, Report, Walled, refuse};
 use crate::locks::locked;
@@ -35,7 +37,7 @@ use crate::probe::{Answer, Witness};
 use crate::sweep::{self, Snapshot};
 use crate::sys::seccomp::Listener;
 use crate::trail::{self, Event, Session, State, Trail};
-use crate::{sys, terminal, wire};
+use crate::{terminal, wire};
 pub use caller::errno;
 
 /// A program that loops on a refusal must not fill the disk.
@@ -84,8 +86,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
 
     let trail = Trail::open(&plan.dirs.state)?;
-    earlier::settle(&trail, &plan.dirs)?;
-    earlier::refuse_while_blocked(&trail, &plan.dirs.state, &plan.repo.worktree)?;
+    lost::settle(&trail, &plan.dirs)?;
+    blocks::refuse_while_any(&trail, &plan.dirs.state, &plan.repo.worktree)?;
     // If the inside has failed, its own message follows.
     let mut seals = dropped::Seals::default();
     let snapshot = sweep::before(&plan.ground(&launch.id.to_string()), |guarded| {
@@ -137,7 +139,7 @@ impl Watch {
         let session = Session {
             id: id.to_string(),
             agent: plan.order.agent_name().into(),
-            user: sys::process::user_name(geteuid().as_raw()),
+            user: crate::host::user_name(),
             pid: self.agent.as_raw_pid(),
             worktree: plan.repo.worktree.to_string_lossy().into(),
             task: plan.scope.as_ref().and_then(|scope| scope.task.clone()),
@@ -168,7 +170,16 @@ impl Watch {
         locked(&self.trail)
     }
 
-    /// Records a refusal. It has had its effect even if the trail cannot take it.
+    /// What has happened stands even if the trail cannot take it.
+    pub fn log(&self, event: &Event) {
+        let _ = self.trail().log(Some(self.launch.id), event);
+    }
+
+    pub fn notice(&self, text: impl Into<String>) {
+        self.log(&Event::Notice { text: text.into() });
+    }
+
+    /// Records a refusal.
     pub fn deny(&self, event: Event) {
         let mut denials = locked(&self.denials);
         let event = match denials.len() {
@@ -178,7 +189,7 @@ impl Watch {
             }
             _ => return,
         };
-        let _ = self.trail().log(Some(self.launch.id), &event);
+        self.log(&event);
         denials.push(event);
     }
 }

@@ -1,12 +1,12 @@
 //! A sweep's findings, on record and on the terminal.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 
 use crate::members::SessionId;
-use crate::plan::lies_in;
-use crate::sweep::{Findings, counted};
+use crate::sweep::{Findings, Snapshot};
+use crate::terminal::counted;
 use crate::terminal::{detail, say};
 use crate::trail::{Block, Event, Trail, Verdict};
 
@@ -22,8 +22,8 @@ pub fn of(findings: &Findings) -> Verdict {
 pub struct Subject<'a> {
     pub id: SessionId,
     pub worktree: &'a Path,
-    /// Files that govern every launch, wherever they lie.
-    pub global: &'a [PathBuf],
+    /// `None` if a lost session's is gone too.
+    pub snapshot: Option<&'a Snapshot>,
 }
 
 impl Subject<'_> {
@@ -36,15 +36,17 @@ impl Subject<'_> {
         let gaps = findings.incomplete.iter().map(|reason| Event::SweepIncomplete { reason: reason.clone() });
         let notices = findings.notices.iter().map(|text| Event::Notice { text: text.clone() });
         violations.chain(gaps).chain(notices).try_for_each(|event| trail.log(Some(self.id), &event))?;
-        for change in findings.violations.iter().filter(|it| it.governing).chain(&findings.awaiting_ack) {
+        for change in findings.violations.iter().chain(&findings.awaiting_ack) {
+            let Some(was) = change.was.clone() else { continue };
             let path = self.worktree.join(&change.path);
-            let worktree = if lies_in(&path, self.global) { Path::new("/") } else { self.worktree };
+            let is_global = self.snapshot.is_some_and(|snapshot| snapshot.governs_every_launch(&path));
+            let worktree = if is_global { Path::new("/") } else { self.worktree };
             trail.add_block(&Block {
                 path,
                 worktree: worktree.into(),
                 session: self.id.to_string(),
                 rule: change.rule.clone(),
-                was: serde_json::to_value(&change.was)?,
+                was,
             })?;
         }
         trail.set_verdict(self.id, verdict)

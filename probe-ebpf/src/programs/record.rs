@@ -120,19 +120,13 @@ impl Record {
     /// Nothing can be pushed after this.
     #[inline(always)]
     pub fn push_arguments(&mut self, start: u64, end: u64) {
-        let mut size = (end - start) as usize;
-        if size >= MAX_ARGUMENTS {
-            size = MAX_ARGUMENTS - 1;
-            self.header.marks |= Header::ARGUMENTS_CUT;
-        }
+        let size = ((end - start) as usize).min(MAX_ARGUMENTS - 1);
         // SAFETY: `size` is a live variable, and the mask makes it fit behind any tail.
         let failed = unsafe {
             let size = ptr::read_volatile(&size) & (MAX_ARGUMENTS - 1);
             generated::bpf_probe_read_user(self.tail(), size as u32, start as *const _) != 0
         };
-        if failed {
-            self.header.marks |= Header::ARGUMENTS_CUT;
-        } else {
+        if !failed {
             self.length += size;
         }
     }

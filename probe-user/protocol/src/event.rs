@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Write<'a> {
-    pub pid: u32,
     /// The executable's path. Empty if it is not known.
     #[serde(with = "serde_bytes")]
     pub program: &'a [u8],
@@ -59,15 +58,12 @@ pub enum Action {
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Exec<'a> {
-    pub pid: u32,
     /// The executable's path: for a script, the interpreter's.
     #[serde(with = "serde_bytes")]
     pub program: &'a [u8],
     /// The script, as the caller named it.
     pub script: Option<Name<'a>>,
-    /// The arguments that `program` got, each ended by a NUL.
+    /// The arguments that `program` got, each ended by a NUL. Only the first 8 KiB are here.
     #[serde(with = "serde_bytes")]
     pub arguments: &'a [u8],
-    /// There were more arguments than these.
-    pub cut: bool,
 }

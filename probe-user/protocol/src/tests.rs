@@ -50,7 +50,6 @@ fn reply<'a>(rng: &mut Rng, noise: &'a [u8]) -> Reply<'a> {
     let (pid, uid, time, program) = (rng.u32(..), rng.u32(..), rng.i64(..), slice(rng, noise));
     match rng.u8(..6) {
         0 => Reply::Write(Write {
-            pid,
             program,
             action: [Action::Rename, Action::Truncate { length: rng.u64(..) }][rng.usize(..2)],
             first: name(rng, noise),
@@ -60,7 +59,7 @@ fn reply<'a>(rng: &mut Rng, noise: &'a [u8]) -> Reply<'a> {
         }),
         1 => {
             let script = rng.bool().then(|| name(rng, noise));
-            Reply::Exec(Exec { pid, program, script, arguments: slice(rng, noise), cut: rng.bool() })
+            Reply::Exec(Exec { program, script, arguments: slice(rng, noise) })
         }
         2 => Reply::Session(Session { launch: launch(rng), uid, user: text(rng), pid, started: time }),
         3 => Reply::Alert(Alert {

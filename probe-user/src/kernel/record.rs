@@ -52,7 +52,6 @@ impl<'a> Record<'a> {
             _ => &[],
         };
         Some(Write {
-            pid: self.header.pid,
             program,
             action,
             first: Name { base: first, rest: self.text(1), follows },

@@ -34,8 +34,12 @@ impl Feed {
                 let base = if rest.starts_with(b"/") { b"/" } else { &exec.folder[..] };
                 Name { base, rest, follows: true }
             });
-            let (arguments, cut) = (exec.arguments, record.marked(Header::ARGUMENTS_CUT));
-            self.outbox.push(&Reply::Exec(Exec { pid, program: &exec.program, script, arguments, cut }));
+
+            self.outbox.push(&Reply::Exec(Exec {
+                program: &exec.program,
+                script,
+                arguments: exec.arguments,
+            }));
             self.programs.insert(program, exec.program);
         } else {
             // A program that started before this feed did had no exec seen.

@@ -8,6 +8,7 @@ mod launch;
 mod linux;
 pub mod network;
 pub mod probe;
+mod process;
 mod scratch;
 mod sweep;
 mod table;

@@ -36,12 +36,19 @@ pub fn median_times<const N: usize>(
             let Some(Contender(run)) = contender else { continue };
             let time = run()?;
             if round > 0 {
-                times.push(time);
+                times.push(time.as_secs_f64() * 1e3);
             }
         }
     }
-    Ok(times.map(|mut times| {
-        times.sort();
-        times.get(times.len() / 2).map(|median| median.as_secs_f64() * 1e3)
-    }))
+    Ok(times.map(|times| (!times.is_empty()).then(|| median(times))))
+}
+
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+/// For long work, whose noise is larger than the probe's cost and only ever adds.
+pub fn least(figures: Vec<f64>) -> f64 {
+    figures.into_iter().fold(f64::INFINITY, f64::min)
 }

@@ -1,12 +1,13 @@
 //! The page, the listings and a launch, with 100,000 sessions and a million events on record.
 
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::Stdio;
 use std::time::{Instant, SystemTime};
 
 use anyhow::{Context, Result, ensure};
 
 use super::launch::on_an_idle_machine;
+use super::process::Ended;
 use super::{Bench, Contender, Scratch, Table, Target, median_times};
 use crate::workspace;
 
@@ -77,7 +78,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 }
 
 struct Dashboard {
-    process: Child,
+    process: Ended,
     origin: String,
     bearer: String,
 }
@@ -85,9 +86,9 @@ struct Dashboard {
 impl Dashboard {
     fn start(scratch: &Scratch) -> Result<Self> {
         let process = scratch.shim(&["dashboard"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let mut dashboard = Self { process, origin: String::new(), bearer: String::new() };
+        let mut dashboard = Self { process: Ended(process), origin: String::new(), bearer: String::new() };
         let mut link = String::new();
-        BufReader::new(dashboard.process.stdout.take().context("no stdout")?).read_line(&mut link)?;
+        BufReader::new(dashboard.process.0.stdout.take().context("no stdout")?).read_line(&mut link)?;
         ensure!(!link.is_empty(), "the dashboard did not start");
         dashboard.origin = link.split('/').take(3).collect::<Vec<_>>().join("/");
         let header = std::fs::read_to_string(scratch.home.join(STATE).join("dashboard.header"))?;
@@ -113,12 +114,5 @@ impl Dashboard {
             })?;
             Ok(started.elapsed())
         }))
-    }
-}
-
-impl Drop for Dashboard {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

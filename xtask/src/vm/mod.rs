@@ -36,7 +36,6 @@ pub fn run(args: &Args) -> Result<()> {
     let qemu = Tree::unpack("qemu", &["qemu-system-x86"])?;
     let packages: Vec<_> = GUEST_PACKAGES.split(' ').chain(KERNELS.map(|(_, package)| package)).collect();
     let guest = Tree::unpack("guest", &packages)?;
-    crate::ebpf::build()?;
     let rounds = selection::rounds(&args.filters);
     let folder = tempfile::tempdir_in(crate::workspace::downloads()?)?;
     let disk = image::build(&guest, &rounds, folder.path())?;

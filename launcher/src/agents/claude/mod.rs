@@ -8,7 +8,7 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use agent_shim_policy::{NetworkMode, RunMode};
+use agent_shim_policy::RunMode;
 use anyhow::Result;
 use serde_json::Value;
 
@@ -18,7 +18,7 @@ use super::{
     Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
     real,
 };
-use crate::dirs::{Dirs, from_variable};
+use crate::dirs::{Dirs, Xdg};
 use cli::Cli;
 use settings::Settings;
 
@@ -68,13 +68,6 @@ impl Agent for Claude {
         };
         needs.endpoints.extend(BASE_URLS.iter().filter_map(|name| endpoint(&settings.variable(name)?)));
         needs.hosts.extend(settings.sandbox_hosts());
-        // This reads the main file again, so it is left out where hosts do not matter.
-        if setting.policy.network_mode.map_or(needs.network_sandboxed, |mode| mode == NetworkMode::Allowlist)
-        {
-            needs
-                .endpoints
-                .extend(self.mcp_servers(setting).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
-        }
         if setting.request.purpose == Purpose::Upkeep {
             needs.hosts.push("downloads.claude.ai:443".into());
             needs.writable.extend(self.changed_by_upkeep(&cli, setting));
@@ -168,6 +161,10 @@ impl Agent for Claude {
         state::only_grants_permissions(path, before, after)
     }
 
+    fn excludes_own_state(&self, line: &[u8]) -> bool {
+        line.starts_with(b"**/.claude/")
+    }
+
     fn hook_query(&self) -> HookQuery {
         HookQuery {
             args: &[
@@ -213,9 +210,7 @@ impl Claude {
 
 /// Where the native installer keeps its versions, downloads and locks.
 fn native_folders(dirs: &Dirs) -> Vec<PathBuf> {
-    [("XDG_DATA_HOME", ".local/share"), ("XDG_CACHE_HOME", ".cache"), ("XDG_STATE_HOME", ".local/state")]
-        .map(|(variable, usual)| from_variable(variable).unwrap_or(dirs.home.join(usual)).join("claude"))
-        .into()
+    [Xdg::Data, Xdg::Cache, Xdg::State].map(|base| base.folder(&dirs.home).join("claude")).into()
 }
 
 fn highest_version(versions: &Path) -> Option<PathBuf> {

@@ -12,7 +12,7 @@ use super::cli::Cli;
 use super::state;
 use crate::agents::config::{self, merge};
 use crate::agents::{Session, Setting};
-use crate::dirs::real;
+use crate::paths::real;
 
 /// Set in the environment and again in `--settings`, since a project's `env` outranks the former.
 pub const PINNED: &[(&str, &str)] = &[

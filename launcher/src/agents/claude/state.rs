@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use crate::agents::config::{self, entries, is_empty, without};
 use crate::agents::{McpServer, Needs, Setting, folder_in, make_folders, scripts, unless_linked};
-use crate::dirs::{Dirs, real};
-use crate::git::read_control_file;
+use crate::dirs::Dirs;
+use crate::paths::real;
 
 const MAIN_FILE: &str = ".claude.json";
 /// What `~/.claude.json` links to once it has been carried over.
@@ -211,7 +211,7 @@ fn server_entries(dirs: &Dirs, worktree: &Path) -> [Value; 2] {
         projects: HashMap<PathBuf, Servers>,
     }
     let path = real(&folder_in("CLAUDE_CONFIG_DIR").unwrap_or(dirs.home.clone()).join(MAIN_FILE));
-    let main = read_control_file(&path).and_then(|content| serde_json::from_slice(&content).ok());
+    let main = config::content_of(&path).and_then(|content| serde_json::from_slice(&content).ok());
     let Servers { mcp_servers, mut projects } = main.unwrap_or_default();
     [mcp_servers, projects.remove(worktree).unwrap_or_default().mcp_servers]
 }

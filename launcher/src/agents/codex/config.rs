@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::cli::{AUTO_REVIEW, BYPASS, CONFIG, Cli, PROFILE, SANDBOX};
 use crate::agents::Setting;
 use crate::agents::config::{self, endpoint, entries, merge};
-use crate::dirs::{Dirs, from_variable, real};
+use crate::dirs::{Dirs, from_variable};
+use crate::paths::real;
 
 pub const HOSTS: &[&str] =
     &["api.openai.com:443", "auth.openai.com:443", "chatgpt.com:443", "ab.chatgpt.com:443"];
@@ -88,7 +89,7 @@ impl Config {
     pub fn state_folders(&self, dirs: &Dirs) -> Vec<PathBuf> {
         let configured =
             ["sqlite_home", "log_dir"].iter().filter_map(|key| self.own[key].as_str().map(Path::new));
-        let moved = configured.map(|path| crate::dirs::typed(path, Path::new(""), &dirs.home));
+        let moved = configured.map(|path| crate::paths::typed(path, Path::new(""), &dirs.home));
         let moved = moved.chain(from_variable("CODEX_SQLITE_HOME"));
         let is_narrow = |path: &PathBuf| path.is_absolute() && !dirs.home.starts_with(real(path));
         [super::home(dirs)].into_iter().chain(moved.filter(is_narrow)).collect()

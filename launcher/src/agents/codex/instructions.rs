@@ -5,8 +5,7 @@ use std::path::Path;
 use serde_json::Value;
 
 use super::config::down_to;
-use crate::agents::config::strings;
-use crate::git::read_control_file;
+use crate::agents::config::{self, strings};
 
 const USUAL_LIMIT: u64 = 32 << 10;
 
@@ -32,6 +31,6 @@ fn read(path: &Path, worktree: &Path) -> Option<String> {
     let target = path.canonicalize().ok()?;
     let is_prose =
         target.starts_with(worktree) && target.extension().is_some_and(|extension| extension == "md");
-    let content = read_control_file(if is_prose { &target } else { path })?;
+    let content = config::content_of(if is_prose { &target } else { path })?;
     Some(String::from_utf8_lossy(&content).into_owned())
 }

@@ -14,7 +14,7 @@ use agent_shim_policy::RunMode;
 use anyhow::Result;
 use serde_json::Value;
 
-use super::config::{endpoint, entries, items, parse, read_own, strings, without};
+use super::config::{entries, items, parse, read_own, strings, without};
 use super::hook::ToolCall;
 use super::{
     Action, Agent, Call, HookQuery, McpServer, Needs, Purpose, Request, Session, Setting, Start, is_gate,
@@ -93,9 +93,7 @@ impl Agent for Codex {
         needs.network_sandboxed = true;
         // The TUI fetches its announcements there, and no setting stops it.
         needs.idle_hosts = &["raw.githubusercontent.com:443"];
-        needs
-            .endpoints
-            .extend(servers(&config.own).iter().filter_map(|server| endpoint(server.url.as_ref()?)));
+
         needs.read_only = config.read_only(&cli);
         needs.protected = PROTECTED.iter().map(|name| home.join(name)).collect();
         needs.protected.extend(profiles_and_skills(&home));
@@ -210,12 +208,12 @@ impl Agent for Codex {
 }
 
 fn is_home(folder: &Path) -> bool {
-    Dirs::find().is_ok_and(|dirs| crate::dirs::real(&home(&dirs)) == folder)
+    Dirs::find().is_ok_and(|dirs| crate::paths::real(&home(&dirs)) == folder)
 }
 
 /// Codex rewrites `skills/.system` after each update, so only its neighbours can be sealed.
 fn profiles_and_skills(home: &Path) -> Vec<PathBuf> {
-    let list = |folder: &Path| folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let list = |folder: &Path| crate::files::entries(folder).map(|entry| entry.path());
     let profiles = list(home).filter(|path| path.to_string_lossy().ends_with(".config.toml"));
     profiles.chain(list(&home.join("skills")).filter(|path| !path.ends_with(".system"))).collect()
 }

@@ -8,6 +8,7 @@ use gix::config::file::{Metadata, includes, init};
 use gix::config::{File, Source};
 
 use crate::dirs;
+use crate::paths;
 use crate::sweep::disk;
 
 pub const SIZE_LIMIT: u64 = 16 << 20;
@@ -94,7 +95,7 @@ pub struct Settings {
 impl Settings {
     pub fn read(worktree: &[u8], common_dir: Option<&[u8]>) -> Self {
         let home = env::home_dir().unwrap_or_default();
-        let xdg = dirs::from_variable("XDG_CONFIG_HOME").unwrap_or_else(|| home.join(".config")).join("git");
+        let xdg = dirs::Xdg::Config.folder(&home).join("git");
         let files = [PathBuf::from("/etc/gitconfig"), xdg.join("config"), home.join(".gitconfig")];
         let mut files = files.into_iter().map(|path| Metadata::from(Source::User).at(path));
         let includes = includes::Options::follow_without_conditional(Some(&home));
@@ -115,8 +116,11 @@ impl Settings {
             None => {
                 let named = path_in(&operator, "core.excludesFile").map(|path| disk::as_path(&path).into());
                 // The operator's own file is often a link into their dotfiles.
-                disk::read(disk::bytes(&dirs::real(&named.unwrap_or_else(|| xdg.join("ignore")))), SIZE_LIMIT)
-                    .ok()
+                disk::read(
+                    disk::bytes(&paths::real(&named.unwrap_or_else(|| xdg.join("ignore")))),
+                    SIZE_LIMIT,
+                )
+                .ok()
             }
         }
         .unwrap_or_default();

@@ -4,7 +4,7 @@
 //! file first, and each object is checked against its id.
 
 use std::cell::OnceCell;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
@@ -106,7 +106,7 @@ impl<'f> Objects<'f> {
 /// Lets gix map a file that was opened safely.
 fn map<T>(stem: &[u8], extension: &str, map: impl FnOnce(String) -> Option<T>) -> Option<T> {
     let (file, _) = disk::open(&[stem, extension.as_bytes()].concat()).ok()?;
-    map(format!("/proc/self/fd/{}", file.as_raw_fd()))
+    map(crate::paths::to_open(&file))
 }
 
 fn loose(folder: &[u8], id: ObjectId) -> Option<(Kind, Vec<u8>)> {

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use gix::bstr::ByteSlice;
 
 use super::{Judge, Verdict, control_rule};
+use crate::agents;
 use crate::sweep::compare::Difference;
 use crate::sweep::git::index::Tracked;
 use crate::sweep::place::{Control, Guard, Place};
@@ -36,9 +37,9 @@ impl Judge<'_> {
     pub(super) fn exclude_verdict(&self, difference: &Difference) -> Verdict {
         let Difference { path, before, after, .. } = difference;
         let own = self.saved.history.as_ref().map(|history| disk::join(&history.common_dir, "info/exclude"));
-        // Claude lists its own state there.
+
         let counts =
-            |line: &&[u8]| !(line.is_empty() || line.starts_with(b"#") || line.starts_with(b"**/.claude/"));
+            |line: &&[u8]| !(line.is_empty() || line.starts_with(b"#") || agents::excludes_own_state(line));
         let same = || {
             Some(
                 self.text(path, *before)?
@@ -106,8 +107,7 @@ impl Judge<'_> {
             list.push(Violation {
                 path: self.shown(path),
                 rule: "a secret file was added to git, so it would no longer be hidden".into(),
-                governing: true,
-                was: Fingerprint::untracked(repository),
+                was: Some(Fingerprint::untracked(repository)),
                 author: Author::Unknown,
             });
         }

@@ -7,7 +7,7 @@ use crate::sweep::git::{self, config};
 use crate::sweep::node::ChangeKind;
 use crate::sweep::place::{Control, Place};
 use crate::sweep::tree::Entry;
-use crate::sweep::{Author, Findings, Fingerprint, Violation, disk};
+use crate::sweep::{Author, Findings, Violation, disk};
 
 pub fn control_rule(control: Control) -> &'static str {
     match control {
@@ -93,8 +93,8 @@ impl Judge<'_> {
         let (Some(old), Some(new)) = (risky(before), risky(after)) else {
             return Some(format!("{rule}: it cannot be read"));
         };
-        let differing = new.iter().zip(&old).take_while(|(new, old)| new == old).count();
-        let (key, _) = new.get(differing).or(old.get(differing))?;
+        let alike = new.iter().zip(&old).take_while(|(new, old)| new == old).count();
+        let (key, _) = new.get(alike).or(old.get(alike))?;
         Some(format!("{rule}: {key}"))
     }
 
@@ -103,8 +103,7 @@ impl Judge<'_> {
             findings.violations.push(Violation {
                 path: self.shown(&disk::join(&history.git_dir, "HEAD")),
                 rule: format!("the commit that was HEAD at launch is lost: {head}"),
-                governing: false,
-                was: Fingerprint::absent(),
+                was: None,
                 author: Author::Unknown,
             });
         }

@@ -132,8 +132,8 @@ impl<'j> Judge<'j> {
             Verdict::AwaitsAck(rule) => (&mut findings.awaiting_ack, rule, true),
             _ => return,
         };
-        let was = if governing { self.fingerprint(difference) } else { Fingerprint::absent() };
-        list.push(Violation { path: self.shown(path), rule, governing, was, author: Author::Unknown });
+        let was = governing.then(|| self.fingerprint(difference));
+        list.push(Violation { path: self.shown(path), rule, was, author: Author::Unknown });
     }
 
     /// Whether the path is secret, or now holds what a secret file held.

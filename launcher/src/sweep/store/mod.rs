@@ -55,7 +55,7 @@ pub fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Res
     if let Some(made) = disk::present(make())? {
         return Ok(made);
     }
-    crate::dirs::make_private(path.parent().unwrap_or(path))?;
+    crate::files::make_private(path.parent().unwrap_or(path))?;
     make()
 }
 

@@ -67,6 +67,7 @@ impl Home {
             repo: &Repo::discover(worktree, &self.path),
             depth,
             outside: &[],
+            global: &[],
             state: &self.path.join("state"),
             session: &format!("{:012x}", self.sessions.replace(self.sessions.get() + 1)),
         };

@@ -1,6 +1,6 @@
 //! What the real agents need in a working week, beyond their own tests.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 
 use agent_shim_tests::agents::Agent::{Claude, Codex};
@@ -63,11 +63,8 @@ fn two_agents_commit_in_one_repository_at_the_same_time() {
 
 /// Answers one request of MCP over HTTP. Its one tool is `greet`.
 fn serve_mcp(mut stream: &TcpStream) -> Option<()> {
-    let mut reader = BufReader::new(stream);
-    let head: Vec<_> =
-        reader.by_ref().lines().map_while(Result::ok).take_while(|it| !it.is_empty()).collect();
-    let length = head.iter().find_map(|it| it.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-    let request: Value = serde_json::from_reader(reader.take(length.unwrap_or(0))).unwrap_or_default();
+    let body = agent_shim_tests::http::Request::read(&mut BufReader::new(stream)).ok()?.body;
+    let request: Value = serde_json::from_slice(&body).unwrap_or_default();
     let mut reply = match request["method"].as_str() {
         Some("initialize") => json!({"result": {
             "protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"},

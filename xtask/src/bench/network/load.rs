@@ -67,11 +67,9 @@ impl Load {
 fn report(steps: usize, mut step: impl FnMut() -> Result<()>) -> Result<()> {
     let timed = |_| {
         let started = Instant::now();
-        step().map(|()| started.elapsed())
+        step().map(|()| started.elapsed().as_nanos() as f64)
     };
-    let mut times = (0..steps).map(timed).collect::<Result<Vec<_>>>()?;
-    times.sort();
-    println!("{}", times[steps / 2].as_nanos());
+    println!("{}", crate::bench::timing::median((0..steps).map(timed).collect::<Result<_>>()?));
     Ok(())
 }
 

@@ -132,8 +132,7 @@ fn as_it_reports(mut command: Command) -> Contender<'static> {
 fn peak_memory(mut command: Command) -> Result<f64> {
     let mut watcher = command.stdin(Stdio::piped()).spawn()?;
     BufReader::new(watcher.stdout.take().context("no stdout")?).read_line(&mut String::new())?;
-    let status = fs::read_to_string(format!("/proc/{}/status", watcher.id()))?;
+    let peak = super::process::peak_kilobytes(watcher.id())?;
     ensure!(watcher.wait()?.success(), "{command:?} failed");
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB"));
-    Ok(peak.context("the kernel tells no peak")?.parse::<f64>()? * 1024.0 / 1e6)
+    Ok(peak * 1024.0 / 1e6)
 }

@@ -10,7 +10,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-use self::rig::{Ended, Rig, least, median};
+use self::rig::Rig;
+use super::process::{Ended, peak_kilobytes};
+use super::timing::{least, median};
 use super::{Bench, Table, Target, linux};
 use crate::workspace;
 
@@ -88,12 +90,6 @@ pub fn on_syscalls(bench: &Bench) -> Result<()> {
     Table::new("The probe: a million writes with none lost, memory of probe and watcher", peak, "MB")
         .at_most(64.0);
     Ok(())
-}
-
-fn peak_kilobytes(pid: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(peak.context("no VmHWM")?.trim().parse()?)
 }
 
 pub fn on_work(bench: &Bench) -> Result<()> {

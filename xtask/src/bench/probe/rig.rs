@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
+use crate::bench::process::Ended;
 use crate::bench::{Bench, Scratch};
 use crate::workspace;
 
@@ -18,16 +19,6 @@ pub struct Rig {
     /// Where this process was before.
     origin: PathBuf,
     program: PathBuf,
-}
-
-/// Ends the child when dropped.
-pub struct Ended(pub Child);
-
-impl Drop for Ended {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
 }
 
 fn admit(cgroup: &Path, pid: u32) -> Result<()> {
@@ -99,14 +90,4 @@ impl Drop for Rig {
         // A probe that is killed may leave its last session's cgroup.
         let _ = Command::new("find").arg(&self.cgroup).args(["-depth", "-type", "d", "-delete"]).status();
     }
-}
-
-pub fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
-}
-
-/// For long work, whose noise is larger than the probe's cost and only ever adds.
-pub fn least(figures: Vec<f64>) -> f64 {
-    figures.into_iter().fold(f64::INFINITY, f64::min)
 }

@@ -2,19 +2,19 @@
 
 use anyhow::{Result, ensure};
 
-use super::print;
 use crate::dirs::{self, Dirs};
 use crate::git::Repo;
 use crate::members::SessionId;
+use crate::output::print;
 use crate::trail::Trail;
-use crate::watcher::earlier;
+use crate::watcher::{blocks, lost};
 
 pub fn ack() -> Result<()> {
     let dirs = Dirs::find()?;
     let trail = Trail::open(&dirs.state)?;
-    earlier::settle(&trail, &dirs)?;
-    let blocks = earlier::blocks(&trail, &Repo::discover(&dirs::current()?, &dirs.home).worktree)?;
-    earlier::acknowledge(&trail, &blocks)?;
+    lost::settle(&trail, &dirs)?;
+    let blocks = blocks::standing(&trail, &Repo::discover(&dirs::current()?, &dirs.home).worktree)?;
+    blocks::acknowledge(&trail, &blocks)?;
     if blocks.is_empty() {
         print("nothing stops launches here")?;
     }

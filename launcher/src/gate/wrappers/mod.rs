@@ -1,31 +1,27 @@
 //! PATH wrappers for the programs that the rules name. They are what remains where no listener can be had.
 
+mod program;
+
 use std::collections::{BTreeSet, HashSet};
 use std::env;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process;
 
-use agent_shim_policy::{Command, Policy};
-use anyhow::{Context, Result, anyhow};
+use agent_shim_policy::Policy;
+use anyhow::{Context, Result};
 
-use super::{Door, Intent, Question, ask};
 use crate::agents::real::is_program;
 use crate::dirs::{self, Dirs};
-use crate::folder::Folder;
-use crate::launch::{exec, variable};
+use crate::launch::variable;
 use crate::plan::Plan;
-use crate::sys::seccomp::is_walled;
-use crate::terminal;
+pub use program::run;
 
 /// Starts the one argument of a wrapper's `#!` line.
 pub const FLAG: &str = "--wrapper=";
-///  A version manager may hand a command back to PATH, and so to the wrapper.
-const VISITS: &str = "AGENT_SHIM_WRAPPED";
-const MOST_VISITS: usize = 32;
 const FOLDER_PREFIX: &str = "agent-shim-wrappers-";
 const USUAL_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Bash reads it after a login shell's own profile, which may have reset PATH.
@@ -44,7 +40,7 @@ pub fn named_programs(policy: &Policy) -> Vec<PathBuf> {
         if names.len() <= MOST_LOOKUPS {
             return names.iter().map(|name| folder.join(name)).collect();
         }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        let entries = crate::files::entries(&folder);
         entries.filter(|entry| names.contains(&*entry.file_name())).map(|entry| entry.path()).collect()
     };
     dirs::search_path().into_iter().flat_map(in_folder).filter(|path| is_program(path)).collect()
@@ -97,54 +93,4 @@ pub fn put_on_path(bin: &Path, command: &mut process::Command) {
     path.push(variable(command, "PATH").unwrap_or(USUAL_PATH.into()));
     command.envs(variable(command, "BASH_ENV").map(|own| ("AGENT_SHIM_BASH_ENV", own)));
     command.env("PATH", path).env("AGENT_SHIM_WRAPPERS", bin).env("BASH_ENV", bin.join(PROFILE));
-}
-
-/// The kernel ran `LAUNCHER --wrapper=NAME SCRIPT ARGS…`.
-pub fn run(name: &str, args: &[OsString]) -> ! {
-    match next(name, args) {
-        Ok(command) => exec(command),
-        Err(error) => {
-            terminal::say(format_args!("{error:#}"));
-            process::exit(126)
-        }
-    }
-}
-
-fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
-    if let Some(folder) = Folder::of_this_session().ok().filter(|_| is_walled()) {
-        let asked = Command {
-            names: vec![name.into()],
-            args: args.iter().map(|arg| arg.to_string_lossy().into()).collect(),
-        };
-        let answer: Result<(), String> =
-            ask(&folder, &Question::MayDo(Door::Wrapper, vec![Intent::Run(vec![asked])]))?;
-        answer.map_err(|reason| anyhow!(reason))?;
-    }
-    let (visits, note) = visits(name, args);
-    let path = env::var_os("PATH").unwrap_or(USUAL_PATH.into());
-    let is_ours = |dir: &Path| {
-        dir.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(FOLDER_PREFIX.as_bytes()))
-    };
-    let programs = env::split_paths(&path)
-        .filter(|dir| !is_ours(dir))
-        .map(|dir| dir.join(name))
-        .filter(|path| is_program(path));
-    // A program may run itself again once. One that keeps coming back is handing the command on.
-    let program = programs.take(visits / 2 + 1).last().filter(|_| visits < MOST_VISITS);
-    let mut command = process::Command::new(program.with_context(|| format!("{name} is not on PATH"))?);
-    command.args(args).env(VISITS, note);
-    Ok(command)
-}
-
-/// How often this process has just come through with this very command, and the note for its next visit.
-fn visits(name: &str, args: &[OsString]) -> (usize, String) {
-    let visitor =
-        format!("{}:{}:", process::id(), &blake3::hash(format!("{name}{args:?}").as_bytes()).to_hex()[..16]);
-    let now = jiff::Timestamp::now().as_second();
-    let earlier = env::var(VISITS).ok().and_then(|note| {
-        let (time, count) = note.strip_prefix(&visitor)?.split_once(':')?;
-        count.parse().ok().filter(|_| time.parse::<i64>().is_ok_and(|time| now - time <= 2))
-    });
-    let visits = earlier.unwrap_or(0);
-    (visits, format!("{visitor}{now}:{}", visits + 1))
 }

@@ -1,19 +1,19 @@
-//! What earlier sessions left for this launch: sweeps that are due, and governing files that changed.
+//! The sweeps that earlier sessions left due: those under way, and those of sessions that lost their watcher.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use agent_shim_policy::RunMode;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use rustix::process::Pid;
 
 use super::verdict::{self, Subject};
 use crate::dirs::Dirs;
 use crate::folder::Folder;
 use crate::members::SessionId;
-use crate::sweep::{Findings, Fingerprint, Snapshot};
-use crate::terminal::{self, detail, say};
-use crate::trail::{Block, Event, State, Trail, Unfinished};
+use crate::sweep::{Findings, Snapshot};
+use crate::terminal::say;
+use crate::trail::{Event, State, Trail, Unfinished};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -71,7 +71,7 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished) -> Result<()> {
     }
     findings.incomplete.extend(quiet.as_ref().err().map(ToString::to_string));
     let (subject, verdict) = (
-        Subject { id: lost.id, worktree: Path::new(&session.worktree), global: &[] },
+        Subject { id: lost.id, worktree: Path::new(&session.worktree), snapshot: snapshot.as_ref().ok() },
         verdict::of(&findings),
     );
     trail.write(|| {
@@ -89,48 +89,4 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished) -> Result<()> {
         let _ = Folder(lost.folder.clone()).remove();
     }
     Ok(())
-}
-
-/// The changes that stop launches in this worktree. Those that were put back are forgotten.
-pub fn blocks(trail: &Trail, worktree: &Path) -> Result<Vec<Block>> {
-    let is_back = |block: &Block| {
-        serde_json::from_value(block.was.clone()).is_ok_and(|was: Fingerprint| was.matches(&block.path))
-    };
-    let (back, changed): (Vec<_>, Vec<_>) = trail.blocks_on(worktree)?.into_iter().partition(is_back);
-    back.iter().try_for_each(|block| trail.lift_block(block))?;
-    Ok(changed)
-}
-
-pub fn acknowledge(trail: &Trail, blocks: &[Block]) -> Result<()> {
-    trail.write(|| {
-        blocks.iter().try_for_each(|block| {
-            trail.lift_block(block)?;
-            trail.log(
-                block.session.parse().ok(),
-                &Event::Acknowledged { path: block.path.to_string_lossy().into() },
-            )
-        })
-    })
-}
-
-pub fn refuse_while_blocked(trail: &Trail, state: &Path, worktree: &Path) -> Result<()> {
-    let blocks = blocks(trail, worktree)?;
-    let Some(first) = blocks.first() else { return Ok(()) };
-    say("files that govern agents or git changed in an earlier session:");
-    for block in &blocks {
-        detail(format_args!("{}: {} (session {})", block.path.display(), block.rule, block.session));
-        if terminal::is_interactive() {
-            crate::undo::change_of(state, &block.session, &block.path)
-                .iter()
-                .for_each(|line| detail(format_args!("  {line}")));
-        }
-    }
-    if terminal::confirm("Accept these changes and start?") {
-        return acknowledge(trail, &blocks);
-    }
-    bail!(
-        "{} changed; review it with `agent-shim diff {}`, then put it back or run `agent-shim ack`",
-        first.path.display(),
-        first.session
-    )
 }

@@ -7,17 +7,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_policy::{PathPattern, normalize};
 use anyhow::{Result, bail};
 
-use crate::dirs::{MOST_LINKS, real, through_links};
-
-pub fn lies_in(path: &Path, folders: &[PathBuf]) -> bool {
-    folders.iter().any(|folder| is_within(path, folder))
-}
-
-/// `Path::starts_with` for normal paths, at a fraction of its cost.
-fn is_within(path: &Path, folder: &Path) -> bool {
-    let (path, folder) = (path.as_os_str().as_encoded_bytes(), folder.as_os_str().as_encoded_bytes());
-    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest[0] == b'/' || folder == b"/")
-}
+use crate::paths::{MOST_LINKS, is_within, lies_in, through_links};
 
 /// What a pattern matches now. One without a wildcard names its path, whether or not that exists.
 pub fn expand(pattern: &PathPattern) -> Vec<PathBuf> {
@@ -27,7 +17,7 @@ pub fn expand(pattern: &PathPattern) -> Vec<PathBuf> {
     let mut found = Vec::new();
     let mut pending = vec![(pattern.base().to_owned(), 1)];
     while let Some((folder, level)) = pending.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        for entry in crate::files::entries(&folder) {
             let (path, is_dir) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
             if pattern.matches(&path, is_dir) {
                 found.push(path);
@@ -93,11 +83,4 @@ pub fn resolve_grant(grant: &Path, agents_write: &[PathBuf]) -> Result<PathBuf> 
         path = normalize(&folder.join(fs::read_link(link)?).join(path.strip_prefix(link)?));
     }
     Ok(real)
-}
-
-/// Resolves the links above a path, and leaves the path itself as it is.
-pub fn in_real_folder(path: &Path) -> PathBuf {
-    path.parent()
-        .zip(path.file_name())
-        .map_or_else(|| path.to_owned(), |(folder, name)| real(folder).join(name))
 }

@@ -1,0 +1,23 @@
+//! A command's result. All of it goes to stdout, as text.
+
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use crate::terminal::{self, plain};
+
+/// One line of a command's result.
+pub fn print(text: impl std::fmt::Display) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", plain(text))
+}
+
+/// One line for each item.
+pub fn list<T: Serialize>(items: &[T], json: bool, describe: impl Fn(&T) -> String) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    for item in items {
+        let line = if json { terminal::plain_json(item)? } else { plain(describe(item)) };
+        writeln!(out, "{line}")?;
+    }
+    Ok(out.flush()?)
+}
