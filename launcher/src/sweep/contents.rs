@@ -6,10 +6,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use super::disk::{self, Cursor};
 use super::hashing::Reader;
 use super::need::{self, Need};
-use super::node::{Content, Node};
+use super::node::{Content, Meta, Node};
 use super::pool;
 use super::progress::Progress;
-use super::store::{Batch, Pack, Store};
+use super::store::{Batch, Pack, Room, Store};
 use super::tree::{Entry, ROOTS, Tree};
 
 const FILES_IN_A_JOB: usize = 128;
@@ -28,8 +28,8 @@ struct Outcome {
     listing: u32,
     position: usize,
     content: Content,
-    /// It was still what the walk saw.
-    same: bool,
+    /// What it was when it was read, if that is not what the walk saw.
+    newer: Option<Box<Meta>>,
     /// It is kept only if the whole batch is.
     batched: bool,
 }
@@ -50,6 +50,7 @@ struct Pass<'p> {
     tree: &'p Tree,
     store: &'p Store,
     batch: Option<Batch<'p>>,
+    room: Room<'p>,
     progress: Progress,
 }
 
@@ -59,26 +60,32 @@ struct Pass<'p> {
 pub fn fill(tree: &mut Tree, store: &mut Store, need: impl Fn(&Entry) -> Need) -> Option<io::Error> {
     let (jobs, bytes) = plan(tree, need);
     let to_keep = jobs.iter().flat_map(|job| &job.files).filter(|(_, need)| *need == Need::Keep).count();
+    let is_packing = to_keep >= WORTH_PACKING;
     let pass = Pass {
         tree,
         store,
-        batch: (to_keep >= WORTH_PACKING).then(|| Batch::new(store)),
+        batch: is_packing.then(|| Batch::new(store)),
+        room: store.room(tree.listings.iter().map(|listing| listing.entries.len()).sum()),
         progress: Progress::start("reading the worktree", bytes),
     };
     let mut workers = pool::drain(jobs, |worker, job, _| pass.run(worker, job));
     let packs = workers.iter_mut().filter_map(|worker| worker.pack.take()).collect();
     let packed = pass.batch.map_or(Ok(0), |batch| batch.finish(packs));
-    store.rescan();
+    if is_packing {
+        store.rescan();
+    }
 
     let (mut stored, mut failure) = (0, None);
     for worker in workers {
-        for Outcome { listing, position, mut content, same, batched } in worker.outcomes {
+        for Outcome { listing, position, mut content, newer, batched } in worker.outcomes {
             if let Content::Hashed { kept, .. } = &mut content {
                 *kept &= !batched || packed.is_ok();
             }
             let entry = &mut tree.listings[listing as usize].entries.edit()[position];
             entry.node.content = content;
-            entry.settled &= same;
+            if let Some(meta) = newer {
+                (entry.node.meta, entry.settled) = (*meta, false);
+            }
         }
         stored += worker.stored;
         failure = failure.or(worker.failure);
@@ -109,7 +116,7 @@ impl Pass<'_> {
                     listing,
                     position,
                     content,
-                    same: meta == entry.node.meta,
+                    newer: (meta != entry.node.meta).then(|| Box::new(meta)),
                     batched,
                 });
             }
@@ -133,15 +140,17 @@ impl Pass<'_> {
         if need == Need::Hash {
             return Ok((hashed.node(false), false));
         }
-        // The sweep reads governing files, so they do not share the fate of a batch.
-        if let Some((batch, content)) = self.batch.as_ref().zip(hashed.whole)
-            && !entry.place.governs()
-        {
-            batch.add(&mut worker.pack, &hashed.hash, content);
-            return Ok((hashed.node(true), true));
-        }
-        let kept = self.store.keep(&hashed).map(|bytes| worker.stored += bytes);
-        Ok((hashed.node(kept.map_err(|error| worker.failure = Some(error)).is_ok()), false))
+        // The sweep reads governing files, so they wait for no room and do not share the fate of a batch.
+        let governs = entry.place.governs();
+        let batch = self.batch.as_ref().zip(hashed.whole).filter(|_| !governs);
+        let kept = match batch {
+            Some((batch, content)) => batch.add(&mut worker.pack, &hashed.hash, content, &self.room),
+            None => {
+                let make_room = |bytes| if governs { Ok(()) } else { self.room.take(bytes) };
+                self.store.keep(&hashed, make_room).map(|bytes| worker.stored += bytes)
+            }
+        };
+        Ok((hashed.node(kept.map_err(|error| worker.failure = Some(error)).is_ok()), batch.is_some()))
     }
 }
 
@@ -169,4 +178,14 @@ fn plan(tree: &Tree, need: impl Fn(&Entry) -> Need) -> (Vec<Job>, u64) {
         }
     }
     (jobs, total)
+}
+
+/// Stops believing the cache about contents that the store has lost, so that they are kept afresh.
+pub fn forget_the_lost(tree: &mut Tree, store: &Store) {
+    let is_lost = |entry: &Entry| entry.node.kept().is_some() && !store.holds(&entry.node);
+    for listing in tree.listings.iter_mut().filter(|listing| listing.entries.iter().any(is_lost)) {
+        for entry in listing.entries.edit().iter_mut().filter(|entry| is_lost(entry)) {
+            entry.node.content = Content::Unread;
+        }
+    }
 }

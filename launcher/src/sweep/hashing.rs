@@ -74,7 +74,10 @@ impl Reader {
 
 impl Hashed<'_> {
     pub fn node(&self, kept: bool) -> Node {
-        Node { meta: self.meta, content: Content::Hashed { hash: self.hash, kept } }
+        Node {
+            meta: Meta { size: self.size, ..self.meta },
+            content: Content::Hashed { hash: self.hash, kept },
+        }
     }
 
     pub fn is_unchanged(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -31,9 +32,13 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
     let mut store = Store::open(ground.state).context("cannot open the store of snapshots")?;
     let mut snapshot = survey(ground, Some(&store), on_guarded)?;
     let saved = &mut snapshot.saved;
+    if saved.tree.store != store.fingerprint() {
+        contents::forget_the_lost(&mut saved.tree, &store);
+    }
     let max_size = saved.rules.policy.undo_max_size();
     let allowance = Allowance::new(max_size, saved.tree.entries());
     let failure = contents::fill(&mut saved.tree, &mut store, |entry| allowance.need(entry));
+    saved.tree.store = store.fingerprint();
     snapshot.notices.extend(not_kept(&saved.tree, max_size, failure));
     let path = store.path(Shelf::Snapshots, ground.session);
     let file = save(saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
@@ -75,8 +80,9 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
 
     let hashes_only = store.is_some() && rules.policy.undo_max_size() == 0;
     let pass = Pass::Launch { digest: digest(&rules, &tracked)?, hashes_only };
-    let (tree, roots) =
+    let (mut tree, roots) =
         record(&Walk::new(&rules, &tracked, &known, pass), first_roots(ground), settings.potent);
+    tree.store = known.store;
     drop(known);
     on_guarded(guarded::find(&tree, &rules));
     let saved = Saved {
@@ -92,6 +98,7 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
         state: ground.state.to_owned(),
         session: ground.session.to_owned(),
         notices,
+        is_unrecorded: AtomicBool::new(false),
         _in_use: None,
     })
 }
@@ -221,7 +228,7 @@ fn not_kept(tree: &Tree, max_size: u64, failure: Option<std::io::Error>) -> Opti
     let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
     let files = format!("{} ({})", crate::terminal::counted(count, "file"), indicatif::DecimalBytes(bytes));
     match failure {
-        Some(error) => Some(format!("undo cannot restore {files}: the store cannot be written: {error}")),
+        Some(error) => Some(format!("undo cannot restore {files}: the store cannot take them: {error}")),
         None if count == 0 || max_size == 0 => None,
         None => {
             Some(format!("undo cannot restore the largest {files}; raise undo.max_size to keep everything"))

@@ -11,7 +11,7 @@ use super::git::history::History;
 use super::node::{ChangeKind, Node};
 use super::place::Place;
 use super::saved::Saved;
-use super::store::{self, Shelf, Store};
+use super::store::{Shelf, Store};
 
 const TAG: Tag = b"agent-shim record 1\n";
 
@@ -66,7 +66,7 @@ impl Record {
 
     pub fn save(&self, store: &Store, session: &str) -> Result<()> {
         let (path, mut bytes) = (store.path(Shelf::Records, session), Vec::new());
-        store::replace(&path, |file| Writer::begin(file, TAG)?.append(self, &mut bytes))?;
+        store.replace(&path, |file| Writer::begin(file, TAG)?.append(self, &mut bytes))?;
         Ok(store.note_growth(bytes.len() as u64)?)
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::format::{Stored, Tag, Writer};
@@ -37,6 +37,8 @@ struct Stretch<L> {
     start: usize,
     /// How many the whole tree has.
     total: usize,
+    /// See [`Tree::store`].
+    store: u64,
     listings: L,
 }
 
@@ -45,7 +47,12 @@ impl Saved {
         let (writer, listings) = (Writer::begin(file, TAG)?, &self.tree.listings);
         writer.append(self, &mut Vec::new())?;
         let written = pool::map(stretches(listings), |range, buffer| {
-            let stretch = Stretch { start: range.start, total: listings.len(), listings: &listings[range] };
+            let stretch = Stretch {
+                start: range.start,
+                total: listings.len(),
+                store: self.tree.store,
+                listings: &listings[range],
+            };
             writer.append(&stretch, buffer)
         });
         written.into_iter().collect()
@@ -78,12 +85,12 @@ fn tree_in(stored: &Stored) -> Result<Tree> {
     let read = pool::map(stored.others.iter().collect(), |part, buffer| stored.read(part, buffer));
     let mut stretches: Vec<Stretch<Vec<Listing>>> = read.into_iter().collect::<Result<_>>()?;
     stretches.sort_unstable_by_key(|stretch| stretch.start);
-    let total = stretches.first().map(|stretch| stretch.total);
-    let mut listings = Vec::with_capacity(total.unwrap_or(0));
+    let &Stretch { total, store, .. } = stretches.first().context("it is cut short")?;
+    let mut listings = Vec::with_capacity(total);
     for stretch in stretches {
         ensure!(stretch.start == listings.len(), "it is damaged");
         listings.extend(stretch.listings);
     }
-    ensure!(total == Some(listings.len()), "it is cut short");
-    Ok(Tree { listings })
+    ensure!(total == listings.len(), "it is cut short");
+    Ok(Tree { listings, store })
 }

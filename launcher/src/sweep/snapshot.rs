@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 
@@ -25,6 +26,8 @@ pub struct Snapshot {
     pub(super) state: PathBuf,
     pub(super) session: String,
     pub(super) notices: Vec<String>,
+    /// The last sweep could not save its record, so `diff` and `undo` will have to sweep again.
+    pub(super) is_unrecorded: AtomicBool,
     /// Its lock keeps the saved snapshot from being pruned.
     pub(super) _in_use: Option<File>,
 }
@@ -40,6 +43,7 @@ impl Snapshot {
             state: state.to_owned(),
             session: session.to_owned(),
             notices: Vec::new(),
+            is_unrecorded: AtomicBool::new(false),
             _in_use: Some(file),
         })
     }
@@ -59,6 +63,7 @@ impl Snapshot {
 
     /// Compares the present with the launch, and records the changes for `diff` and `undo`.
     pub fn sweep(&self) -> Findings {
+        self.is_unrecorded.store(true, Ordering::Relaxed);
         let mut store = match Store::open(&self.state) {
             Ok(store) => store,
             Err(error) => {
@@ -72,10 +77,12 @@ impl Snapshot {
         let comparison = compare::compare(&self.saved.tree, &now);
         let (mut findings, record) = Judge::new(&self.saved, &now, &store).judge(comparison);
         // A record that was undone is all that leads to what the undo replaced.
-        if !store.path(Shelf::Undone, &self.session).exists()
-            && let Err(error) = record.save(&store, &self.session)
-        {
-            findings.notices.push(format!("cannot record the changes for diff and undo: {error:#}"));
+        let is_undone = store.path(Shelf::Undone, &self.session).exists();
+        match if is_undone { Ok(()) } else { record.save(&store, &self.session) } {
+            Ok(()) => self.is_unrecorded.store(false, Ordering::Relaxed),
+            Err(error) => findings.notices.push(format!(
+                "cannot record the changes for diff and undo: {error:#}; free some space, and they will try again"
+            )),
         }
         findings
     }
@@ -107,7 +114,9 @@ impl Snapshot {
 
     /// Forgets the saved snapshot, once the session's last sweep is in the trail.
     pub fn close(&self) {
-        let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
+        if !self.is_unrecorded.load(Ordering::Relaxed) {
+            let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
+        }
         // Pruning is tried again when the next session closes.
         let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());
     }

@@ -15,10 +15,11 @@ use super::place::{Marks, Place, Setting};
 /// The listing whose entries are the roots, each named by its absolute path.
 pub const ROOTS: u32 = 0;
 
-#[derive(Serialize, Deserialize)]
 pub struct Tree {
     /// A folder keeps its number from one tree to the next, so some have no folder and no name.
     pub listings: Vec<Listing>,
+    /// The store's fingerprint when it held all that is marked as kept here.
+    pub store: u64,
 }
 
 /// What one folder held.
@@ -139,7 +140,7 @@ impl SpareNumbers {
 
 impl Default for Tree {
     fn default() -> Self {
-        Self { listings: vec![Listing::default()] }
+        Self { listings: vec![Listing::default()], store: 0 }
     }
 }
 

@@ -3,6 +3,7 @@
 mod apply;
 pub mod diff;
 mod hunks;
+mod modes;
 mod patch;
 mod plan;
 pub mod revert;
@@ -15,7 +16,7 @@ use crate::sweep::record::Record;
 use crate::sweep::store::{Shelf, Store};
 use crate::sweep::{self, Depth, Snapshot, disk};
 use crate::terminal;
-use crate::trail::{Session, State};
+use crate::trail::{Session, State, Trail};
 
 fn open(state: &Path, session: &str) -> Result<(Store, Record)> {
     let store = Store::open(state)?;
@@ -34,14 +35,20 @@ fn open_ended(state: &Path, session: &Session) -> Result<(Store, Record)> {
         session.state != State::Active,
         "session {id} is still running; end it first: agent-shim stop {id}"
     );
-    if session.state == State::Lost && !Shelf::Records.path(state).join(id).exists() {
-        // Its verdict is for the next launch to give.
-        Snapshot::load(state, id).iter().for_each(|snapshot| drop(snapshot.sweep()));
+    let is_recorded = Shelf::Records.path(state).join(id).exists();
+    if !is_recorded && let Ok(snapshot) = Snapshot::load(state, id) {
+        // The verdict is on record, or is for the next launch to give.
+        snapshot.sweep().notices.iter().for_each(terminal::say);
+        if session.state == State::Ended
+            && Trail::open(state)?.unfinished()?.iter().all(|it| it.id.to_string() != *id)
+        {
+            snapshot.close();
+        }
     }
     let (store, record) = open(state, id)?;
-    if session.state == State::Lost {
+    if session.state == State::Lost || !is_recorded {
         terminal::say(format_args!(
-            "session {id} was lost and swept later, so changes made in between count as its own"
+            "session {id} was swept later, so changes made in between count as its own"
         ));
     }
     if record.depth == Depth::Governing {

@@ -1,17 +1,20 @@
 //! `agent-shim undo`.
 
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
 use super::apply::{self, NOT_EMPTY};
+use super::modes::Loans;
 use super::plan::{self, Action, Direction, Plan};
 use crate::dirs::Dirs;
 use crate::plan::layers;
 use crate::sweep;
 use crate::sweep::record::Record;
 use crate::sweep::store::Shelf;
+use crate::sys::lock::ByteLocks;
 use crate::terminal;
 use crate::terminal::counted;
 use crate::trail::{Event, Session, Trail};
@@ -42,11 +45,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let trail = Trail::open(&state)?;
     let session = trail.find_session(&args.session)?;
     let id = &session.id;
+    let _turn = wait_for_turn(&state, &session)?;
     let (store, mut record) = super::open_ended(&state, &session)?;
     ensure!(
         !args.redo || store.path(Shelf::Undone, id).exists(),
         "session {id} has not been undone, so there is nothing to redo"
     );
+    if !args.dry_run {
+        Loans::call_in(&store, id)?;
+    }
     let direction = if args.redo { Direction::Redo } else { Direction::Undo };
     let had_seals = layers(&session.holds).any(|layer| layer == "seals");
     let spare_sealed = had_seals && record.foreign.is_none() && !args.yes && !args.redo;
@@ -91,6 +98,18 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     }
     let whole = record.incomplete.is_empty() && plan.left.iter().all(|(_, reason)| reason == NOT_EMPTY);
     Ok(if whole { ExitCode::SUCCESS } else { PARTLY.into() })
+}
+
+/// Two undos in one worktree would take each other's half-made files for their own.
+fn wait_for_turn(state: &Path, session: &Session) -> Result<ByteLocks> {
+    let turns = ByteLocks::open(&state.join("undo.lock"))?;
+    let byte =
+        u32::from_le_bytes(blake3::hash(session.worktree.as_bytes()).as_bytes().as_chunks().0[0]).into();
+    if !turns.try_take(byte)? {
+        terminal::say("waiting for another undo in this worktree");
+        turns.take(byte)?;
+    }
+    Ok(turns)
 }
 
 fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
-use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
 use std::sync::Mutex;
 
+use tempfile::NamedTempFile;
+
 use super::packs::{self, Span};
-use super::{Shelf, Store, create};
+use super::{Room, Shelf, Store, place};
 use crate::locks::locked;
 use crate::random;
 use crate::sweep::node::Hash;
@@ -17,7 +17,6 @@ const BUFFER: usize = 256 << 10;
 
 pub struct Batch<'s> {
     store: &'s Store,
-    folder: PathBuf,
     spans: Mutex<BTreeMap<Hash, Span>>,
     failure: Mutex<Option<io::Error>>,
 }
@@ -25,57 +24,56 @@ pub struct Batch<'s> {
 /// One thread's pack, since writers to one file would take turns.
 pub struct Pack {
     number: u64,
-    file: BufWriter<File>,
+    file: BufWriter<NamedTempFile>,
     length: u64,
 }
 
 impl<'s> Batch<'s> {
     pub fn new(store: &'s Store) -> Self {
-        let folder = Shelf::Packs.path(&store.state);
-        Self { store, folder, spans: Mutex::default(), failure: Mutex::default() }
+        Self { store, spans: Mutex::default(), failure: Mutex::default() }
     }
 
     /// Adds `content` to this thread's pack, unless the store or the batch has it.
-    pub fn add(&self, pack: &mut Option<Pack>, hash: &Hash, content: &[u8]) {
-        if locked(&self.failure).is_none()
-            && !self.store.holds_loose(hash, content.len() as u64)
-            && !self.store.holds_packed(hash, content)
-            && let Err(error) = self.append(pack, hash, content)
-        {
-            *locked(&self.failure) = Some(error);
+    pub fn add(&self, pack: &mut Option<Pack>, hash: &Hash, content: &[u8], room: &Room) -> io::Result<()> {
+        let size = content.len() as u64;
+        if self.store.holds_loose(hash, size) || self.store.holds_packed(hash, content) {
+            return Ok(());
         }
-    }
-
-    fn append(&self, pack: &mut Option<Pack>, hash: &Hash, content: &[u8]) -> io::Result<()> {
         let pack = match pack {
             Some(pack) => pack,
             None => {
-                let number = random::number()?;
-                let file = create(&packs::pack_path(&self.folder, number), File::options().create_new(true))?;
-                pack.insert(Pack { number, file: BufWriter::with_capacity(BUFFER, file), length: 0 })
+                let file = BufWriter::with_capacity(BUFFER, self.store.draft()?);
+                pack.insert(Pack { number: random::number()?, file, length: 0 })
             }
         };
-        let span = Span { pack: pack.number, offset: pack.length, size: content.len() as u64 };
         match locked(&self.spans).entry(*hash) {
             Entry::Occupied(_) => return Ok(()),
-            Entry::Vacant(vacant) => _ = vacant.insert(span),
+            Entry::Vacant(vacant) => {
+                room.take(size + size_of::<(Hash, Span)>() as u64)?;
+                vacant.insert(Span { pack: pack.number, offset: pack.length, size });
+            }
         }
-        pack.length += span.size;
-        pack.file.write_all(content)
+        pack.length += size;
+        // Others may rely on this content already, and on what was still in the buffer.
+        if let Err(error) = pack.file.write_all(content) {
+            *locked(&self.failure) = Some(error);
+        }
+        Ok(())
     }
 
-    /// Returns how many bytes are new to the store. After a failure, such as a full disk, none stay.
+    /// Returns how many bytes are new to the store.
     pub fn finish(self, mut packs: Vec<Pack>) -> io::Result<u64> {
-        let mut index = || {
-            locked(&self.failure).take().map_or(Ok(()), Err)?;
-            packs.iter_mut().try_for_each(|pack| pack.file.flush())?;
-            if !packs.is_empty() {
-                packs::write_index(&self.folder, locked(&self.spans).iter())?;
-            }
-            Ok(packs.iter().map(|pack| pack.length).sum())
-        };
-        index().inspect_err(|_| {
-            packs.iter().for_each(|pack| _ = fs::remove_file(packs::pack_path(&self.folder, pack.number)));
-        })
+        locked(&self.failure).take().map_or(Ok(()), Err)?;
+        packs.iter_mut().try_for_each(|pack| pack.file.flush())?;
+        let spans = locked(&self.spans);
+        if spans.is_empty() {
+            return Ok(0);
+        }
+        let bytes = packs.iter().map(|pack| pack.length).sum();
+        for Pack { number, file, .. } in packs {
+            place(file.into_inner()?, &self.store.path(Shelf::Packs, &packs::pack_name(number)))?;
+        }
+        packs::write_index(self.store, spans.iter())?;
+        Ok(bytes)
     }
 }

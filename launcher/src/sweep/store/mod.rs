@@ -1,20 +1,27 @@
 //! The folder, out of the agent's reach, that keeps contents by their BLAKE3 hash.
 
 mod batch;
+mod copies;
 mod packs;
 pub mod prune;
+mod room;
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Take, Write};
+use std::io::{self, Read, Seek, Take, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+
+use tempfile::NamedTempFile;
 
 use super::disk;
 use super::hashing::Hashed;
 use super::node::{Hash, Node};
 pub use batch::{Batch, Pack};
+pub use copies::copy;
+use copies::{if_intact, read_all};
 use packs::Packs;
+pub use room::Room;
 
 /// The parts of the state folder that the sweep owns.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +31,8 @@ pub enum Shelf {
     /// Contents with a file each.
     Contents,
     Packs,
+    /// Files that are being written. Any that stays was left by a process that was killed.
+    Partial,
     /// Each worktree's newest snapshot, which is its cache of hashes.
     Latest,
     /// What each session changed.
@@ -38,6 +47,7 @@ impl Shelf {
             Self::Snapshots => "snapshots",
             Self::Contents => "store/contents",
             Self::Packs => "store/packs",
+            Self::Partial => "store/partial",
             Self::Latest => "store/latest",
             Self::Records => "store/records",
             Self::Undone => "store/undone",
@@ -59,12 +69,9 @@ pub fn with_folders<T>(path: &Path, make: impl Fn() -> io::Result<T>) -> io::Res
     make()
 }
 
-/// Puts a whole file in place, or nothing.
-pub fn replace(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
-    let partial = path.with_extension(format!("partial-{}", rustix::thread::gettid().as_raw_nonzero()));
-    let mut file = create(&partial, File::options().create(true).truncate(true))?;
-    let placed = fill(&mut file).and_then(|()| fs::rename(&partial, path));
-    placed.inspect_err(|_| _ = fs::remove_file(&partial))
+fn place(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    with_folders(path, || fs::rename(draft.path(), path))?;
+    draft.keep().map(drop).map_err(Into::into)
 }
 
 fn entries(folder: &Path) -> io::Result<Vec<fs::DirEntry>> {
@@ -91,14 +98,31 @@ impl Store {
         shelf.path(&self.state).join(name)
     }
 
+    /// A new file, which is removed unless it is given to [`place`].
+    fn draft(&self) -> io::Result<NamedTempFile> {
+        let folder = Shelf::Partial.path(&self.state);
+        with_folders(&folder.join("any"), || NamedTempFile::new_in(&folder))
+    }
+
+    /// Puts a whole file in place, or nothing.
+    pub fn replace(&self, path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+        let draft = self.draft()?;
+        fill(draft.as_file())?;
+        place(draft, path)
+    }
+
+    /// For a pass over this many paths.
+    pub fn room(&self, paths: usize) -> Room<'_> {
+        Room::new(&self.ledger, paths)
+    }
+
     fn loose_path(&self, hash: &Hash) -> PathBuf {
         let hex = blake3::Hash::from_bytes(*hash).to_hex();
         self.path(Shelf::Contents, &hex[..2]).join(&hex[2..])
     }
 
-    /// Packs that cannot be read hold nothing.
     fn packs(&self) -> &Packs {
-        self.packs.get_or_init(|| Packs::open(&Shelf::Packs.path(&self.state)).unwrap_or_default())
+        self.packs.get_or_init(|| Packs::open(self))
     }
 
     /// Makes the packs of a finished [`Batch`] known to this handle.
@@ -136,32 +160,37 @@ impl Store {
         spans.any(|span| self.packs().at(span).and_then(read_all).is_ok_and(|copy| copy == content))
     }
 
-    /// Keeps a content in a file of its own, and returns how many bytes are new to the store.
-    pub fn keep(&self, hashed: &Hashed) -> io::Result<u64> {
+    /// Keeps a content in a file of its own, if `make_room` agrees. Returns how many bytes are new to the store.
+    pub fn keep(&self, hashed: &Hashed, make_room: impl FnOnce(u64) -> io::Result<()>) -> io::Result<u64> {
         let Hashed { hash, size, whole, .. } = hashed;
         if self.holds_loose(hash, *size) || whole.is_some_and(|content| self.holds_packed(hash, content)) {
             return Ok(0);
         }
-        replace(&self.loose_path(hash), |copy| {
+        make_room(*size)?;
+        self.replace(&self.loose_path(hash), |mut file| {
             if let Some(content) = whole {
-                return copy.write_all(content);
+                return file.write_all(content);
             }
-            // This makes a reflink where the file system can.
             (&hashed.file).rewind()?;
-            io::copy(&mut (&hashed.file).take(*size), copy)?;
-            if hashed.is_unchanged() {
-                Ok(())
-            } else {
-                Err(io::Error::other("it changed while it was copied"))
-            }
+            copy(&hashed.file, *size, file)?;
+            // One that only grew meanwhile, as a log does, still begins with what was hashed.
+            file.rewind()?;
+            let is_right = hashed.is_unchanged() || if_intact(file.try_clone()?.take(*size), hash)?.is_some();
+            if is_right { Ok(()) } else { Err(io::Error::other("it changed while it was copied")) }
         })?;
         Ok(*size)
+    }
+
+    /// Changes when packs come, go or are cut short, and when all other contents are removed.
+    pub fn fingerprint(&self) -> u64 {
+        let loose = fs::metadata(Shelf::Contents.path(&self.state)).and_then(|found| found.created());
+        super::frame::digest(0, &[format!("{:?} {:?}", self.packs().files, loose.ok()).as_bytes()])
     }
 
     /// Opens kept content, after checking it against its hash.
     pub fn checked(&self, hash: &Hash) -> io::Result<Take<File>> {
         let mut packed = self.packs().spans_of(hash);
-        if let Some(copy) = packed.find_map(|span| if_intact(self.packs().at(span).ok()?, hash).ok()?) {
+        if let Some(copy) = packed.find_map(|span| self.packs().checked(span, hash)) {
             return Ok(copy);
         }
         let path = self.loose_path(hash);
@@ -179,19 +208,4 @@ impl Store {
     pub fn read(&self, hash: &Hash) -> io::Result<Vec<u8>> {
         read_all(self.checked(hash)?)
     }
-}
-
-/// The copy, still unread, if it has this hash.
-fn if_intact(mut copy: Take<File>, hash: &Hash) -> io::Result<Option<Take<File>>> {
-    let mut hasher = blake3::Hasher::new();
-    hasher.update_reader(&mut copy)?;
-    let mut file = copy.into_inner();
-    file.seek(SeekFrom::Current(-(hasher.count() as i64)))?;
-    Ok((hasher.finalize() == *hash).then(|| file.take(hasher.count())))
-}
-
-fn read_all(mut copy: Take<File>) -> io::Result<Vec<u8>> {
-    let mut content = Vec::with_capacity(copy.limit() as usize);
-    copy.read_to_end(&mut content)?;
-    Ok(content)
 }

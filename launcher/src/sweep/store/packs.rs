@@ -7,10 +7,13 @@ use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Take, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use rustix::fs::{FallocateFlags, fallocate};
 
-use super::{entries, replace};
+use super::copies::if_intact;
+use super::{Shelf, Store};
+use crate::files;
 use crate::sweep::disk;
 use crate::sweep::node::Hash;
 use crate::sys::{self, mapping::Mmap};
@@ -26,6 +29,12 @@ pub struct Span {
     pub size: u64,
 }
 
+impl Span {
+    fn end(self) -> u64 {
+        self.offset.saturating_add(self.size)
+    }
+}
+
 /// A hash, then the three numbers of its span, little-endian.
 type Slot = [u8; 56];
 
@@ -38,84 +47,116 @@ fn parse(slot: &Slot) -> (Hash, Span) {
     (slot.as_chunks().0[0], Span { pack: number(4), offset: number(5), size: number(6) })
 }
 
-fn path(folder: &Path, number: u64, extension: &str) -> PathBuf {
-    folder.join(format!("{number:016x}.{extension}"))
+pub fn pack_name(pack: u64) -> String {
+    format!("{pack:016x}.{PACK}")
 }
 
-pub fn pack_path(folder: &Path, pack: u64) -> PathBuf {
-    path(folder, pack, PACK)
-}
-
-/// Makes the contents of finished packs known, and returns the index's path. `spans` are sorted by hash.
+/// Makes the contents of finished packs known, and returns the index's name. `spans` are sorted by hash.
 pub fn write_index<'s>(
-    folder: &Path,
+    store: &Store,
     mut spans: impl Iterator<Item = (&'s Hash, &'s Span)>,
-) -> io::Result<PathBuf> {
-    let path = path(folder, crate::random::number()?, INDEX);
-    replace(&path, |file| {
+) -> io::Result<String> {
+    let name = format!("{:016x}.{INDEX}", crate::random::number()?);
+    store.replace(&store.path(Shelf::Packs, &name), |file| {
         let mut index = BufWriter::new(file);
         spans.try_for_each(|(hash, span)| index.write_all(&slot(hash, span)))?;
         index.flush()
     })?;
-    Ok(path)
+    Ok(name)
 }
 
-pub fn indexes(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let files = entries(folder)?.into_iter().map(|entry| entry.path());
-    Ok(files.filter(|path| path.extension().is_some_and(|extension| extension == INDEX)).collect())
-}
-
-#[derive(Default)]
+/// What cannot be read holds nothing.
 pub struct Packs {
     folder: PathBuf,
-    indexes: Vec<Mmap>,
+    /// The length of each pack and index, by name.
+    pub files: BTreeMap<String, u64>,
+    /// Mapped on first need.
+    indexes: OnceLock<Vec<io::Result<Mmap>>>,
 }
 
 impl Packs {
-    pub fn open(folder: &Path) -> io::Result<Self> {
-        let mapped = |path: PathBuf| sys::mapping::of_finished(&File::open(path)?);
-        let indexes = indexes(folder)?.into_iter().map(mapped).collect::<io::Result<_>>()?;
-        Ok(Self { folder: folder.to_owned(), indexes })
+    pub fn open(store: &Store) -> Self {
+        let folder = Shelf::Packs.path(&store.state);
+        let described =
+            |entry: fs::DirEntry| Some((entry.file_name().into_string().ok()?, entry.metadata().ok()?.len()));
+        Self {
+            files: files::entries(&folder).filter_map(described).collect(),
+            folder,
+            indexes: OnceLock::new(),
+        }
+    }
+
+    pub fn index_names(&self) -> impl Iterator<Item = &String> {
+        self.files.keys().filter(|name| name.ends_with(INDEX))
+    }
+
+    fn indexes(&self) -> &[io::Result<Mmap>] {
+        let mapped = |name| sys::mapping::of_finished(&File::open(self.folder.join(name))?);
+        self.indexes.get_or_init(|| self.index_names().map(mapped).collect())
     }
 
     /// There is more than one if a copy was damaged, or if two launches kept it at once.
     pub fn spans_of(&self, hash: &Hash) -> impl Iterator<Item = Span> {
-        self.indexes.iter().flat_map(move |index| {
+        let listed = self.indexes().iter().flatten().flat_map(move |index| {
             let slots: &[Slot] = index.as_chunks().0;
             let first = slots.partition_point(|slot| slot[..hash.len()] < hash[..]);
             slots[first..].iter().map(parse).map_while(move |(found, span)| (found == *hash).then_some(span))
-        })
+        });
+        listed
+            .filter(|span| self.files.get(&pack_name(span.pack)).is_some_and(|length| span.end() <= *length))
     }
 
     /// What lies at `span`, unchecked.
     pub fn at(&self, span: Span) -> io::Result<Take<File>> {
-        let mut pack = File::open(pack_path(&self.folder, span.pack))?;
+        let mut pack = File::open(self.folder.join(pack_name(span.pack)))?;
         pack.seek(SeekFrom::Start(span.offset))?;
         Ok(pack.take(span.size))
     }
 
-    /// Frees all that is not wanted, and leaves one index. Nobody else may be using the store.
-    pub fn retain(self, wanted: &HashSet<Hash>) -> io::Result<()> {
-        let slots = self.indexes.iter().flat_map(|index| index.as_chunks().0).map(parse);
-        let (mut live, dead): (Vec<_>, Vec<_>) = slots.partition(|(hash, _)| wanted.contains(hash));
-        live.sort_unstable();
-        live.dedup();
-        let mut needed = HashSet::new();
-        if !live.is_empty() {
-            needed.insert(write_index(&self.folder, live.iter().map(|(hash, span)| (hash, span)))?);
-        }
+    /// What lies at `span`, if it has this hash.
+    pub fn checked(&self, span: Span, hash: &Hash) -> Option<Take<File>> {
+        if_intact(self.at(span).ok()?, hash).ok()?
+    }
 
-        let mut packs = BTreeMap::<_, Vec<_>>::new();
-        live.into_iter().for_each(|(_, span)| packs.entry(span.pack).or_default().push(span));
-        needed.extend(packs.keys().map(|pack| pack_path(&self.folder, *pack)));
-        for file in entries(&self.folder)?.iter().map(fs::DirEntry::path) {
-            if !needed.contains(&file) {
-                fs::remove_file(file)?;
-            }
+    /// Frees all but one copy of each content that is wanted, and leaves one index. Nobody else may be using the store.
+    pub fn retain(&self, store: &Store, wanted: &HashSet<Hash>) -> io::Result<()> {
+        let mut slots = Vec::new();
+        for index in self.indexes() {
+            slots.extend(index.as_ref().map_err(io::Error::kind)?.as_chunks().0.iter().map(parse));
         }
-        let thinned: HashSet<_> = dead.iter().map(|(_, span)| span.pack).collect();
-        for (pack, spans) in packs.into_iter().filter(|(pack, _)| thinned.contains(pack)) {
-            disk::present(keep_only(&pack_path(&self.folder, pack), spans))?;
+        slots.sort_unstable();
+        slots.dedup();
+        let (mut live, mut thinned) = (Vec::<(Hash, Span)>::new(), HashSet::new());
+        for copies in slots.chunk_by(|one, other| one.0 == other.0) {
+            let is_good =
+                |(hash, span): &&(Hash, Span)| copies.len() == 1 || self.checked(*span, hash).is_some();
+            let best =
+                wanted.contains(&copies[0].0).then(|| copies.iter().find(is_good).unwrap_or(&copies[0]));
+            thinned.extend(copies.iter().filter(|copy| Some(*copy) != best).map(|(_, span)| span.pack));
+            live.extend(best);
+        }
+        let mut needed: HashSet<_> = HashSet::<u64>::from_iter(live.iter().map(|(_, span)| span.pack))
+            .into_iter()
+            .map(pack_name)
+            .collect();
+        if thinned.is_empty() && self.indexes().len() <= 1 {
+            needed.extend(self.index_names().cloned());
+        } else if !live.is_empty() {
+            let index = write_index(store, live.iter().map(|(hash, span)| (hash, span)))?;
+            // The old indexes are about to go, so the new one must outlast a power cut.
+            [self.folder.join(&index), self.folder.clone()]
+                .iter()
+                .try_for_each(|path| File::open(path)?.sync_all())?;
+        }
+        for name in self.files.keys().filter(|name| !needed.contains(*name)) {
+            fs::remove_file(self.folder.join(name))?;
+        }
+        let mut kept = BTreeMap::<_, Vec<_>>::new();
+        for (_, span) in live.into_iter().filter(|(_, span)| thinned.contains(&span.pack)) {
+            kept.entry(span.pack).or_default().push(span);
+        }
+        for (pack, spans) in kept {
+            disk::present(keep_only(&self.folder.join(pack_name(pack)), spans))?;
         }
         Ok(())
     }
@@ -137,7 +178,7 @@ fn keep_only(pack: &Path, mut spans: Vec<Span>) -> io::Result<()> {
                 span.offset - end,
             );
         }
-        end = end.max(span.offset.saturating_add(span.size));
+        end = end.max(span.end());
     }
     pack.set_len(end.min(length))
 }

@@ -6,7 +6,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
-use super::packs::{self, Packs};
+use super::packs::Packs;
 use super::{Shelf, Store, entries};
 use crate::sweep::node::{Hash, Node};
 use crate::sweep::record::Record;
@@ -27,7 +27,8 @@ pub fn if_due(state: &Path, max_size: u64) -> io::Result<()> {
     let additions = ledger.as_chunks().0.iter().map(|bytes| u64::from_le_bytes(*bytes));
     let due = additions.len() >= MOST_ADDITIONS
         || additions.fold(0, u64::saturating_add) > LEAST_GROWTH.max(max_size / 10)
-        || packs::indexes(&Shelf::Packs.path(state))?.len() > MOST_INDEXES;
+        || store.packs().index_names().count() > MOST_INDEXES
+        || !entries(&Shelf::Partial.path(state))?.is_empty();
     if due && store.ledger.try_lock().is_ok() {
         prune(&store, max_size)?;
         store.ledger.set_len(0)?;
@@ -100,6 +101,7 @@ fn shared_limit(store: &Store, holders: &[Holder]) -> u64 {
 }
 
 fn prune(store: &Store, max_size: u64) -> io::Result<()> {
+    entries(&Shelf::Partial.path(&store.state))?.iter().try_for_each(|left| fs::remove_file(left.path()))?;
     let holders = holders(store)?;
     let limit = shared_limit(store, &holders).max(max_size).saturating_add(LEAST_GROWTH);
     // The run that just ended can be undone however much it changed, and the next need not copy it all again.
@@ -108,8 +110,12 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
 
     let (mut wanted, mut total) = (HashSet::new(), 0);
     for (position, holder) in holders.iter().enumerate() {
-        let spared = holder.is_in_use(store) || newest.contains(&Some(position));
+        let is_in_use = holder.is_in_use(store);
+        let spared = is_in_use || newest.contains(&Some(position));
         let contents = (spared || !holder.is_old()).then(|| holder.contents(store)).flatten();
+        if contents.is_none() && is_in_use && !holder.is_old() {
+            return Err(io::Error::other("what a session in use needs is not known"));
+        }
         let own = if holder.shelf == Shelf::Records { holder.size } else { 0 };
         let unshared = contents.iter().flatten().filter(|(hash, _)| !wanted.contains(*hash));
         let cost = own + unshared.map(|(_, size)| size).sum::<u64>();
@@ -130,5 +136,6 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
             }
         }
     }
-    Packs::open(&Shelf::Packs.path(&store.state))?.retain(&wanted)
+    // Listed anew, since the lock was not held before.
+    Packs::open(store).retain(store, &wanted)
 }

@@ -180,3 +180,59 @@ fn the_indexes_of_many_packs_are_merged() {
     assert!(machine.sh(&format!("ls {PACKS}/*.index")).stdout.lines().count() <= 17);
     shim(&machine, &format!("diff {}", first.id())).succeeds().prints("+round0-200.");
 }
+
+#[test]
+fn what_the_store_has_lost_is_kept_afresh_at_the_next_launch() {
+    for loss in [
+        "truncate -s 0 packs/*.index",
+        "truncate -s 9 packs/*.pack",
+        "rm -r packs contents",
+        "rm -r contents",
+    ] {
+        let machine = Machine::new();
+        machine
+            .sh(&format!("{}; {}; sleep 0.05", many("small", "one"), megabyte("large", "large")))
+            .succeeds();
+        let before = fingerprint(&machine);
+        sweep(&machine, "true");
+        machine.sh(&format!("cd {PACKS}/..; {loss}")).succeeds();
+        sweep(&machine, "rm -r one large");
+        shim(&machine, "undo last").succeeds();
+        assert_eq!(fingerprint(&machine), before, "{loss}");
+    }
+}
+
+#[test]
+fn pruning_drops_second_copies_and_what_a_killed_launch_left() {
+    let machine = Machine::new();
+    machine.sh(&many("small", "one")).succeeds();
+    let before = fingerprint(&machine);
+    // Each launch sees none of the other's packs, as if they had started together.
+    sweep(&machine, "true");
+    machine.sh(&format!("mv {PACKS} ~/first")).succeeds();
+    sweep(&machine, "true");
+    machine.sh(&format!("mv ~/first/* {PACKS}; echo left > {PACKS}/../partial/left")).succeeds();
+    assert_eq!(packed(&machine, "small"), 400);
+    sweep(&machine, "rm -r one");
+    assert_eq!(packed(&machine, "small"), 200);
+    assert!(!machine.exists(format!("{PACKS}/../partial/left")));
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn a_live_session_keeps_its_undo_though_its_snapshot_is_damaged_and_the_store_is_pruned() {
+    let machine = Machine::new();
+    machine.policy("undo: {max_size: 2MB}");
+    machine.sh(&format!("mkdir ~/other; {}", megabyte("live", "data"))).succeeds();
+    let (mut live, id) = hold(&machine, "rm data");
+    machine.sh(&format!("echo damage > ~/.local/state/agent-shim/snapshots/{id}")).succeeds();
+    for round in 0..3 {
+        let mut other = machine.walled(&megabyte(&format!("round{round}"), "data"));
+        other.current_dir(machine.path("~/other")).finish().succeeds();
+    }
+    live.send("go\n");
+    live.finish().succeeds();
+    shim(&machine, &format!("undo {id}")).succeeds();
+    machine.sh("head -n1 data").prints("live\n");
+}

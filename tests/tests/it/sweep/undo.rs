@@ -1,6 +1,6 @@
 //! `agent-shim undo`.
 
-use agent_shim_tests::{Host, Machine, Run, Signal, wait_until};
+use agent_shim_tests::{Host, Machine, Run, Signal, is_alive, send_signal, wait_until};
 
 use super::{claim, fingerprint, hold, shim, sweep, unsealed};
 
@@ -146,7 +146,7 @@ fn a_lost_session_can_be_undone() {
     let machine = Machine::new();
     let _running = hold(&machine, "rm README.md");
     machine.kill_watcher();
-    shim(&machine, "undo last").succeeds().says("was lost");
+    shim(&machine, "undo last").succeeds().says("swept later");
     assert_eq!(machine.read("README.md"), "A project.\n");
 }
 
@@ -226,4 +226,81 @@ fn undo_says_that_a_deleted_repositorys_commits_do_not_come_back() {
     machine.sh("git clone -q . nested").succeeds();
     sweep(&machine, "rm -rf nested");
     shim(&machine, "undo last").exits(2).says("the commits in nested/.git");
+}
+
+/// Enough files, in few folders, that an undo takes a while.
+const MANY: &str = "for n in 1 2 3; do mkdir $n; (cd $n; seq ${n}000 ${n}499 | split -l1); done";
+const EDIT_MANY: &str = "for file in [123]/*; do echo more >> $file; done";
+
+#[test]
+fn two_undos_at_once_take_turns() {
+    let machine = Machine::new();
+    machine.sh(MANY).succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, EDIT_MANY);
+    for undo in [(); 2].map(|()| machine.shim(["undo", "last"]).start()) {
+        undo.finish().succeeds();
+    }
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn a_killed_undo_leaves_no_read_only_folder_writable() {
+    let machine = Machine::new();
+    machine.sh(&format!("{MANY}; chmod 555 1 2 3")).succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, EDIT_MANY);
+    let is_lent = || {
+        ["1", "2", "3"].iter().any(|name| !machine.path(name).metadata().unwrap().permissions().readonly())
+    };
+    let caught = (0..20).any(|_| {
+        let undo = machine.shim(["undo", "last"]).start();
+        while !is_lent() && is_alive(undo.pid()) {}
+        send_signal(undo.pid(), Signal::KILL);
+        undo.finish();
+        is_lent()
+    });
+    assert!(caught, "no undo was killed with a folder open");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn the_mode_of_a_file_with_two_names_comes_back() {
+    let machine = Machine::new();
+    machine.sh("ln README.md src/twin").succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, "chmod 600 README.md");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+}
+
+#[test]
+fn a_sparse_file_stays_sparse_in_the_store_and_when_it_comes_back() {
+    let machine = Machine::new();
+    machine
+        .sh("echo start > disk; truncate -s 10M disk; echo middle >> disk; truncate -s 20M disk")
+        .succeeds();
+    let before = fingerprint(&machine);
+    sweep(&machine, "rm disk");
+    shim(&machine, "undo last").succeeds();
+    assert_eq!(fingerprint(&machine), before);
+    machine
+        .sh("test $(du -sck disk ~/.local/state/agent-shim/store | tail -1 | cut -f1) -lt 2000")
+        .succeeds();
+}
+
+#[test]
+fn a_file_that_grows_during_the_launch_comes_back() {
+    let machine = Machine::new();
+    machine.sh(&format!("{MANY}; seq 100000 > growing; cp growing ~/start")).succeeds();
+    let writer = machine.unwalled("while :; do echo more >> growing; done").start();
+    let (mut running, _) = hold(&machine, "true");
+    send_signal(writer.pid(), Signal::KILL);
+    writer.finish();
+    machine.sh("rm growing").succeeds();
+    running.send("go\n");
+    running.finish().succeeds();
+    shim(&machine, "undo last").succeeds();
+    machine.sh("head -100000 growing | cmp - ~/start").succeeds();
 }

@@ -1,0 +1,79 @@
+//! Changing modes: for good, and on loan, for as long as it takes to work on a file or in a folder.
+
+use std::fs::File;
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::io::Errno;
+
+use crate::sweep::disk;
+use crate::sweep::node::Meta;
+use crate::sweep::store::{self, Shelf, Store};
+
+pub const READING: u32 = 0o400;
+pub const WRITING: u32 = 0o200;
+
+/// `fchmodat` would follow a link.
+pub fn set(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let file = rustix::fs::openat(folder, name, flags, Mode::empty())?;
+    if Meta::from(&rustix::fs::fstat(&file)?).kind() == FileType::Symlink {
+        return Err(Errno::LOOP.into());
+    }
+    Ok(rustix::fs::chmod(crate::paths::to_open(&file), Mode::from_raw_mode(mode))?)
+}
+
+/// The session's mark of having been undone. While an undo runs it lists each loan, in case the undo is killed.
+pub struct Loans(File);
+
+impl Loans {
+    /// The mark also keeps the record, and so all that is replaced, from being pruned.
+    pub fn begin(store: &Store, session: &str) -> io::Result<Self> {
+        store::create(&store.path(Shelf::Undone, session), File::options().create(true).append(true))
+            .map(Self)
+    }
+
+    /// Runs `work` while `name` in `folder`, whose whole path is `path`, has the owner's `bit`.
+    pub fn with<T>(
+        &self,
+        bit: u32,
+        (folder, name, path): (BorrowedFd, &[u8], &[u8]),
+        work: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mode = disk::stat(folder, name)?.mode;
+        if mode & bit != 0 {
+            return work();
+        }
+        (&self.0).write_all(&[format!("{mode:o} {bit:o} ").as_bytes(), path, b"\0"].concat())?;
+        if set(folder, name, mode | bit).is_err() {
+            return work();
+        }
+        let done = work();
+        set(folder, name, mode).and(done)
+    }
+
+    pub fn end(self) -> io::Result<()> {
+        self.0.set_len(0)
+    }
+
+    /// Takes back what a killed undo had lent.
+    pub fn call_in(store: &Store, session: &str) -> io::Result<()> {
+        let opened = File::options().read(true).write(true).open(store.path(Shelf::Undone, session));
+        let (Some(mut mark), mut loans) = (disk::present(opened)?, Vec::new()) else { return Ok(()) };
+        mark.read_to_end(&mut loans)?;
+        for loan in loans.split(|byte| *byte == 0) {
+            repay(loan);
+        }
+        Self(mark).end()
+    }
+}
+
+/// What has gone, or has been given another mode since, owes nothing.
+fn repay(loan: &[u8]) -> Option<()> {
+    let mut fields = loan.splitn(3, |byte| *byte == b' ');
+    let mut number = || u32::from_str_radix(str::from_utf8(fields.next()?).ok()?, 8).ok();
+    let (mode, bit) = (number()?, number()?);
+    let (folder, name) = disk::parent_of(fields.next()?).ok()?;
+    (disk::stat(&folder, name).ok()?.mode == mode | bit).then(|| set(folder.as_fd(), name, mode).ok())?
+}
