@@ -1,5 +1,7 @@
 use std::fmt;
 
+use serde::de::{Expected, Unexpected};
+
 /// A file that cannot be used: where, why, and what to do about it.
 #[derive(Debug, thiserror::Error)]
 pub struct Error {
@@ -43,6 +45,14 @@ impl Fault {
 impl serde::de::Error for Fault {
     fn custom<T: fmt::Display>(message: T) -> Self {
         Self::new(None, message.to_string())
+    }
+
+    fn invalid_type(found: Unexpected, wanted: &dyn Expected) -> Self {
+        Self::custom(match &*wanted.to_string() {
+            "u64" => format!("found {found}; write a whole number, without quotes"),
+            "a boolean" => format!("found {found}; write true or false"),
+            wanted => format!("found {found}; write {wanted}"),
+        })
     }
 
     fn unknown_field(key: &str, known: &'static [&'static str]) -> Self {

@@ -71,11 +71,10 @@ fn text_of(file: File) -> io::Result<String> {
 }
 
 /// A neighbour that differs only in case or by `.yml`: its rules would otherwise be dropped in silence.
-fn misnamed(path: &Path) -> Option<String> {
+pub fn misnamed(path: &Path) -> Option<String> {
     let wanted = path.file_name()?.to_str()?;
     let short = wanted.replace(".yaml", ".yml");
-    fs::read_dir(path.parent()?)
-        .ok()?
-        .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-        .find(|name| name.eq_ignore_ascii_case(wanted) || name.eq_ignore_ascii_case(&short))
+    fs::read_dir(path.parent()?).ok()?.filter_map(|entry| entry.ok()?.file_name().into_string().ok()).find(
+        |name| name != wanted && (name.eq_ignore_ascii_case(wanted) || name.eq_ignore_ascii_case(&short)),
+    )
 }

@@ -18,7 +18,7 @@ mod yaml;
 
 pub use command::{Command, CommandPattern};
 pub use error::Error;
-pub use file::Document;
+pub use file::{Document, misnamed};
 pub use format::{NetworkMode, RunMode, Trust, policy_schema, scope_schema};
 pub use host::{
     AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,

@@ -66,6 +66,7 @@ impl PathPattern {
                 "has a variable past its start; write that part out, or `\\$` for the sign itself",
             ));
         }
+        refuse_choices(relative)?;
         let folders_only = text.ends_with('/');
         let bare = text.trim_end_matches('/');
         let floating = match bare.strip_prefix("**/") {
@@ -98,6 +99,11 @@ impl PathPattern {
     /// The same pattern beneath another name for its base.
     pub(crate) fn rebased(&self, base: PathBuf) -> Self {
         Self { base: base.into(), ..self.clone() }
+    }
+
+    /// The same pattern for a file too.
+    pub(crate) fn of_any_kind(self) -> Self {
+        Self { folders_only: false, ..self }
     }
 
     /// Whether `"!self"` takes `other` back. A trailing slash makes no difference.
@@ -195,6 +201,7 @@ fn holds_variable(text: &str) -> bool {
 
 /// A glob that could never match would drop its rule in silence.
 pub(crate) fn checked(glob: &str) -> Result<String, BadPattern> {
+    refuse_choices(glob)?;
     let mut rest = glob;
     while let Some(at) = rest.find(['\\', '[']) {
         let mut after = rest[at + 1..].chars();
@@ -211,6 +218,16 @@ pub(crate) fn checked(glob: &str) -> Result<String, BadPattern> {
         rest = after.as_str();
     }
     Ok(glob.to_owned())
+}
+
+fn refuse_choices(glob: &str) -> Result<(), BadPattern> {
+    let lists_choices = |inner: &str| inner.split_once('}').is_some_and(|(choices, _)| choices.contains(','));
+    if glob.match_indices('{').any(|(at, _)| !glob[..at].ends_with('\\') && lists_choices(&glob[at..])) {
+        return Err(BadPattern::Invalid(
+            "has `{a,b}`, which is not expanded; write one entry for each, or `\\{`",
+        ));
+    }
+    Ok(())
 }
 
 fn variable(name: &str, context: &Context) -> Result<PathBuf, BadPattern> {

@@ -53,7 +53,7 @@ pub fn pattern_of(path: &Path) -> Result<String> {
     })?;
     let mut pattern = String::new();
     for character in text.chars() {
-        if matches!(character, '*' | '?' | '[' | '\\' | '$') {
+        if matches!(character, '*' | '?' | '[' | '\\' | '$') || character == '{' && text.contains(',') {
             pattern.push('\\');
         }
         pattern.push(character);

@@ -165,8 +165,12 @@ impl Project {
             "{shown} is or holds your home folder; grant the folders beneath it"
         );
         if !path.exists() && plan.files.grant_of(path).is_none() {
-            let folder = path.ancestors().find(|folder| folder.exists()).unwrap_or(path);
-            bail!("only what exists can be granted; create {shown} first, or grant {}", folder.display());
+            let above = path
+                .ancestors()
+                .find(|folder| folder.exists())
+                .filter(|folder| !self.dirs.home.starts_with(folder));
+            let or = above.map(|folder| format!(", or grant {}", folder.display())).unwrap_or_default();
+            bail!("only what exists can be granted; create {shown} first{or}");
         }
         // Only a path that is itself guarded is lifted, so a folder keeps the guards inside it.
         match plan.policy.guard(path, PathFacts { is_dir: path.is_dir(), ..PathFacts::default() }) {

@@ -48,6 +48,9 @@ fn check_policy(layers: &Layers, dirs: &Dirs, repo: &Repo) -> Result<()> {
     for (origin, variable) in &policy.inert {
         terminal::say(format_args!("{origin} names nothing now, since ${variable} is not set"));
     }
+    plan::doubts::find(&policy, layers.operator.name.as_ref(), &repo.worktree, &dirs::current()?)
+        .iter()
+        .for_each(terminal::say);
     let mut documents = [&layers.operator].into_iter().chain(&layers.grants).chain(&layers.worktree);
     Ok(documents.try_for_each(|document| print(format_args!("{}: a valid policy", document.name)))?)
 }

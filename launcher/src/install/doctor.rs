@@ -8,6 +8,7 @@ use std::process::ExitCode;
 
 use agent_shim_policy::NetworkMode;
 use anyhow::Result;
+use gix::bstr::ByteSlice;
 
 use super::advice::{self, Advice};
 use super::{hook_check, is_ours, launcher, trials};
@@ -75,6 +76,11 @@ fn check_launcher(dirs: &Dirs, report: &mut Report) {
     }
 }
 
+/// An updater that copies onto a shim overwrites the launcher, through the link.
+fn is_launcher(path: &Path) -> bool {
+    is_program(path) && fs::read(path).is_ok_and(|program| program.contains_str(crate::folder::VARIABLE))
+}
+
 fn plan_here(agent: Option<&'static dyn Agent>, dirs: &Dirs, host: Host) -> Result<Plan> {
     Plan::make(Order::at(crate::dirs::current()?, agent), dirs.clone(), host)
 }
@@ -95,7 +101,7 @@ fn check_policy_and_probe(dirs: &Dirs, host: Host, report: &mut Report) {
 
 fn try_walls(dirs: &Dirs, report: &mut Report) -> Result<()> {
     // An AppArmor profile goes by the program's path, so try the copy that the shims run.
-    let program = Some(launcher(dirs)).filter(|path| is_program(path)).map_or_else(env::current_exe, Ok)?;
+    let program = Some(launcher(dirs)).filter(|path| is_launcher(path)).map_or_else(env::current_exe, Ok)?;
     for (index, trial) in trials::TRIALS.iter().enumerate() {
         let action = trial.action;
         match trial.run(index, &program, dirs) {
@@ -118,9 +124,10 @@ fn try_walls(dirs: &Dirs, report: &mut Report) -> Result<()> {
 
 fn check_shim(name: &str, dirs: &Dirs, report: &mut Report) -> bool {
     let shim = dirs.bin.join(name);
-    if !is_ours(&shim) || !is_program(&shim) {
+    if !is_ours(&shim) || !is_launcher(&shim) {
         let fault = match (is_ours(&shim), super::is_taken(&shim)) {
-            (true, _) => "cannot run",
+            (true, _) if !is_program(&shim) => "cannot run",
+            (true, _) => "leads to another program; an updater may have written through it",
             (false, true) => "is no shim; an updater may have replaced it",
             (false, false) => "is missing",
         };

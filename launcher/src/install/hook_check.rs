@@ -15,7 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 /// No model is called and no MCP server starts.
 pub fn gate_is_active(agent: &dyn Agent, shim: &Path) -> Result<bool> {
-    let (query, folder) = (agent.hook_query(), tempfile::tempdir()?);
+    let (query, folder) = (agent.hook_query(), tempfile::TempDir::with_prefix(crate::trail::DOCTORS_FOLDER)?);
     let mut complaints = tempfile::tempfile()?;
     let mut child = Command::new(shim)
         .args(query.args)
@@ -40,11 +40,11 @@ pub fn gate_is_active(agent: &dyn Agent, shim: &Path) -> Result<bool> {
     if answer == Err(mpsc::RecvTimeoutError::Timeout) {
         child.kill()?;
     }
-    child.wait()?;
+    let status = child.wait()?;
     if let Ok(active) = answer {
         return Ok(active);
     }
     let mut text = Vec::new();
     std::io::Seek::rewind(&mut complaints).and_then(|()| complaints.read_to_end(&mut text))?;
-    bail!("it did not list its hooks: {}", String::from_utf8_lossy(&text).trim())
+    bail!("it ended ({status}) without listing its hooks: {}", String::from_utf8_lossy(&text).trim())
 }

@@ -25,6 +25,10 @@ pub fn install() -> Result<()> {
     // A shim that cannot work must not displace an agent that does.
     let host = Host::detect()?;
     agents::ALL.iter().try_for_each(|agent| refuse_to_lose_a_program(agent.name(), &dirs))?;
+    // A starter must not hide a policy that is only misnamed.
+    if !dirs.policy().exists() {
+        agent_shim_policy::Document::read(&dirs.policy())?;
+    }
     write_policy(&dirs).with_context(|| format!("cannot write {}", dirs.policy().display()))?;
     copy_launcher(&dirs).with_context(|| format!("cannot write {}", launcher(&dirs).display()))?;
     for name in agents::ALL.iter().map(|agent| agent.name()) {

@@ -29,7 +29,8 @@ use crate::sys::{self, process::fork};
 use crate::wall::Slot;
 use crate::watcher;
 pub use inside::{exec, variable};
-pub use refusal::refuse;
+use refusal::refuse;
+pub use refusal::tell_of_refusal;
 pub use report::Report;
 
 /// What both sides of the wall know.

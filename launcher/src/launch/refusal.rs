@@ -5,8 +5,13 @@ use crate::dirs::Dirs;
 use crate::terminal;
 use crate::trail::{Event, Trail};
 
-/// Exits 1. A trail that cannot take the event changes nothing: it may be the very cause.
 pub fn refuse(agent: &str, error: &anyhow::Error, report: Option<&Report>) -> ! {
+    tell_of_refusal(agent, error, report);
+    std::process::exit(1)
+}
+
+/// A trail that cannot take the event changes nothing: it may be the very cause.
+pub fn tell_of_refusal(agent: &str, error: &anyhow::Error, report: Option<&Report>) {
     let reason = format!("{error:#}");
     terminal::say(format_args!("not starting: {reason}"));
     if error.downcast_ref::<crate::trail::Unusable>().is_none() {
@@ -16,5 +21,4 @@ pub fn refuse(agent: &str, error: &anyhow::Error, report: Option<&Report>) -> ! 
     if let Some(report) = report {
         report.refused();
     }
-    std::process::exit(1)
 }

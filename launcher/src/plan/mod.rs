@@ -3,6 +3,7 @@
 mod briefing;
 pub mod caches;
 mod decide;
+pub mod doubts;
 mod environment;
 mod files;
 mod grants;
@@ -240,6 +241,12 @@ impl Plan {
                     .into(),
             );
         }
+        self.notices.extend(doubts::find(
+            &self.policy,
+            &self.policy_file,
+            &self.repo.worktree,
+            &self.order.call.cwd,
+        ));
         let guards = |key: &str| matches!(key, "filesystem.secret" | "filesystem.protected");
         let inert = self.policy.inert.iter().filter(|(origin, _)| guards(&origin.key));
         self.notices

@@ -27,7 +27,7 @@ pub use blocks::Block;
 pub use cursors::Cursor;
 pub use events::{Event, Logged};
 pub use history::Filter;
-pub use sessions::{Session, State, Unfinished, Verdict};
+pub use sessions::{DOCTORS_FOLDER, Session, State, Unfinished, Verdict};
 
 const SCHEMA_VERSION: i32 = 1;
 const PATIENCE: Duration = Duration::from_secs(10);

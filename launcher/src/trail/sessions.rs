@@ -71,6 +71,9 @@ pub enum Verdict {
     Refused,
 }
 
+/// How the worktrees of `doctor`'s own sessions begin. None of those is the operator's `last`.
+pub const DOCTORS_FOLDER: &str = "agent-shim-doctor-";
+
 /// A session that has not had its last sweep.
 pub struct Unfinished {
     pub id: SessionId,
@@ -195,7 +198,9 @@ impl Trail {
     /// The session with this id, with this unique prefix, or the newest for `last`.
     pub fn find_session(&self, name: &str) -> Result<Session> {
         let mut found = match name {
-            "last" => self.select("true ORDER BY seq DESC LIMIT 1", [])?,
+            "last" => {
+                self.select("instr(worktree, '/' || ?) = 0 ORDER BY seq DESC LIMIT 1", [DOCTORS_FOLDER])?
+            }
             _ => self.select("id >= ?1 AND id < ?1 || 'g' LIMIT 2", [name])?,
         };
         match found.pop() {

@@ -20,18 +20,19 @@ mod verdict;
 mod workers;
 
 use std::fs::{self, File, Permissions};
+use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::thread;
+use std::{io, thread};
 
 use agent_shim_policy::RunMode;
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
-use crate::launch::{Launch, Report, Walled, refuse};
+use crate::launch::{Launch, Report, Walled, tell_of_refusal};
 use crate::locks::locked;
 use crate::probe::{Answer, Witness};
 use crate::sweep::{self, Snapshot};
@@ -65,8 +66,11 @@ pub struct Watch {
 pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: Option<Report>) -> ! {
     let job = job::Job::begin(launch, agent);
     let watch = open(launch, &channel, agent, job).unwrap_or_else(|error| {
+        tell_of_refusal(launch.plan.order.agent_name(), &error, report.as_ref());
+        // Until the inside has hung up in turn, it may still be making things in the folder.
+        let _ = channel.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut &channel, &mut io::sink()));
         let _ = launch.folder.remove();
-        refuse(launch.plan.order.agent_name(), &error, report.as_ref())
+        std::process::exit(1)
     });
     drop(channel);
     match launch.plan.run {

@@ -82,8 +82,16 @@ impl Stage {
         };
         let mut words = text.split_whitespace().map(|word| expand(word.trim_matches(['"', '\''])));
         let program = words.next().ok_or(BadPattern::Invalid("names no program; start it with one"))?;
+        if program.split('/').next().is_some_and(|start| start.contains('=')) {
+            return Err(BadPattern::Invalid(
+                "starts with a variable, which no rule sees; start it with the program",
+            ));
+        }
         let program = program.rsplit('/').next().unwrap_or(&program).to_owned();
         let words: Vec<_> = words.collect();
+        if words.iter().any(|word| word == "&&") {
+            return Err(BadPattern::Invalid("is two commands; write one an entry"));
+        }
         let line = open_ended(&words).0.iter().flat_map(|word| [word, " "]).chain(["*"]).collect();
         Ok(Self { program_is_glob: program.contains(WILDCARDS), program, words, line })
     }

@@ -11,7 +11,8 @@ use crate::format::{Section, check_version};
 use crate::pattern::Root;
 use crate::rule::BASELINE;
 use crate::yaml::{self, Located};
-use crate::{Document, Error, GRANTS_FILE, POLICY_FILE, Policy};
+use crate::{Document, Error, GRANTS_FILE, Origin, POLICY_FILE, PathPattern, Policy};
+use section::Forms;
 pub(crate) use section::Layer;
 
 /// What a policy is read against.
@@ -118,10 +119,18 @@ impl Layer<'_> {
         }
         let mut ours = Vec::new();
         for (folder, part) in &section.projects {
-            match self.project_depth(folder)? {
-                Some(depth) => ours.push((depth, part)),
-                None => self.check_only(part, Level::Project)?,
+            let depth = self.project_forms(folder)?.map(|forms| self.depth_among(&forms));
+            match depth {
+                Ok(Some(depth)) => ours.push((depth, part)),
+                _ => self.check_only(part, Level::Project)?,
             }
+            let origin = || Origin {
+                key: "projects".into(),
+                text: folder.value.clone(),
+                file: self.file.into(),
+                line: folder.line,
+            };
+            policy.inert.extend(depth.err().map(|variable| (origin(), variable)));
         }
         ours.sort_by_key(|(depth, _)| *depth);
         ours.into_iter().try_for_each(|(_, part)| self.apply_nested(part, Level::Project, policy))
@@ -132,16 +141,19 @@ impl Layer<'_> {
         Layer { context: &context, ..*self }.apply_nested(section, level, &mut Policy::default())
     }
 
-    /// How specific a project's folder is, if the worktree lies in it.
-    fn project_depth(&self, folder: &Located<String>) -> Result<Option<usize>, Fault> {
+    fn project_forms(&self, folder: &Located<String>) -> Result<Forms<PathPattern>, Fault> {
         if !folder.starts_with(['/', '~', '$']) {
             let message =
                 format!("the project `{}` is not a full path; start it with `/` or `~/`", folder.value);
             return Err(Fault::new(folder.line, message));
         }
-        let forms = self.path_forms(folder)?.unwrap_or_default();
+        self.path_forms(folder)
+    }
+
+    /// How specific a project's folder is, if the worktree lies in it.
+    fn depth_among(&self, forms: &[PathPattern]) -> Option<usize> {
         let ours = forms.iter().find(|form| form.covers(self.context.worktree, true));
-        Ok(ours.map(|form| form.base().components().count()))
+        ours.map(|form| form.base().components().count())
     }
 
     fn known_agent(&self, line: Option<usize>, name: &str) -> Result<(), Fault> {

@@ -17,7 +17,7 @@ pub(crate) struct Layer<'a> {
 }
 
 /// The patterns of an entry, or the name of the unset variable that it starts with.
-type Forms<P> = Result<Vec<P>, String>;
+pub(super) type Forms<P> = Result<Vec<P>, String>;
 
 impl Layer<'_> {
     pub(super) fn apply(&self, section: &Section, policy: &mut Policy) -> Result<(), Fault> {
@@ -37,7 +37,14 @@ impl Layer<'_> {
         self.add("denied_commands", &section.denied_commands, &mut policy.denied_commands, |text| {
             CommandPattern::parse(text, self.context.home)
         })?;
-        self.add("environment.remove", &section.environment.remove, &mut policy.removed_variables, checked)?;
+        self.add("environment.remove", &section.environment.remove, &mut policy.removed_variables, |name| {
+            match name.contains(['$', '=', ' ', ',']) {
+                true => {
+                    Err(BadPattern::Invalid("is no variable's name; write one name an entry, without `$`"))
+                }
+                false => checked(name),
+            }
+        })?;
         self.add("network.allow", &section.network.allow, &mut policy.allowed_hosts, HostPattern::parse)?;
         section
             .may_start
@@ -71,9 +78,20 @@ impl Layer<'_> {
         let mut inert = Vec::new();
         for entry in entries {
             let (exception, bare, origin) = self.split(key, entry)?;
+            // A slip in one of these would leave a file unguarded, and nothing would show it.
+            let guards = !exception && matches!(key, "filesystem.secret" | "filesystem.protected");
+            if guards && bare.replace("\\,", "").contains(", ") {
+                return Err(refusal(
+                    entry,
+                    BadPattern::Invalid(
+                        "looks like two paths; write one an entry, or `\\,` for the comma itself",
+                    ),
+                ));
+            }
             match self.path_forms(&bare)? {
                 Ok(forms) => {
                     for pattern in forms {
+                        let pattern = if guards { pattern.of_any_kind() } else { pattern };
                         rules.add(Rule { pattern, exception, origin: origin.clone() }, PathPattern::names);
                     }
                 }

@@ -1,12 +1,13 @@
 //! The untyped tree, with aliases expanded within limits and merge keys applied.
 
-use std::cell::Cell;
-use std::collections::HashSet;
+use std::cell::{Cell, OnceCell};
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 
 use serde::de::{self, DeserializeSeed, Deserializer, EnumAccess, MapAccess, SeqAccess, Visitor};
 
 use super::{MAX_NESTING, too_deep};
+use crate::error::Fault;
 
 /// What a file may grow to through its aliases. Each value counts as its text plus a fixed part.
 const MAX_EXPANDED_BYTES: usize = 16 << 20;
@@ -31,16 +32,38 @@ pub(super) struct Source<'a> {
     text: &'a str,
     line_ends: Vec<usize>,
     expanded: Cell<usize>,
+    /// The last word of each line and the first of the next, with that next line's number.
+    seams: OnceCell<HashMap<[&'a str; 2], usize>>,
+    /// A list's entry that the parser took from two lines.
+    pub folded: OnceCell<Fault>,
 }
 
 impl<'a> Source<'a> {
     pub fn new(text: &'a str) -> Self {
         let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Self { text, line_ends, expanded: Cell::new(0) }
+        Self { text, line_ends, expanded: Cell::new(0), seams: OnceCell::new(), folded: OnceCell::new() }
     }
 
-    pub fn root(&'a self) -> Builder<'a> {
+    pub fn root(&self) -> Builder<'_, 'a> {
         Builder { source: self, depth: 0 }
+    }
+
+    /// YAML joins lines with a space, so a missing or misplaced dash or comma makes one useless entry of two.
+    fn note_if_folded(&self, item: &Node) {
+        let Some(text) = item.text().filter(|_| item.line.is_none()) else { return };
+        let seams = self.seams.get_or_init(|| {
+            let ends = |(line, number)| Some((words(line).next()?, words(line).next_back()?, number));
+            let lines: Vec<_> = self.text.lines().zip(1..).filter_map(ends).collect();
+            lines.array_windows().map(|[above, below]| ([above.1, below.0], below.2)).collect()
+        });
+        let words: Vec<_> = words(text).collect();
+        if let Some(line) = words.array_windows().find_map(|pair| seams.get(pair)) {
+            let remedy =
+                "give each entry one line, with its dash in line with the others or a comma after it";
+            let _ = self
+                .folded
+                .set(Fault::new(Some(*line), format!("this line joins the entry above it; {remedy}")));
+        }
     }
 
     /// The parser reports no positions, but it lends plain scalars straight from the text.
@@ -50,13 +73,17 @@ impl<'a> Source<'a> {
     }
 }
 
+fn words(text: &str) -> impl DoubleEndedIterator<Item = &str> {
+    text.split(|it: char| it.is_whitespace() || "[]{},\"'".contains(it)).filter(|word| !word.is_empty())
+}
+
 #[derive(Clone, Copy)]
-pub(super) struct Builder<'a> {
-    source: &'a Source<'a>,
+pub(super) struct Builder<'s, 'a> {
+    source: &'s Source<'a>,
     depth: usize,
 }
 
-impl Builder<'_> {
+impl Builder<'_, '_> {
     fn node<E: de::Error>(self, line: Option<usize>, value: Value) -> Result<Node, E> {
         let size = if let Value::Text(text) = &value { text.len() } else { 0 };
         self.source.expanded.update(|bytes| bytes + size + BYTES_PER_VALUE);
@@ -73,7 +100,7 @@ impl Builder<'_> {
     }
 }
 
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for Builder<'_, '_> {
     type Value = Node;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node, D::Error> {
@@ -81,7 +108,7 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for Builder<'_, '_> {
     type Value = Node;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -104,6 +131,10 @@ impl<'de> Visitor<'de> for Builder<'_> {
         self.node(None, Value::Integer(value))
     }
 
+    fn visit_i64<E: de::Error>(self, value: i64) -> Result<Node, E> {
+        self.visit_f64(value as f64)
+    }
+
     fn visit_f64<E: de::Error>(self, value: f64) -> Result<Node, E> {
         self.node(None, Value::OtherNumber(value))
     }
@@ -123,6 +154,7 @@ impl<'de> Visitor<'de> for Builder<'_> {
     fn visit_seq<A: SeqAccess<'de>>(self, mut access: A) -> Result<Node, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = access.next_element_seed(self.deeper()?)? {
+            self.source.note_if_folded(&item);
             items.push(item);
         }
         self.node(None, Value::List(items))

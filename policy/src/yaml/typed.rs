@@ -113,6 +113,9 @@ impl<'de> Deserializer<'de> for Node {
             Value::Null => {
                 Err(self.fault("an entry is empty; fill it in, remove it, or put `~` or `#` in quotes"))
             }
+            Value::List(_) => Err(self.fault(
+                "an entry is itself a list; write its items here, or put it in quotes if it is a pattern",
+            )),
             _ => Err(self.fault("an entry is not read as text; put it in quotes")),
         }
     }
@@ -151,8 +154,11 @@ impl<'de> Deserializer<'de> for Node {
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, Fault> {
-        let line = Node { line: None, value: Value::Integer(self.line.unwrap_or(0) as u64) };
-        visitor.visit_seq(SeqDeserializer::new([line, self].into_iter()))
+        let line = self.line;
+        let number = Node { line: None, value: Value::Integer(line.unwrap_or(0) as u64) };
+        visitor
+            .visit_seq(SeqDeserializer::new([number, self].into_iter()))
+            .map_err(|fault: Fault| fault.or_at(line))
     }
 
     serde::forward_to_deserialize_any! {

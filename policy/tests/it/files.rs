@@ -27,7 +27,19 @@ fn every_usual_spelling_gives_the_same_policy() {
     for text in spellings {
         let policy = merge(&text, None, "run").unwrap_or_else(|error| panic!("{error} in {text:?}"));
         let is_secret = |path| policy.is_secret(&Path::new(WORKTREE).join(path), PathFacts::default());
-        assert!(is_secret("conf/clé privée/a") && !is_secret("conf/other"), "{text:?}");
+        assert!(
+            is_secret("conf/clé privée") && is_secret("conf/clé privée/a") && !is_secret("conf/other"),
+            "{text:?}"
+        );
+    }
+}
+
+#[test]
+fn commas_braces_and_escapes_can_still_be_written() {
+    let keys = r#"filesystem: {secret: ['docs/Smith\, J', 'a/\{b,c}', "it\u0027s here", '{{name}}']}"#;
+    let policy = crate::policy(keys);
+    for path in ["docs/Smith, J", "a/{b,c}", "it's here", "{{name}}"] {
+        assert!(policy.is_secret(&Path::new(WORKTREE).join(path), PathFacts::default()), "{path}");
     }
 }
 
@@ -58,6 +70,18 @@ fn each_slip_is_named_with_its_line() {
         ("may_start: [codex]", 2, "under `agents.NAME`"),
         ("projects:\n  work/api: {}", 3, "full path"),
         ("undo:\n  max_size: lots", 3, "like 5GB"),
+        ("undo:\n  max_size: -1", 3, "like 5GB"),
+        ("denied_commands:\n  - git tag*\n    - git stash*", 4, "joins the entry above"),
+        ("filesystem:\n  secret:\n    - a\n\n      b\n", 6, "joins the entry above"),
+        ("filesystem:\n  secret: [a,\n    b\n    c]", 5, "joins the entry above"),
+        ("filesystem:\n  secret:\n    - a, b", 4, "two paths"),
+        ("filesystem:\n  secret: ['*.{key,pem}']", 3, "not expanded"),
+        ("filesystem:\n  secret: ['conf/{a,b}']", 3, "not expanded"),
+        ("environment:\n  remove: [$KEY]", 3, "without `$`"),
+        ("denied_commands: [MODE=live rails*]", 2, "starts with a variable"),
+        ("denied_commands: [make && make install]", 2, "two commands"),
+        ("denied_commands:\n  -\ta", 3, "tab"),
+        ("probe:\n  required: yes", 3, "true or false"),
     ] {
         let error = merge(&format!("version: 1\n{keys}\n"), None, "run").expect_err(keys);
         assert!(error.message.contains(cause) && error.line == Some(line), "{keys:?} gave {error}");
@@ -76,9 +100,13 @@ fn input_past_the_limits_is_refused() {
     });
     let long = format!("version: 1\na: &a {}\nb: [{}]", "x".repeat(100_000), "*a, ".repeat(1000));
     let indented: String = (0..40).map(|depth| format!("{}a:\n", " ".repeat(depth))).collect();
-    for (text, cause) in
-        [(laughs, "alias"), (long, "16 MiB"), ("[".repeat(1 << 20), "32 levels"), (indented, "32 levels")]
-    {
+    for (text, cause) in [
+        (laughs, "alias"),
+        (long, "16 MiB"),
+        ("[".repeat(1 << 20), "32 levels"),
+        (r#"["]","#.repeat(200_000), "2000 brackets"),
+        (indented, "32 levels"),
+    ] {
         let error = merge(&text, None, "run").unwrap_err();
         assert!(error.message.contains(cause), "{error}");
     }
@@ -105,6 +133,8 @@ fn a_manifest_says_what_it_means_or_is_refused() {
         ("write: [../a]", "outside"),
         ("write: [~/a]", "outside"),
         ("writes: []", "`write`"),
+        ("write: [/home/op/work/api/src]", "full path"),
+        ("task: Fix: the parser\nwrite: []", "needs quotes"),
     ] {
         assert!(scope(text).unwrap_err().message.contains(cause), "{text}");
     }

@@ -17,6 +17,19 @@ fn another_agents_linked_settings_govern_every_launch() {
 }
 
 #[test]
+fn linked_settings_that_a_lost_session_changed_govern_every_launch_too() {
+    let m = Machine::new();
+    m.symlink(m.write("claude/settings.json", "{}"), "~/.claude/settings.json");
+    m.sh("git add . && git commit -qm Settings && mkdir ~/other").succeeds();
+    let (mut agent, _) = m.start_waiting_agent(Mode::Supervise);
+    agent.send("echo '{\"hooks\": 1}' > claude/settings.json; echo written\n");
+    agent.expect("written");
+    m.kill_watcher();
+    m.wait_for_session("lost");
+    m.walled("true").current_dir(m.path("~/other")).finish().exits(1).says("agent-shim ack");
+}
+
+#[test]
 fn an_agent_started_in_its_own_folder_cannot_change_its_settings_unseen() {
     on_each(HOSTS, |m| {
         m.write("~/.claude/settings.json", "{}");

@@ -39,14 +39,15 @@ fn killing_the_shim_or_the_watcher_at_any_moment_of_a_launch_leaves_no_agent_unw
         let whole_launch = started.elapsed();
         wait_until_quiet(m);
 
-        let mut random = fastrand::Rng::with_seed(9);
+        let (mut random, mut kills) = (fastrand::Rng::with_seed(9), 0);
         for number in 1..=30 {
             let rows = m.sessions().len();
             let shim = launch(number);
             std::thread::sleep(whole_launch.mul_f64(random.f64()));
             if let Some(victim) = random.choice(m.watchers()) {
                 // It may have ended by itself since.
-                let _ = kill_process(Pid::from_raw(victim as i32).unwrap(), Signal::KILL);
+                kills +=
+                    usize::from(kill_process(Pid::from_raw(victim as i32).unwrap(), Signal::KILL).is_ok());
             }
             let outcome = shim.finish();
             wait_until_quiet(m);
@@ -54,6 +55,7 @@ fn killing_the_shim_or_the_watcher_at_any_moment_of_a_launch_leaves_no_agent_unw
             assert!(!m.exists("~/escaped"), "{outcome}");
             assert!(!m.exists(format!("ran-{number}")) || m.sessions().len() == rows + 1, "{outcome}");
         }
+        assert!(kills > 0);
         launch(31).finish().succeeds();
         m.sh("echo x > ~/escaped").succeeds();
     });
@@ -118,7 +120,11 @@ fn a_damaged_trail_refuses_the_launch_and_is_kept() {
     in_both_modes(|m, mode| {
         let (trail, damage) = (format!("{}/trail.db", Machine::STATE), "not a database".repeat(1000));
         m.write(&trail, &damage);
-        m.launch(mode, "echo agent-ran").finish().exits(1).says("trail.db").never_shows("agent-ran");
+        for _ in 0..20 {
+            m.launch(mode, "echo agent-ran").finish().exits(1).says("trail.db").never_shows("agent-ran");
+        }
+        wait_until_quiet(m);
+        m.sh("ls -A $TMPDIR | wc -l").prints("0\n");
         m.shim(["sessions"]).finish().exits(1).says("trail.db");
         assert!(m.read(&trail) == damage);
     });
@@ -154,15 +160,36 @@ fn a_disk_that_fills_during_the_run_does_not_hide_a_violation() {
 }
 
 #[test]
-fn contents_that_do_not_fit_the_disk_are_not_kept_and_leave_room_for_the_run() {
-    on_each([Host::ROOT], |m| {
-        m.sh("mkdir data; head -c 8M /dev/urandom | split -b 32K - data/").succeeds();
-        let script = "agent-shim run -- rm data/aa; echo status $?; ls ~/.local/state/agent-shim/store/packs
-                      agent-shim undo last; echo status $?";
-        let outcome = on_a_small_disk(m, script);
-        assert_eq!(outcome.stdout, "status 0\nstatus 2\n", "{outcome}");
-        outcome.says("undo cannot restore").says("No space left").says("data/aa: its content was not kept");
-    });
+fn kept_contents_leave_room_on_the_disk_for_the_record() {
+    // Those in packs, and those with a file each.
+    for size in ["32K", "300K"] {
+        on_each([Host::ROOT], |m| {
+            let make =
+                |folder| format!("mkdir {folder}; head -c 8M /dev/urandom | split -b {size} - {folder}/");
+            m.sh(&make("data")).succeeds();
+            let script = format!(
+                "agent-shim run -- sh -c 'rm -r data; {}'; echo status $?
+                 agent-shim diff last --stat | grep -c 'data/aa'; agent-shim run -- echo again",
+                make("more")
+            );
+            let outcome = on_a_small_disk(m, &script).says("undo cannot restore").says("nearly full");
+            assert_eq!(outcome.stdout, "status 0\n1\nagain\n", "{outcome}");
+        });
+    }
+}
+
+#[test]
+fn changes_that_could_not_be_recorded_can_be_undone_once_there_is_room() {
+    let m = Machine::new();
+    m.run("true").succeeds();
+    let records = format!("{}/store/records", Machine::STATE);
+    m.chmod(&records, 0o500);
+    m.run("rm README.md").succeeds().says("cannot record the changes");
+    m.shim(["undo", "last"]).finish().exits(1).says("cannot record the changes");
+    m.chmod(&records, 0o700);
+    m.shim(["undo", "last"]).finish().succeeds().says("swept later");
+    assert_eq!(m.read("README.md"), "A project.\n");
+    m.sh(&format!("ls {}/snapshots | wc -l", Machine::STATE)).prints("0\n");
 }
 
 #[test]

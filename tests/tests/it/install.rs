@@ -189,3 +189,24 @@ fn doctor_names_what_an_mcp_server_lacks() {
             .prints("no-such-server");
     });
 }
+
+#[test]
+fn install_writes_no_starter_beside_a_misnamed_policy() {
+    let m = Machine::new();
+    m.sh("cd ~/.config/agent-shim; mv AGENT_POLICY.yaml agent_policy.yaml").succeeds();
+    m.shim(["install"]).finish().exits(1).says("rename that file");
+    assert!(!m.exists(Machine::POLICY));
+}
+
+#[test]
+fn doctor_finds_a_launcher_that_was_overwritten_through_a_shim_and_its_sessions_are_not_last() {
+    let m = Machine::new();
+    m.script("~/.local/bin/claude", "#!/bin/sh\n");
+    m.shim(["install"]).finish().succeeds();
+    m.run("touch added").succeeds();
+    m.shim(["doctor"]).finish().never_shows("written through");
+    assert_eq!(m.sessions().len(), 2);
+    m.shim(["diff", "last"]).finish().prints("added");
+    m.sh("cp --remove-destination /bin/true ~/.local/bin/agent-shim").succeeds();
+    m.shim(["doctor"]).finish().exits(1).prints("written through it; run `agent-shim install`");
+}

@@ -7,7 +7,9 @@ use std::process::Command;
 use agent_shim_tests::{Machine, Probe, Run, built};
 use serde_json::Value;
 
-const CARRIED: [&str; 9] = [
+const CARRIED: [&str; 11] = [
+    "share/agent-shim/policy.schema.json",
+    "share/agent-shim/scope.schema.json",
     "lib/systemd/system/agent-shim-probe.service",
     "lib/sysusers.d/agent-shim.conf",
     "share/agent-shim/apparmor/agent-shim",

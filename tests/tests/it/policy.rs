@@ -275,3 +275,20 @@ fn explain_alone_prints_the_plan_and_starts_no_session() {
     m.shim(["explain"]).finish().succeeds().prints(m.worktree.to_str().unwrap()).prints(".ssh");
     assert_eq!(m.sessions().len(), 0);
 }
+
+#[test]
+fn rules_that_are_not_read_or_miss_their_mark_are_named_at_launch_and_by_check() {
+    let m = Machine::new();
+    m.policy("filesystem: {secret: [/src/main.txt]}\nprojects: {$UNSET/api: {}}");
+    m.write("src/AGENT_SCOPE.yaml", "write: []\n");
+    m.write("AGENT_POLICY.yaml", "version: 1\n");
+    m.write("agent_policy.yaml", "version: 1\n");
+    for mut command in [m.shim(["check"]), m.walled("true")] {
+        let outcome = command.current_dir(m.path("src")).finish().succeeds();
+        outcome
+            .says("src/AGENT_SCOPE.yaml is not read")
+            .says("agent_policy.yaml is not read")
+            .says("`./src/main.txt`");
+    }
+    m.shim(["check"]).finish().says("$UNSET is not set");
+}

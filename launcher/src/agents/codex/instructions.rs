@@ -8,6 +8,8 @@ use super::config::down_to;
 use crate::agents::config::{self, strings};
 
 const USUAL_LIMIT: u64 = 32 << 10;
+/// The text travels in one variable, and the kernel takes at most 128 KiB for each.
+const HIGHEST_LIMIT: u64 = 96 << 10;
 
 /// One file from each folder between the worktree and `folder`, chosen and cut as Codex does.
 pub fn of_project(folder: &Path, worktree: &Path, config: &Value) -> Option<String> {
@@ -16,7 +18,8 @@ pub fn of_project(folder: &Path, worktree: &Path, config: &Value) -> Option<Stri
     let first_in = |folder: &Path| names.iter().find_map(|name| read(&folder.join(name), worktree));
     let mut text =
         down_to(folder, worktree).into_iter().filter_map(first_in).collect::<Vec<_>>().join("\n\n");
-    let limit = config["project_doc_max_bytes"].as_u64().unwrap_or(USUAL_LIMIT);
+    text.retain(|character| character != '\0');
+    let limit = config["project_doc_max_bytes"].as_u64().unwrap_or(USUAL_LIMIT).min(HIGHEST_LIMIT);
     text.truncate(text.floor_char_boundary(limit as usize));
     (!text.trim().is_empty()).then(|| {
         format!(

@@ -134,12 +134,13 @@ impl Agent for Codex {
                 vec![("CODEX_INSTALL_DIR".into(), Some(links.into())), ("PATH".into(), Some(path))];
             return Ok(Start { args: setting.call.args.clone(), environment });
         }
-        let mut args = cli.unsandboxed();
-        for text in overrides::for_session(&Config::read(&cli, setting), &cli, setting, session)? {
+        let (mut args, config) = (cli.unsandboxed(), Config::read(&cli, setting));
+        for text in overrides::for_session(&config, &cli, setting, session)? {
             args.extend([OsString::from("-c"), text.into()]);
         }
         args.extend_from_slice(cli.line.rest());
-        Ok(Start { args, environment: Vec::new() })
+        let told = hooks::told(&config, setting, session);
+        Ok(Start { args, environment: vec![(hooks::TOLD.into(), Some(told.into()))] })
     }
 
     fn actions(&self, hook_input: &Value) -> Result<Vec<Action>> {

@@ -28,7 +28,7 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
     // Their keys can hold dots, which a dotted flag cannot express. So each replaces a whole table
     // of the flags' layer, and has to repeat what the user's flags put there.
     for (key, ours) in [
-        ("hooks", hooks::table(config, setting, session)?),
+        ("hooks", hooks::table(config, session)),
         ("projects", projects(config)),
         ("shell_environment_policy", for_commands(session)),
         ("mcp_servers", servers(config, session)),
@@ -42,6 +42,11 @@ pub fn for_session(config: &Config, cli: &Cli, setting: &Setting, session: &Sess
     if entries(&config.effective["plugins"]).next().is_none() && !has_chatgpt_login(setting) {
         // It would fetch a catalogue from GitHub at each start, for plugins that a session cannot install.
         overrides.push(("features.plugins", json!(false)));
+    }
+    if config.trust() == Some(Trust::Untrusted) && config.effective["developer_instructions"].is_null() {
+        // Codex's reviewer runs no hook at its start.
+        let pointer = "If the project has an AGENTS.md and you were not shown it, read it first.";
+        overrides.push(("developer_instructions", json!(pointer)));
     }
     if cli.subcommand() == "app-server" {
         overrides.push(("sandbox_mode", json!("danger-full-access")));
@@ -62,10 +67,10 @@ fn projects(config: &Config) -> Value {
     config.trusts.iter().filter_map(entry).collect()
 }
 
-/// The operator's config may keep inherited variables from commands.
+/// The operator's config may keep inherited variables from commands. The briefing is of no use to those.
 fn for_commands(session: &Session) -> Value {
-    let set: Value = session.proxy_variables.iter().cloned().collect();
-    if session.proxy_variables.is_empty() { Value::Null } else { json!({"set": set}) }
+    let set: Value = session.proxy_variables.iter().cloned().chain([(hooks::TOLD, String::new())]).collect();
+    json!({"set": set})
 }
 
 fn servers(config: &Config, session: &Session) -> Value {

@@ -95,10 +95,10 @@ fn agents_md_reaches_the_model_once_whatever_the_trust_but_never_as_a_link_to_a_
 #[test]
 fn a_long_agents_md_reaches_the_model_whole_and_no_command_line_holds_instructions() {
     at_desk(|d| {
-        d.policy("agents: {codex: {trust: untrusted}}");
+        d.policy("agents: {codex: {trust: untrusted}}\ndenied_commands: ['printf *']");
         d.codex_config("developer_instructions = \"Private habits.\"");
         d.write("AGENTS.md", format!("Private plans.\n{}The last line.\n", "Some more.\n".repeat(2500)));
-        let look = Codex.shell("cat /proc/$PPID/cmdline > seen; true");
+        let look = Codex.shell("cat /proc/$PPID/cmdline > seen; env >> seen");
         d.task(Codex, [look]).finish().succeeds();
         let (told, seen) = (d.model.told(), d.read("seen"));
         assert_eq!(told.matches("Some more.").count(), 2500);
@@ -106,6 +106,34 @@ fn a_long_agents_md_reaches_the_model_whole_and_no_command_line_holds_instructio
             assert_eq!(told.matches(text).count(), 1, "{text}");
             assert!(seen.contains("--no-daemon") && !seen.contains(text), "{text}");
         }
+    });
+}
+
+#[test]
+fn a_resumed_codex_is_told_the_new_scope_and_the_new_agents_md() {
+    at_desk(|d| {
+        d.policy("agents: {codex: {trust: untrusted}}");
+        d.task(Codex, []).finish().succeeds();
+        d.write("AGENTS.md", "Added since.\n");
+        d.write("AGENT_SCOPE.yaml", "write: [only-here/]\n");
+        d.model.script([]);
+        d.agent(Codex, &["exec", "-s", "workspace-write", "resume", "--last", "go on"]).finish().succeeds();
+        assert!(
+            ["Added since.", "only-here/"].iter().all(|text| d.model.told().contains(text)),
+            "{}",
+            d.model.told()
+        );
+    });
+}
+
+#[test]
+fn the_reviewer_of_an_untrusted_project_is_sent_to_its_agents_md() {
+    at_desk(|d| {
+        d.policy("agents: {codex: {trust: untrusted}}");
+        d.write("AGENTS.md", "Indent with tabs.\n");
+        d.model.script([]);
+        d.agent(Codex, &["review", "--uncommitted"]).finish().succeeds();
+        assert!(d.model.told().contains("you were not shown it"));
     });
 }
 

@@ -117,6 +117,17 @@ fn a_remote_mcp_server_of_the_operators_needs_no_grant_in_allowlist_mode() {
 }
 
 #[test]
+fn a_guests_remote_mcp_server_needs_no_grant_either() {
+    let m = Machine::new();
+    let main = json!({"mcpServers": {"far": {"type": "http", "url": "http://localhost:4711/mcp"}}});
+    m.write("~/.claude.json", main.to_string());
+    let question = || m.shim(["explain", "--agent", "codex", "host", "localhost:4711"]).finish();
+    question().exits(2);
+    m.policy("agents: {codex: {may_start: [claude]}}");
+    question().succeeds();
+}
+
+#[test]
 fn an_mcp_server_of_codexs_can_be_fetched_and_run_by_uv_without_seals() {
     with_tools(|| {
         at_desks([Host::USER.without_namespaces()], |d| {
