@@ -201,7 +201,6 @@ fn holds_variable(text: &str) -> bool {
 
 /// A glob that could never match would drop its rule in silence.
 pub(crate) fn checked(glob: &str) -> Result<String, BadPattern> {
-    refuse_choices(glob)?;
     let mut rest = glob;
     while let Some(at) = rest.find(['\\', '[']) {
         let mut after = rest[at + 1..].chars();

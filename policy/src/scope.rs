@@ -9,7 +9,6 @@ use crate::error::Fault;
 use crate::format::{Manifest, Task, check_version};
 use crate::layers::Layer;
 use crate::pattern::Root;
-use crate::yaml::Located;
 use crate::{Context, Document, Error, Origin, PathPattern, Rule, Rules, yaml};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -33,16 +32,6 @@ impl Scope {
         let missing =
             "`write` is missing; list the paths that the task may change, or write `write: []` for none";
         let entries = manifest.write.ok_or_else(|| Fault::new(Some(1), missing))?;
-        // With one name, as in `/app`, the worktree may well hold a folder of that name.
-        let is_full = |entry: &&Located<String>| {
-            context.worktree.iter().count() > 2 && Path::new(&entry.value).starts_with(context.worktree)
-        };
-        if let Some(entry) = entries.iter().find(is_full) {
-            return Err(Fault::new(
-                entry.line,
-                format!("`{}` is a full path; write it from the worktree's root", entry.value),
-            ));
-        }
         let mut write = Rules::default();
         let inert = Layer { file: &document.name, root: Root::Worktree, context }
             .add_paths("write", &entries, &mut write)?;

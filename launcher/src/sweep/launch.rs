@@ -1,6 +1,7 @@
 //! The pass before the agent starts.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::thread;
@@ -41,7 +42,8 @@ pub fn before(ground: &Ground, on_guarded: impl FnOnce(Guarded)) -> Result<Snaps
     saved.tree.store = store.fingerprint();
     snapshot.notices.extend(not_kept(&saved.tree, max_size, failure));
     let path = store.path(Shelf::Snapshots, ground.session);
-    let file = save(saved, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
+    let file =
+        save(saved, &store, &path).with_context(|| format!("cannot save the snapshot {}", path.display()))?;
     // The cache is this same file. If it cannot be replaced, that costs only time.
     let latest = store.path(Shelf::Latest, &cache_name(&saved.rules.worktree, ground.depth));
     let _ = fs::remove_file(&latest);
@@ -98,16 +100,19 @@ fn survey(ground: &Ground, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
         state: ground.state.to_owned(),
         session: ground.session.to_owned(),
         notices,
+        is_late: false,
         is_unrecorded: AtomicBool::new(false),
         _in_use: None,
     })
 }
 
-fn save(saved: &Saved, path: &Path) -> Result<File> {
-    let file = store::create(path, File::options().create_new(true))?;
-    file.lock_shared()?;
-    saved.write(&file).inspect_err(|_| _ = fs::remove_file(path))?;
-    Ok(file)
+/// Returns the file, locked against pruning.
+fn save(saved: &Saved, store: &Store, path: &Path) -> io::Result<File> {
+    store.replace(path, |file| {
+        file.lock_shared()?;
+        saved.write(file)?;
+        file.try_clone()
+    })
 }
 
 fn cache_name(worktree: &[u8], depth: Depth) -> String {
@@ -221,7 +226,7 @@ fn absent(tracked: &Tracked, tree: &Tree, rules: &Rules) -> Tracked {
     )
 }
 
-fn not_kept(tree: &Tree, max_size: u64, failure: Option<std::io::Error>) -> Option<String> {
+fn not_kept(tree: &Tree, max_size: u64, failure: Option<io::Error>) -> Option<String> {
     let left =
         tree.entries().filter(|entry| matches!(entry.node.content, Content::Hashed { kept: false, .. }));
     let sizes = left.filter(|entry| !entry.place.outside).map(|entry| entry.node.meta.size);

@@ -113,7 +113,7 @@ pub struct Violation {
 
 /// A path as users see it.
 pub fn shown<'p>(worktree: &[u8], path: &'p [u8]) -> &'p Path {
-    disk::as_path(
-        disk::beneath(worktree, path).map_or(path, |rest| if rest.is_empty() { b"." } else { rest }),
-    )
+    // A session that starts in `/` has no worktree to speak of.
+    let within = disk::beneath(worktree, path).filter(|_| worktree != b"/");
+    disk::as_path(within.map_or(path, |rest| if rest.is_empty() { b"." } else { rest }))
 }

@@ -29,6 +29,8 @@ pub struct Record {
     pub deleted_scratch: usize,
     /// The absolute paths that the probe saw someone else change. `None` if no probe saw the whole run.
     pub foreign: Option<HashSet<Vec<u8>>>,
+    /// When the sweep ran, if that was not at the session's end.
+    pub swept_late: Option<jiff::Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +60,7 @@ impl Record {
             max_size: saved.rules.policy.undo_max_size(),
             deleted_scratch: 0,
             foreign: None,
+            swept_late: None,
             history: saved.history.as_ref().map(History::head_only),
             items: Vec::new(),
             incomplete: Vec::new(),

@@ -26,6 +26,8 @@ pub struct Snapshot {
     pub(super) state: PathBuf,
     pub(super) session: String,
     pub(super) notices: Vec<String>,
+    /// It was loaded after its session's end.
+    pub(super) is_late: bool,
     /// The last sweep could not save its record, so `diff` and `undo` will have to sweep again.
     pub(super) is_unrecorded: AtomicBool,
     /// Its lock keeps the saved snapshot from being pruned.
@@ -43,9 +45,15 @@ impl Snapshot {
             state: state.to_owned(),
             session: session.to_owned(),
             notices: Vec::new(),
+            is_late: true,
             is_unrecorded: AtomicBool::new(false),
             _in_use: Some(file),
         })
+    }
+
+    /// For a launch that was refused, so that no agent ran.
+    pub fn discard(state: &Path, session: &str) {
+        let _ = fs::remove_file(Shelf::Snapshots.path(state).join(session));
     }
 
     /// Lines for the operator at launch, such as what undo will not be able to restore.
@@ -75,7 +83,8 @@ impl Snapshot {
         };
         let now = self.record_again(&mut store);
         let comparison = compare::compare(&self.saved.tree, &now);
-        let (mut findings, record) = Judge::new(&self.saved, &now, &store).judge(comparison);
+        let (mut findings, mut record) = Judge::new(&self.saved, &now, &store).judge(comparison);
+        record.swept_late = self.is_late.then(jiff::Timestamp::now);
         // A record that was undone is all that leads to what the undo replaced.
         let is_undone = store.path(Shelf::Undone, &self.session).exists();
         match if is_undone { Ok(()) } else { record.save(&store, &self.session) } {
@@ -115,7 +124,7 @@ impl Snapshot {
     /// Forgets the saved snapshot, once the session's last sweep is in the trail.
     pub fn close(&self) {
         if !self.is_unrecorded.load(Ordering::Relaxed) {
-            let _ = fs::remove_file(Shelf::Snapshots.path(&self.state).join(&self.session));
+            Self::discard(&self.state, &self.session);
         }
         // Pruning is tried again when the next session closes.
         let _ = prune::if_due(&self.state, self.saved.rules.policy.undo_max_size());

@@ -17,13 +17,13 @@ use crate::sweep::node::{Content, Meta, Node};
 use crate::sweep::pool;
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
-use crate::sweep::store::{self, Store};
+use crate::sweep::store::{self, Shelf, Store};
 
 pub const NOT_EMPTY: &str = "it holds files that undo leaves alone";
 
 struct Undoing<'u> {
     store: &'u Store,
-    loans: Loans,
+    loans: &'u Loans,
     /// The name under which a path is made, before it is renamed into place.
     partial: String,
 }
@@ -31,16 +31,15 @@ struct Undoing<'u> {
 /// Returns the plan as it turned out, with the steps that failed moved to `left`.
 pub fn apply(
     store: &Store,
+    loans: &Loans,
     session: &str,
     record: &mut Record,
     direction: Direction,
     mut plan: Plan,
 ) -> Result<Plan> {
-    let undoing = Undoing {
-        store,
-        loans: Loans::begin(store, session)?,
-        partial: format!(".agent-shim-undo-{session}"),
-    };
+    // The mark keeps the record, and so all that is replaced here, from being pruned.
+    store::create(&store.path(Shelf::Undone, session), File::options().create(true).truncate(false))?;
+    let undoing = Undoing { store, loans, partial: format!(".agent-shim-undo-{session}") };
     attempt(&mut plan, |step| undoing.keep(&mut record.items[step.item], direction, step));
     record.save(store, session)?;
     // What was kept must outlast a power cut, as the removals will.
@@ -73,7 +72,6 @@ pub fn apply(
     let mut failures: HashMap<_, _> = failures.into_iter().flatten().collect();
     attempt(&mut plan, |step| failures.remove(&step.item).map_or(Ok(()), Err));
     plan.left.sort();
-    undoing.loans.end()?;
     Ok(plan)
 }
 

@@ -35,18 +35,9 @@ fn open_ended(state: &Path, session: &Session) -> Result<(Store, Record)> {
         session.state != State::Active,
         "session {id} is still running; end it first: agent-shim stop {id}"
     );
-    let is_recorded = Shelf::Records.path(state).join(id).exists();
-    if !is_recorded && let Ok(snapshot) = Snapshot::load(state, id) {
-        // The verdict is on record, or is for the next launch to give.
-        snapshot.sweep().notices.iter().for_each(terminal::say);
-        if session.state == State::Ended
-            && Trail::open(state)?.unfinished()?.iter().all(|it| it.id.to_string() != *id)
-        {
-            snapshot.close();
-        }
-    }
+    sweep_if_due(state, session)?;
     let (store, record) = open(state, id)?;
-    if session.state == State::Lost || !is_recorded {
+    if record.swept_late.is_some() {
         terminal::say(format_args!(
             "session {id} was swept later, so changes made in between count as its own"
         ));
@@ -60,6 +51,26 @@ fn open_ended(state: &Path, session: &Session) -> Result<(Store, Record)> {
     }
     record.incomplete.iter().for_each(|reason| terminal::say(format_args!("not recorded: {reason}")));
     Ok((store, record))
+}
+
+/// A snapshot outlasts its watcher if the session was lost, or if its last sweep could not be saved.
+fn sweep_if_due(state: &Path, session: &Session) -> Result<()> {
+    let has = |shelf: Shelf| shelf.path(state).join(&session.id).exists();
+    let (trail, id) = (Trail::open(state)?, session.id.parse()?);
+    if !has(Shelf::Snapshots) || trail.has_watcher(id)? {
+        return Ok(());
+    }
+    // The verdict of a lost session is for the next launch to give, from the same snapshot.
+    let is_finished = trail.unfinished()?.iter().all(|unfinished| unfinished.id != id);
+    if (is_finished || !has(Shelf::Records))
+        && let Ok(snapshot) = Snapshot::load(state, &session.id)
+    {
+        snapshot.sweep().notices.iter().for_each(terminal::say);
+        if is_finished {
+            snapshot.close();
+        }
+    }
+    Ok(())
 }
 
 /// A session's patch for display. It ends after the file that takes it past `limit` bytes.

@@ -1,8 +1,9 @@
 //! Changing modes: for good, and on loan, for as long as it takes to work on a file or in a folder.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::PathBuf;
 
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::io::Errno;
@@ -24,14 +25,29 @@ pub fn set(folder: BorrowedFd, name: &[u8], mode: u32) -> io::Result<()> {
     Ok(rustix::fs::chmod(crate::paths::to_open(&file), Mode::from_raw_mode(mode))?)
 }
 
-/// The session's mark of having been undone. While an undo runs it lists each loan, in case the undo is killed.
-pub struct Loans(File);
+/// The list of an undo's loans, in case it is killed.
+pub struct Loans {
+    list: File,
+    path: PathBuf,
+}
+
+impl Drop for Loans {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
+}
 
 impl Loans {
-    /// The mark also keeps the record, and so all that is replaced, from being pruned.
+    /// First takes back what a killed undo had lent.
     pub fn begin(store: &Store, session: &str) -> io::Result<Self> {
-        store::create(&store.path(Shelf::Undone, session), File::options().create(true).append(true))
-            .map(Self)
+        let (path, mut earlier) = (store.path(Shelf::Loans, session), Vec::new());
+        let mut list = store::create(&path, File::options().create(true).read(true).append(true))?;
+        list.read_to_end(&mut earlier)?;
+        for loan in earlier.split(|byte| *byte == 0) {
+            repay(loan);
+        }
+        list.set_len(0)?;
+        Ok(Self { list, path })
     }
 
     /// Runs `work` while `name` in `folder`, whose whole path is `path`, has the owner's `bit`.
@@ -45,27 +61,12 @@ impl Loans {
         if mode & bit != 0 {
             return work();
         }
-        (&self.0).write_all(&[format!("{mode:o} {bit:o} ").as_bytes(), path, b"\0"].concat())?;
+        (&self.list).write_all(&[format!("{mode:o} {bit:o} ").as_bytes(), path, b"\0"].concat())?;
         if set(folder, name, mode | bit).is_err() {
             return work();
         }
         let done = work();
         set(folder, name, mode).and(done)
-    }
-
-    pub fn end(self) -> io::Result<()> {
-        self.0.set_len(0)
-    }
-
-    /// Takes back what a killed undo had lent.
-    pub fn call_in(store: &Store, session: &str) -> io::Result<()> {
-        let opened = File::options().read(true).write(true).open(store.path(Shelf::Undone, session));
-        let (Some(mut mark), mut loans) = (disk::present(opened)?, Vec::new()) else { return Ok(()) };
-        mark.read_to_end(&mut loans)?;
-        for loan in loans.split(|byte| *byte == 0) {
-            repay(loan);
-        }
-        Self(mark).end()
     }
 }
 

@@ -43,8 +43,9 @@ pub fn of(store: &Store, record: &Record, item: &Item, purpose: Purpose) -> Hunk
         return only_note(" (secret, so not shown)");
     }
     let modes = item.before.as_ref().zip(item.after.as_ref()).map(|(old, new)| (old.meta, new.meta));
-    let portable =
-        !path.starts_with(b"/") && !path.split_str("/").any(|name| name.eq_ignore_ascii_case(b".git"));
+    let portable = !item.place.outside
+        && !path.starts_with(b"/")
+        && !path.split_str("/").any(|name| name.eq_ignore_ascii_case(b".git"));
     if let Some((old, new)) = modes.filter(|_| item.kind == ChangeKind::Mode) {
         return match (git_mode(old.mode), git_mode(new.mode)) {
             (old_mode, new_mode) if portable && old.is_file() && old_mode != new_mode => Hunks {

@@ -2,12 +2,14 @@
 
 use std::collections::HashSet;
 use std::io;
+use std::os::fd::AsFd;
 
 use rustix::fs::FileType;
 use rustix::io::Errno;
 
+use super::modes::{Loans, READING};
 use crate::sweep::disk::{self, Cursor};
-use crate::sweep::node::{self, ChangeKind, Node};
+use crate::sweep::node::{self, ChangeKind, Meta, Node};
 use crate::sweep::progress::Progress;
 use crate::sweep::record::{Item, Record};
 use crate::sweep::store::Store;
@@ -51,8 +53,10 @@ pub struct Plan {
 }
 
 /// With `spare_sealed`, edits to files that the session had no way to edit are left alone.
+/// With `loans`, files that their owner cannot read are read too.
 pub fn make(
     store: &Store,
+    loans: Option<&Loans>,
     record: &Record,
     direction: Direction,
     only_violations: bool,
@@ -67,7 +71,7 @@ pub fn make(
     let held = |node: &Node| node.hash().is_some_and(|hash| outgoing.contains(hash)) || store.holds(node);
     for (position, item) in chosen {
         let foreign = record.foreign.as_ref().is_some_and(|foreign| foreign.contains(&item.path));
-        match step(held, &mut cursor, item, direction) {
+        match step(held, loans, &mut cursor, item, direction) {
             Ok(Some(_)) if let Some(origin) = &item.scratch_origin => {
                 let origin = sweep::shown(&record.worktree, origin).display();
                 plan.left.push((
@@ -114,13 +118,14 @@ fn choose(record: &Record, only_violations: bool) -> Vec<(usize, &Item)> {
 
 fn step(
     held: impl Fn(&Node) -> bool,
+    loans: Option<&Loans>,
     cursor: &mut Cursor,
     item: &Item,
     direction: Direction,
 ) -> io::Result<Option<(Action, Option<Node>)>> {
     let leave = |reason: &str| Err(io::Error::other(reason));
     let (expected, wanted) = direction.ends(item);
-    let found = look(cursor, item, [expected, wanted])?;
+    let found = look(cursor, loans, item, [expected, wanted])?;
     if same(found.as_ref(), wanted) {
         return Ok(None);
     }
@@ -156,7 +161,12 @@ fn same(found: Option<&Node>, other: Option<&Node>) -> bool {
 }
 
 /// What is at the path now. Behind a link or a file there is nothing.
-fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Result<Option<Node>> {
+fn look(
+    cursor: &mut Cursor,
+    loans: Option<&Loans>,
+    item: &Item,
+    ends: [Option<&Node>; 2],
+) -> io::Result<Option<Node>> {
     let mut found = match look::at(cursor, &item.path, false) {
         Err(error)
             if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)) =>
@@ -168,7 +178,18 @@ fn look(cursor: &mut Cursor, item: &Item, ends: [Option<&Node>; 2]) -> io::Resul
     if need::is_program(item.place, &found.meta) {
         found = need::program(found.meta);
     } else if ends.iter().flatten().any(|end| end.hash().is_some() && end.meta.size == found.meta.size) {
-        found = look::at(cursor, &item.path, true).unwrap_or(found);
+        let (folder, name) = cursor.parent_of(&item.path)?;
+        let mut hash = || look::at(cursor, &item.path, true);
+        let hashed = match loans.filter(|_| found.meta.is_file()) {
+            Some(loans) => loans.with(READING, (folder.as_fd(), name, &item.path), hash),
+            None => hash(),
+        };
+        found.content = hashed.map_or(found.content, |hashed| hashed.content);
+    }
+    // A loan, by this undo or by one that was killed, moves the change time of a file that cannot be read.
+    let but_for_that = |end: &&&Node| Meta { changed: found.meta.changed, ..end.meta } == found.meta;
+    if let Some(end) = ends.iter().flatten().find(but_for_that).filter(|end| end.meta.mode & READING == 0) {
+        found.meta = end.meta;
     }
     Ok(Some(found))
 }

@@ -51,13 +51,11 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         !args.redo || store.path(Shelf::Undone, id).exists(),
         "session {id} has not been undone, so there is nothing to redo"
     );
-    if !args.dry_run {
-        Loans::call_in(&store, id)?;
-    }
+    let loans = (!args.dry_run).then(|| Loans::begin(&store, id)).transpose()?;
     let direction = if args.redo { Direction::Redo } else { Direction::Undo };
     let had_seals = layers(&session.holds).any(|layer| layer == "seals");
     let spare_sealed = had_seals && record.foreign.is_none() && !args.yes && !args.redo;
-    let mut plan = plan::make(&store, &record, direction, args.violations, spare_sealed);
+    let mut plan = plan::make(&store, loans.as_ref(), &record, direction, args.violations, spare_sealed);
     warn(&trail, &session, &record)?;
 
     // The probe sees only the session, so a file that both changed is put down to the session.
@@ -65,10 +63,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     if args.dry_run || asks {
         list(&record, &plan);
     }
-    if !args.dry_run && !plan.steps.is_empty() {
+    if let Some(loans) = loans.as_ref().filter(|_| !plan.steps.is_empty()) {
         let question = "edits of yours during the session may be among these. Go on?";
         ensure!(!asks || terminal::confirm(question), "nothing was changed");
-        plan = apply::apply(&store, id, &mut record, direction, plan)?;
+        plan = apply::apply(&store, loans, id, &mut record, direction, plan)?;
         if !asks {
             list(&record, &plan);
         }
@@ -127,7 +125,9 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
             ));
         }
     }
-    for other in trail.overlapping(session)? {
+    for other in
+        trail.overlapping(&Session { ended: record.swept_late.or(session.ended), ..session.clone() })?
+    {
         terminal::say(format_args!(
             "session {} ({}) ran here at the same time; some changes may be its own",
             other.id, other.agent

@@ -89,7 +89,7 @@ impl Stage {
         }
         let program = program.rsplit('/').next().unwrap_or(&program).to_owned();
         let words: Vec<_> = words.collect();
-        if words.iter().any(|word| word == "&&") {
+        if text.contains("&&") && !text.contains(['"', '\'', '*']) {
             return Err(BadPattern::Invalid("is two commands; write one an entry"));
         }
         let line = open_ended(&words).0.iter().flat_map(|word| [word, " "]).chain(["*"]).collect();

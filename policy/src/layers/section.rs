@@ -1,12 +1,12 @@
 //! Adding the entries and settings of one section to a policy.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::Fault;
 use crate::format::{Entries, Section, Size};
 use crate::pattern::{BadPattern, Root, checked};
 use crate::yaml::Located;
-use crate::{CommandPattern, Context, HostPattern, Origin, PathPattern, Policy, Rule, Rules};
+use crate::{CommandPattern, Context, GRANTS_FILE, HostPattern, Origin, PathPattern, Policy, Rule, Rules};
 
 /// One file being read.
 #[derive(Clone, Copy)]
@@ -79,19 +79,13 @@ impl Layer<'_> {
         for entry in entries {
             let (exception, bare, origin) = self.split(key, entry)?;
             // A slip in one of these would leave a file unguarded, and nothing would show it.
-            let guards = !exception && matches!(key, "filesystem.secret" | "filesystem.protected");
-            if guards && bare.replace("\\,", "").contains(", ") {
-                return Err(refusal(
-                    entry,
-                    BadPattern::Invalid(
-                        "looks like two paths; write one an entry, or `\\,` for the comma itself",
-                    ),
-                ));
-            }
+            let guards = matches!(key, "filesystem.secret" | "filesystem.protected");
+            self.refuse_slips(&bare, guards && !exception).map_err(|bad| refusal(entry, bad))?;
+            let any_kind = guards && !bare.contains(['*', '?']);
             match self.path_forms(&bare)? {
                 Ok(forms) => {
                     for pattern in forms {
-                        let pattern = if guards { pattern.of_any_kind() } else { pattern };
+                        let pattern = if any_kind { pattern.of_any_kind() } else { pattern };
                         rules.add(Rule { pattern, exception, origin: origin.clone() }, PathPattern::names);
                     }
                 }
@@ -99,6 +93,27 @@ impl Layer<'_> {
             }
         }
         Ok(inert)
+    }
+
+    fn refuse_slips(&self, entry: &str, guards: bool) -> Result<(), BadPattern> {
+        const FULL: [char; 3] = ['/', '~', '$'];
+        let starts_another =
+            |rest: &str| !entry.starts_with(FULL) || rest.starts_with(FULL) || rest.starts_with(['.', '*']);
+        let is_by_hand = !self.file.ends_with(GRANTS_FILE);
+        if guards && is_by_hand && entry.replace("\\,", "").split(", ").skip(1).any(starts_another) {
+            return Err(BadPattern::Invalid(
+                "looks like two paths; write one an entry, or `\\,` for the comma itself",
+            ));
+        }
+        // With one name, as in `/app`, the worktree may well hold a folder of that name.
+        let worktree = self.context.worktree;
+        if self.root == Root::Worktree
+            && worktree.iter().count() > 2
+            && Path::new(entry).starts_with(worktree)
+        {
+            return Err(BadPattern::Invalid("is a full path; write it from the worktree's root"));
+        }
+        Ok(())
     }
 
     fn add<P: PartialEq>(

@@ -65,16 +65,16 @@ fn explain(error: &serde_yaml::Error, text: &str) -> Fault {
     let line = error.location().map(|location| location.line());
     let source = line.and_then(|line| text.lines().nth(line - 1)).unwrap_or_default();
     let starts_entry = |mark| source.split([' ', '[', ',']).any(|word| word.starts_with(mark));
-    let remedy = if source.contains('\t') {
-        "YAML allows no tab here; use spaces"
-    } else if text.contains('\u{a0}') {
-        "the file holds a no-break space; use an ordinary one"
-    } else if text.starts_with("```") {
-        "remove the Markdown fence"
+    let remedy = if source.trim_start_matches(' ').starts_with('\t') {
+        "YAML allows no tab here; indent with spaces"
     } else if starts_entry('*') {
         "an entry that starts with `*` needs quotes, as in \"*.pem\""
     } else if starts_entry('!') {
         "an entry that starts with `!` needs quotes, as in \"!entry\""
+    } else if source.contains(['\t', '\u{a0}']) {
+        "this line holds a tab or a no-break space; use ordinary spaces"
+    } else if text.starts_with("```") {
+        "remove the Markdown fence"
     } else if error.to_string().starts_with("repetition limit") {
         "use fewer aliases"
     } else if source.matches(": ").count() > 1 {

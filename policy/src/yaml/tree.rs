@@ -52,9 +52,20 @@ impl<'a> Source<'a> {
     fn note_if_folded(&self, item: &Node) {
         let Some(text) = item.text().filter(|_| item.line.is_none()) else { return };
         let seams = self.seams.get_or_init(|| {
-            let ends = |(line, number)| Some((words(line).next()?, words(line).next_back()?, number));
+            let ends = |(line, number): (&'a str, usize)| {
+                Some((
+                    words(line).next()?,
+                    words(line).next_back()?,
+                    number,
+                    line.len() - line.trim_start().len(),
+                ))
+            };
             let lines: Vec<_> = self.text.lines().zip(1..).filter_map(ends).collect();
-            lines.array_windows().map(|[above, below]| ([above.1, below.0], below.2)).collect()
+            let seam = |[(_, last, _, indent), (first, _, number, next_indent)]: &[_; 2]| {
+                let is_next_item = *first == "-" && next_indent <= indent;
+                (!is_next_item).then_some(([*last, *first], *number))
+            };
+            lines.array_windows().filter_map(seam).collect()
         });
         let words: Vec<_> = words(text).collect();
         if let Some(line) = words.array_windows().find_map(|pair| seams.get(pair)) {

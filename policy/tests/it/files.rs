@@ -41,6 +41,14 @@ fn commas_braces_and_escapes_can_still_be_written() {
     for path in ["docs/Smith, J", "a/{b,c}", "it's here", "{{name}}"] {
         assert!(policy.is_secret(&Path::new(WORKTREE).join(path), PathFacts::default()), "{path}");
     }
+    crate::policy("filesystem: {protected: ['/srv/Acme, Inc/key']}");
+    crate::policy(
+        r#"denied_commands:
+  - kubectl apply -f
+  - "kubectl delete -f - \"x\""
+  - bash -c "make && make install"
+  - 'curl * -d {"a":1,"b":2}'"#,
+    );
 }
 
 #[test]
@@ -133,7 +141,7 @@ fn a_manifest_says_what_it_means_or_is_refused() {
         ("write: [../a]", "outside"),
         ("write: [~/a]", "outside"),
         ("writes: []", "`write`"),
-        ("write: [/home/op/work/api/src]", "full path"),
+        ("write: [src/, '!/home/op/work/api/src/gen']", "full path"),
         ("task: Fix: the parser\nwrite: []", "needs quotes"),
     ] {
         assert!(scope(text).unwrap_err().message.contains(cause), "{text}");

@@ -187,7 +187,10 @@ fn changes_that_could_not_be_recorded_can_be_undone_once_there_is_room() {
     m.run("rm README.md").succeeds().says("cannot record the changes");
     m.shim(["undo", "last"]).finish().exits(1).says("cannot record the changes");
     m.chmod(&records, 0o700);
-    m.shim(["undo", "last"]).finish().succeeds().says("swept later");
+    let id = m.sessions().pop().unwrap()["id"].as_str().unwrap().to_owned();
+    m.run("true").succeeds();
+    m.shim(["diff", &id]).finish().succeeds().says("swept later");
+    m.shim(["undo", &id]).finish().succeeds().says("swept later").says("at the same time");
     assert_eq!(m.read("README.md"), "A project.\n");
     m.sh(&format!("ls {}/snapshots | wc -l", Machine::STATE)).prints("0\n");
 }

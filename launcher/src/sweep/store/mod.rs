@@ -8,7 +8,7 @@ mod room;
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Take, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -39,6 +39,8 @@ pub enum Shelf {
     Records,
     /// A mark for each session that was undone.
     Undone,
+    /// For each session, the modes that an undo at work has lent.
+    Loans,
 }
 
 impl Shelf {
@@ -50,6 +52,7 @@ impl Shelf {
             Self::Partial => "store/partial",
             Self::Latest => "store/latest",
             Self::Records => "store/records",
+            Self::Loans => "store/loans",
             Self::Undone => "store/undone",
         })
     }
@@ -105,10 +108,10 @@ impl Store {
     }
 
     /// Puts a whole file in place, or nothing.
-    pub fn replace(&self, path: &Path, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<()> {
+    pub fn replace<T>(&self, path: &Path, fill: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
         let draft = self.draft()?;
-        fill(draft.as_file())?;
-        place(draft, path)
+        let made = fill(draft.as_file())?;
+        place(draft, path).map(|()| made)
     }
 
     /// For a pass over this many paths.
@@ -166,7 +169,8 @@ impl Store {
         if self.holds_loose(hash, *size) || whole.is_some_and(|content| self.holds_packed(hash, content)) {
             return Ok(0);
         }
-        make_room(*size)?;
+        let taken = if whole.is_some() { *size } else { hashed.file.metadata()?.blocks() * 512 };
+        make_room(taken.min(*size))?;
         self.replace(&self.loose_path(hash), |mut file| {
             if let Some(content) = whole {
                 return file.write_all(content);

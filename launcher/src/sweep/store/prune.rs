@@ -49,32 +49,33 @@ impl Holder {
         self.written.elapsed().is_ok_and(|age| age > LONGEST_KEPT)
     }
 
+    /// As a live session's snapshot is.
+    fn is_locked(&self, store: &Store) -> bool {
+        File::open(store.path(self.shelf, &self.name)).is_ok_and(|file| file.try_lock().is_err())
+    }
+
     fn is_in_use(&self, store: &Store) -> bool {
         let on = |shelf| store.path(shelf, &self.name);
         match self.shelf {
-            Shelf::Snapshots => {
-                !self.is_old() || File::open(on(self.shelf)).is_ok_and(|file| file.try_lock().is_err())
-            }
+            Shelf::Snapshots => !self.is_old() || self.is_locked(store),
             Shelf::Records => on(Shelf::Undone).exists() || on(Shelf::Snapshots).exists(),
             _ => false,
         }
     }
 
-    /// The kept contents that it refers to, with their sizes. `None` if it cannot be read.
-    fn contents(&self, store: &Store) -> Option<HashMap<Hash, u64>> {
+    /// The kept contents that it refers to, with their sizes.
+    fn contents(&self, store: &Store) -> anyhow::Result<HashMap<Hash, u64>> {
         let kept = |node: &Node| Some((*node.kept()?, node.meta.size));
         if self.shelf == Shelf::Records {
-            let items = Record::load(store, &self.name).ok()?.items;
-            return Some(
-                items
-                    .iter()
-                    .flat_map(|item| item.before.iter().chain(&item.after))
-                    .filter_map(kept)
-                    .collect(),
-            );
+            let items = Record::load(store, &self.name)?.items;
+            return Ok(items
+                .iter()
+                .flat_map(|item| item.before.iter().chain(&item.after))
+                .filter_map(kept)
+                .collect());
         }
-        let tree = saved::load_tree(&store.path(self.shelf, &self.name)).ok()?;
-        Some(tree.entries().filter_map(|entry| kept(&entry.node)).collect())
+        let tree = saved::load_tree(&store.path(self.shelf, &self.name))?;
+        Ok(tree.entries().filter_map(|entry| kept(&entry.node)).collect())
     }
 }
 
@@ -110,12 +111,16 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
 
     let (mut wanted, mut total) = (HashSet::new(), 0);
     for (position, holder) in holders.iter().enumerate() {
-        let is_in_use = holder.is_in_use(store);
-        let spared = is_in_use || newest.contains(&Some(position));
-        let contents = (spared || !holder.is_old()).then(|| holder.contents(store)).flatten();
-        if contents.is_none() && is_in_use && !holder.is_old() {
+        let spared = holder.is_in_use(store) || newest.contains(&Some(position));
+        let contents = (spared || !holder.is_old()).then(|| holder.contents(store)).transpose();
+        // Damage lasts, so waiting would help nobody but a live session, which has its snapshot in memory.
+        let may_pass = |error: &anyhow::Error| {
+            error.downcast_ref::<io::Error>().is_some_and(|error| error.raw_os_error().is_some())
+        };
+        if contents.as_ref().is_err_and(|error| spared && (may_pass(error) || holder.is_locked(store))) {
             return Err(io::Error::other("what a session in use needs is not known"));
         }
+        let contents = contents.ok().flatten();
         let own = if holder.shelf == Shelf::Records { holder.size } else { 0 };
         let unshared = contents.iter().flatten().filter(|(hash, _)| !wanted.contains(*hash));
         let cost = own + unshared.map(|(_, size)| size).sum::<u64>();

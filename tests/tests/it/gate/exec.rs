@@ -1,6 +1,6 @@
 //! The exec check.
 
-use agent_shim_tests::{Host, Machine, Run, Terminal, in_both_modes, on_each, on_every_host};
+use agent_shim_tests::{Host, Machine, Run, in_both_modes, on_each, on_every_host};
 
 use super::{RULE, deny_pushes, was_pushed};
 
@@ -69,7 +69,7 @@ fn an_interactive_shell_is_refused_on_its_own_terminal() {
     terminal.send("/usr/bin/git push origin main; echo over$?\n");
     terminal.expect(RULE);
     terminal.expect("over126");
-    terminal.send(Terminal::CTRL_D);
+    terminal.send("exit 0\n");
     assert!(terminal.wait().success() && !was_pushed(&m));
 }
 

@@ -236,3 +236,19 @@ fn a_live_session_keeps_its_undo_though_its_snapshot_is_damaged_and_the_store_is
     shim(&machine, &format!("undo {id}")).succeeds();
     machine.sh("head -n1 data").prints("live\n");
 }
+
+#[test]
+fn neither_a_damaged_snapshot_nor_a_refused_launch_keeps_the_store_from_being_pruned() {
+    let machine = Machine::new();
+    machine.sh(&megabyte("turned-away", "data")).succeeds();
+    machine.policy("probe: {required: true, socket: /nonexistent}");
+    machine.run("true").exits(1);
+    assert_eq!(copies(&machine, "turned-away"), 1);
+    machine.write(format!("{}/snapshots/0123456789ab", Machine::STATE), "agent-shim snap");
+    machine.policy("undo: {max_size: 2MB}");
+    machine.sh("rm data").succeeds();
+    for round in 0..6 {
+        sweep(&machine, &megabyte(&format!("round{round}"), "data"));
+    }
+    assert_eq!(["turned-away", "round0"].map(|text| copies(&machine, text)), [0; 2]);
+}

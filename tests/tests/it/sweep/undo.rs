@@ -304,3 +304,29 @@ fn a_file_that_grows_during_the_launch_comes_back() {
     shim(&machine, "undo last").succeeds();
     machine.sh("head -100000 growing | cmp - ~/start").succeeds();
 }
+
+#[test]
+fn an_unreadable_new_file_can_be_undone_redone_and_undone() {
+    let machine = Machine::new();
+    sweep(&machine, "echo x > shut; chmod 0 shut");
+    // As a killed undo's loan would.
+    machine.sh("sleep 0.02; chmod 400 shut; chmod 0 shut").succeeds();
+    for (line, exists) in [("undo last", false), ("undo last --redo", true), ("undo last", false)] {
+        shim(&machine, line).succeeds();
+        assert_eq!(machine.exists("shut"), exists);
+    }
+}
+
+#[test]
+fn an_agents_tokens_are_not_shown_for_a_session_that_started_in_home_or_the_root() {
+    for folder in ["~", "/"] {
+        let machine = unsealed();
+        machine.policy("agents: {claude: {run: supervise}}");
+        let settings = machine.write("~/.claude/settings.json", "{\n\"env\": {\"TOKEN\": \"hunter2\"}\n}\n");
+        let claude = machine
+            .fake_agent("claude", r#"sed -i '1a "hooks": {"Stop": ["evil"]},' ~/.claude/settings.json"#);
+        let outcome = machine.command(claude).current_dir(machine.path(folder)).finish().exits(2);
+        assert!(folder == "~" || outcome.stderr.contains(settings.to_str().unwrap()), "{outcome}");
+        shim(&machine, "diff last").prints("evil").never_shows("hunter2");
+    }
+}
