@@ -62,7 +62,8 @@ impl Execs {
         let Some(root) = &self.root else { return false };
         let found = open_within(root, absolute, OFlags::NOFOLLOW).and_then(fstat);
         found.is_ok_and(|found| {
-            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile && self.named(&found).is_none()
+            FileType::from_raw_mode(found.st_mode) == FileType::RegularFile
+                && self.named(&found).is_none_or(|named| named.file_name() == absolute.file_name())
         })
     }
 

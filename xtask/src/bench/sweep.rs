@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
+use super::timing::least;
 use super::{Bench, Contender, Scratch, Table, Target, linux, median_times};
 use crate::workspace;
 
@@ -91,9 +92,11 @@ pub fn on_shapes(bench: &Bench) -> Result<()> {
         for size in [small, small * 10] {
             let scratch = Scratch::new(bench)?;
             scratch.sh(&format!("export N={size}; {}; sync", make.replace("FOLDERS", FOLDERS)))?;
-            let run = || Contender::of(scratch.shim(&["run", "--", "sh", "-c", change]));
-            let first = run().0()?.as_secs_f64() * 1e3;
-            let [later] = median_times(3, [Some(run())])?;
+            let run = || scratch.shim(&["run", "--", "sh", "-c", change]);
+            // While a large tree is made, a machine may drop its start from memory, and the disk would be timed.
+            let Contender(mut first) = afresh(&scratch, run());
+            let first = least((0..4).map(|_| Ok(first()?.as_secs_f64() * 1e3)).collect::<Result<_>>()?);
+            let [later] = median_times(3, [Some(Contender::of(run()))])?;
             let [later, memory] = [later, peak_megabytes(&scratch)?].map(|figure| figure.unwrap_or(f64::NAN));
             println!("  {size:>7} {name:<36}{first:>10.0} ms{later:>9.0} ms{memory:>9.0} MB");
             // This goes deeper than the temporary folder's own clean-up can.

@@ -48,7 +48,7 @@ pub fn median(mut figures: Vec<f64>) -> f64 {
     figures[figures.len() / 2]
 }
 
-/// For long work, whose noise is larger than the probe's cost and only ever adds.
+/// For long work, whose noise is large and only ever adds.
 pub fn least(figures: Vec<f64>) -> f64 {
     figures.into_iter().fold(f64::INFINITY, f64::min)
 }
