@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::vm::debian::Tree;
 use crate::workspace::{self, cargo};
 
+const INSTALL_PROFILE: &str = "unoptimised-release";
 /// The versions that the tests of the real agents were written against.
 const AGENTS: [&str; 2] = ["@anthropic-ai/claude-code@2.1.328", "@openai/codex@0.169.0"];
 
@@ -57,12 +58,11 @@ fn install_tools() -> Result<()> {
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-    let install = |package: &str, profile: &str| {
-        let mut install = cargo();
-        install.args(["install", "--profile", profile, "--locked", "--force", "--git", &url, package]);
-        install.arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
-        workspace::run(&mut install)
-    };
-    install("agent-shim", "dev")?;
-    install("agent-shim-probe", "unoptimised-release")
+    // Cargo takes what it built from one commit's checkout as fresh for any other.
+    workspace::run(cargo().args(["clean", "--workspace", "--profile", INSTALL_PROFILE]))?;
+    let mut install = cargo();
+    install.args(["install", "--profile", INSTALL_PROFILE, "--locked", "--force", "--git", &url]);
+    install.args(["agent-shim", "agent-shim-probe"]);
+    install.arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
+    workspace::run(&mut install)
 }

@@ -7,10 +7,11 @@ use std::process::Command;
 use agent_shim_tests::{Machine, Probe, Run, built};
 use serde_json::Value;
 
+const UNIT: &str = "lib/systemd/system/agent-shim-probe.service";
 const CARRIED: [&str; 11] = [
     "share/agent-shim/policy.schema.json",
     "share/agent-shim/scope.schema.json",
-    "lib/systemd/system/agent-shim-probe.service",
+    UNIT,
     "lib/sysusers.d/agent-shim.conf",
     "share/agent-shim/apparmor/agent-shim",
     "share/bash-completion/completions/agent-shim",
@@ -94,7 +95,7 @@ fn the_debian_package_gives_a_working_product() {
     dpkg.args(["--force-not-root", "--force-bad-path", "--log=/dev/null"])
         .arg(format!("--root={}", root.display()));
     dpkg.arg("--install").arg(package(".deb")).finish().succeeds();
-    assert!(m.read(root.join("usr").join(CARRIED[0])).contains("ExecStart=/usr/sbin/agent-shim-probe"));
+    assert!(m.read(root.join("usr").join(UNIT)).contains("ExecStart=/usr/sbin/agent-shim-probe"));
     is_whole(&m, &root.join("usr"));
 }
 
