@@ -198,14 +198,24 @@ impl Project {
 }
 
 fn has_effect(grant: &Grant, plan: &Plan) -> Result<Decision> {
+    // Only a path needs the walk of the worktree.
+    if !matches!(grant, Grant::Read { .. } | Grant::Write { .. }) {
+        return Ok(decide_by_plan(grant, plan));
+    }
     Ok(decide(grant, plan, &Snapshot::unsaved(&plan.ground("")).context("cannot read the worktree")?))
 }
 
 /// Whether a launch with this plan has what the grant gives. A later layer, or a guard that no policy lifts, may say no.
 pub fn decide(grant: &Grant, plan: &Plan, snapshot: &Snapshot) -> Decision {
+    match grant {
+        Grant::Read { path } => plan.may_read(path, snapshot),
+        Grant::Write { path } => plan.may_write(path, snapshot),
+        _ => decide_by_plan(grant, plan),
+    }
+}
+
+fn decide_by_plan(grant: &Grant, plan: &Plan) -> Decision {
     let refusal = match grant {
-        Grant::Read { path } => return plan.may_read(path, snapshot),
-        Grant::Write { path } => return plan.may_write(path, snapshot),
         Grant::Host { name } => {
             match Destination::parse(name, 443).map(|it| plan.host_rules().judge(&it).err()) {
                 Some(Some(HostRefusal::Excepted(origin))) => Some(origin.to_string()),
@@ -217,7 +227,7 @@ pub fn decide(grant: &Grant, plan: &Plan, snapshot: &Snapshot) -> Decision {
         Grant::Socket { path } => {
             (!plan.files.sockets.contains(path)).then(|| "it is not in filesystem.sockets".into())
         }
-        Grant::GitSsh | Grant::Gh => None,
+        Grant::Read { .. } | Grant::Write { .. } | Grant::GitSsh | Grant::Gh => None,
     };
     refusal.map_or(Ok(String::new()), Err)
 }
