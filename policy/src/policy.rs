@@ -29,6 +29,9 @@ pub struct Policy {
     pub grants: Vec<String>,
     /// Entries that name nothing now, each with the variable that is unset.
     pub inert: Vec<(Origin, String)>,
+    /// The projects whose folders lie inside the worktree, and so do not apply to it.
+    #[serde(skip)]
+    pub inner_projects: Vec<(Origin, PathBuf)>,
 }
 
 impl Policy {

@@ -48,7 +48,7 @@ fn check_policy(layers: &Layers, dirs: &Dirs, repo: &Repo) -> Result<()> {
     for (origin, variable) in &policy.inert {
         terminal::say(format_args!("{origin} names nothing now, since ${variable} is not set"));
     }
-    plan::doubts::find(&policy, layers.operator.name.as_ref(), &repo.worktree, &dirs::current()?)
+    plan::doubts::find(&policy, layers.operator.name.as_ref(), &repo.worktree, &dirs::current()?, &dirs.home)
         .iter()
         .for_each(terminal::say);
     let mut documents = [&layers.operator].into_iter().chain(&layers.grants).chain(&layers.worktree);

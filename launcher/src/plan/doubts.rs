@@ -4,8 +4,10 @@ use std::path::Path;
 
 use agent_shim_policy::{POLICY_FILE, Policy, SCOPE_FILE, misnamed};
 
+use crate::git::Repo;
+
 /// A line for each, for a launch that starts in `cwd`.
-pub fn find(policy: &Policy, operators_file: &Path, worktree: &Path, cwd: &Path) -> Vec<String> {
+pub fn find(policy: &Policy, operators_file: &Path, worktree: &Path, cwd: &Path, home: &Path) -> Vec<String> {
     let mut doubts = Vec::new();
     let below = cwd.ancestors().take_while(|folder| *folder != worktree && folder.starts_with(worktree));
     for file in below.flat_map(|folder| [POLICY_FILE, SCOPE_FILE].map(|name| folder.join(name))) {
@@ -26,6 +28,11 @@ pub fn find(policy: &Policy, operators_file: &Path, worktree: &Path, cwd: &Path)
                 "{} is from the file system's root; write `.{text}` for the worktree's",
                 rule.origin
             ));
+        }
+    }
+    for (origin, folder) in &policy.inner_projects {
+        if folder.is_dir() && Repo::discover(folder, home).worktree == worktree {
+            doubts.push(format!("{origin} never applies; name its repository, {}", worktree.display()));
         }
     }
     doubts

@@ -246,6 +246,7 @@ impl Plan {
             &self.policy_file,
             &self.repo.worktree,
             &self.order.call.cwd,
+            &self.dirs.home,
         ));
         let guards = |key: &str| matches!(key, "filesystem.secret" | "filesystem.protected");
         let inert = self.policy.inert.iter().filter(|(origin, _)| guards(&origin.key));

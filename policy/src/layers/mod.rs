@@ -119,18 +119,24 @@ impl Layer<'_> {
         }
         let mut ours = Vec::new();
         for (folder, part) in &section.projects {
-            let depth = self.project_forms(folder)?.map(|forms| self.depth_among(&forms));
-            match depth {
-                Ok(Some(depth)) => ours.push((depth, part)),
-                _ => self.check_only(part, Level::Project)?,
-            }
             let origin = || Origin {
                 key: "projects".into(),
                 text: folder.value.clone(),
                 file: self.file.into(),
                 line: folder.line,
             };
-            policy.inert.extend(depth.err().map(|variable| (origin(), variable)));
+            let forms = self.project_forms(folder)?.unwrap_or_else(|variable| {
+                policy.inert.push((origin(), variable));
+                Vec::new()
+            });
+            if let Some(depth) = self.depth_among(&forms) {
+                ours.push((depth, part));
+                continue;
+            }
+            self.check_only(part, Level::Project)?;
+            let folders = forms.iter().filter(|form| form.depth() == Some(0)).map(PathPattern::base);
+            let inner = folders.filter(|folder| folder.starts_with(self.context.worktree)).take(1);
+            policy.inner_projects.extend(inner.map(|folder| (origin(), folder.to_owned())));
         }
         ours.sort_by_key(|(depth, _)| *depth);
         ours.into_iter().try_for_each(|(_, part)| self.apply_nested(part, Level::Project, policy))

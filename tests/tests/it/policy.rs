@@ -292,3 +292,14 @@ fn rules_that_are_not_read_or_miss_their_mark_are_named_at_launch_and_by_check()
     }
     m.shim(["check"]).finish().says("$UNSET is not set");
 }
+
+#[test]
+fn a_project_that_is_only_part_of_a_repository_is_named() {
+    let m = Machine::new();
+    m.policy(&format!("projects: {{{}: {{}}}}", m.path("src").display()));
+    for mut command in [m.shim(["check"]), m.walled("true")] {
+        command.finish().succeeds().says("never applies");
+    }
+    m.sh("git init -q src").succeeds();
+    m.shim(["check"]).finish().succeeds().never_shows("never applies");
+}
