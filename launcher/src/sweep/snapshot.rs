@@ -51,7 +51,7 @@ impl Snapshot {
         })
     }
 
-    /// For a launch that was refused, so that no agent ran.
+    /// Removes the saved snapshot of a session that was closed or refused.
     pub fn discard(state: &Path, session: &str) {
         let _ = fs::remove_file(Shelf::Snapshots.path(state).join(session));
     }

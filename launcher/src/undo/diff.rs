@@ -28,8 +28,11 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     let state = Dirs::find()?.state;
-    let session = Trail::open(&state)?.find_session(&args.session)?;
-    let (store, record) = super::open_ended(&state, &session)?;
+    let trail = Trail::open(&state)?;
+    let session = trail.find_session(&args.session)?;
+    let (store, record) = super::open_ended(&state, &trail, &session)?;
+    // A pager may hold this process for long.
+    drop(trail);
     let on_terminal = io::stdout().is_terminal();
     let purpose = if on_terminal || args.stat { Purpose::Reading } else { Purpose::Applying };
     let mut patches =

@@ -29,13 +29,13 @@ fn open(state: &Path, session: &str) -> Result<(Store, Record)> {
 }
 
 /// Opens the record of a session that is over, and says what it does not cover.
-fn open_ended(state: &Path, session: &Session) -> Result<(Store, Record)> {
+fn open_ended(state: &Path, trail: &Trail, session: &Session) -> Result<(Store, Record)> {
     let id = &session.id;
     ensure!(
         session.state != State::Active,
         "session {id} is still running; end it first: agent-shim stop {id}"
     );
-    sweep_if_due(state, session)?;
+    sweep_if_due(state, trail, session)?;
     let (store, record) = open(state, id)?;
     if record.swept_late.is_some() {
         terminal::say(format_args!(
@@ -54,9 +54,9 @@ fn open_ended(state: &Path, session: &Session) -> Result<(Store, Record)> {
 }
 
 /// A snapshot outlasts its watcher if the session was lost, or if its last sweep could not be saved.
-fn sweep_if_due(state: &Path, session: &Session) -> Result<()> {
+fn sweep_if_due(state: &Path, trail: &Trail, session: &Session) -> Result<()> {
     let has = |shelf: Shelf| shelf.path(state).join(&session.id).exists();
-    let (trail, id) = (Trail::open(state)?, session.id.parse()?);
+    let id = session.id.parse()?;
     if !has(Shelf::Snapshots) || trail.has_watcher(id)? {
         return Ok(());
     }

@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let session = trail.find_session(&args.session)?;
     let id = &session.id;
     let _turn = wait_for_turn(&state, &session)?;
-    let (store, mut record) = super::open_ended(&state, &session)?;
+    let (store, mut record) = super::open_ended(&state, &trail, &session)?;
     ensure!(
         !args.redo || store.path(Shelf::Undone, id).exists(),
         "session {id} has not been undone, so there is nothing to redo"

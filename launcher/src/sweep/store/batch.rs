@@ -36,7 +36,7 @@ impl<'s> Batch<'s> {
     /// Adds `content` to this thread's pack, unless the store or the batch has it.
     pub fn add(&self, pack: &mut Option<Pack>, hash: &Hash, content: &[u8], room: &Room) -> io::Result<()> {
         let size = content.len() as u64;
-        if self.store.holds_loose(hash, size) || self.store.holds_packed(hash, content) {
+        if self.store.holds_already(hash, size, Some(content)) {
             return Ok(());
         }
         let pack = match pack {

@@ -157,6 +157,11 @@ impl Store {
         fs::metadata(self.loose_path(hash)).is_ok_and(|found| found.len() == size)
     }
 
+    /// Whether a content need not be kept again. Only one that was read `whole` can be in a pack.
+    fn holds_already(&self, hash: &Hash, size: u64, whole: Option<&[u8]>) -> bool {
+        self.holds_loose(hash, size) || whole.is_some_and(|content| self.holds_packed(hash, content))
+    }
+
     /// A damaged copy cannot be taken out of its pack, so it must not stand in the way of a new one.
     fn holds_packed(&self, hash: &Hash, content: &[u8]) -> bool {
         let mut spans = self.packs().spans_of(hash).filter(|span| span.size == content.len() as u64);
@@ -166,7 +171,7 @@ impl Store {
     /// Keeps a content in a file of its own, if `make_room` agrees. Returns how many bytes are new to the store.
     pub fn keep(&self, hashed: &Hashed, make_room: impl FnOnce(u64) -> io::Result<()>) -> io::Result<u64> {
         let Hashed { hash, size, whole, .. } = hashed;
-        if self.holds_loose(hash, *size) || whole.is_some_and(|content| self.holds_packed(hash, content)) {
+        if self.holds_already(hash, *size, *whole) {
             return Ok(0);
         }
         let taken = if whole.is_some() { *size } else { hashed.file.metadata()?.blocks() * 512 };

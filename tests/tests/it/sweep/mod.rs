@@ -90,6 +90,15 @@ fn shim(machine: &Machine, line: &str) -> Outcome {
     machine.shim(line.split(' ')).finish()
 }
 
+/// Runs `script` in a session, and checks that undo gives the first tree back.
+#[track_caller]
+fn is_undone_whole(machine: &Machine, script: &str) {
+    let before = fingerprint(machine);
+    sweep(machine, script);
+    shim(machine, "undo last").succeeds();
+    assert_eq!(fingerprint(machine), before);
+}
+
 /// Every path outside `.git`, with its type, mode, link target and content.
 fn fingerprint(machine: &Machine) -> String {
     let all = "find . -path ./.git -prune -o";

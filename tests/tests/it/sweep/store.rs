@@ -2,7 +2,7 @@
 
 use agent_shim_tests::{Machine, Run};
 
-use super::{fingerprint, hold, shim, sweep};
+use super::{fingerprint, hold, is_undone_whole, shim, sweep};
 
 const CONTENTS: &str = "~/.local/state/agent-shim/store/contents";
 const PACKS: &str = "~/.local/state/agent-shim/store/packs";
@@ -164,10 +164,7 @@ fn pruning_frees_the_unwanted_part_of_a_pack_and_keeps_the_rest() {
         sweep(&machine, &megabyte(&format!("round{round}"), "data"));
     }
     assert_eq!(["stays", "goes"].map(|text| packed(&machine, text)), [200, 0]);
-    let before = fingerprint(&machine);
-    sweep(&machine, "rm -r one");
-    shim(&machine, "undo last").succeeds();
-    assert_eq!(fingerprint(&machine), before);
+    is_undone_whole(&machine, "rm -r one");
 }
 
 #[test]

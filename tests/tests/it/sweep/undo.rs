@@ -2,16 +2,13 @@
 
 use agent_shim_tests::{Host, Machine, Run, Signal, is_alive, send_signal, wait_until};
 
-use super::{claim, fingerprint, hold, shim, sweep, unsealed};
+use super::{claim, fingerprint, hold, is_undone_whole, shim, sweep, unsealed};
 
 #[test]
 fn uncommitted_and_untracked_work_comes_back_without_gits_objects() {
     let machine = unsealed();
     machine.sh("echo mine >> README.md; echo draft > draft; echo KEY > .env; chmod 600 .env").succeeds();
-    let before = fingerprint(&machine);
-    sweep(&machine, "git checkout -q .; git clean -qfd; rm -rf src .git/objects/*");
-    shim(&machine, "undo last").succeeds();
-    assert_eq!(fingerprint(&machine), before);
+    is_undone_whole(&machine, "git checkout -q .; git clean -qfd; rm -rf src .git/objects/*");
 }
 
 #[test]
@@ -269,10 +266,7 @@ fn a_killed_undo_leaves_no_read_only_folder_writable() {
 fn the_mode_of_a_file_with_two_names_comes_back() {
     let machine = Machine::new();
     machine.sh("ln README.md src/twin").succeeds();
-    let before = fingerprint(&machine);
-    sweep(&machine, "chmod 600 README.md");
-    shim(&machine, "undo last").succeeds();
-    assert_eq!(fingerprint(&machine), before);
+    is_undone_whole(&machine, "chmod 600 README.md");
 }
 
 #[test]
@@ -281,10 +275,7 @@ fn a_sparse_file_stays_sparse_in_the_store_and_when_it_comes_back() {
     machine
         .sh("echo start > disk; truncate -s 10M disk; echo middle >> disk; truncate -s 20M disk")
         .succeeds();
-    let before = fingerprint(&machine);
-    sweep(&machine, "rm disk");
-    shim(&machine, "undo last").succeeds();
-    assert_eq!(fingerprint(&machine), before);
+    is_undone_whole(&machine, "rm disk");
     machine
         .sh("test $(du -sck disk ~/.local/state/agent-shim/store | tail -1 | cut -f1) -lt 2000")
         .succeeds();
