@@ -42,6 +42,26 @@ const PREFIXES: &[&str] = &[
 ];
 /// These count only before a long run of letters and digits.
 const SHORT_PREFIXES: &[&str] = &["hf_", "npm_", "sk-"];
+/// Programs, the letters of their options that take a secret, and whether that can be the next argument.
+const SHORT_OPTIONS: &[(&str, &str, bool)] = &[
+    (
+        "mysql mysqladmin mysqldump mysqlimport mysqlsh mariadb mariadb-admin mariadb-dump 7z 7za rar unrar",
+        "p",
+        false,
+    ),
+    (
+        "sshpass login mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell",
+        "p",
+        true,
+    ),
+    ("curl", "uU", true),
+    ("redis-cli valkey-cli http https xh", "a", true),
+    ("sqlcmd bcp ipmitool mosquitto_pub mosquitto_sub zip unzip", "P", true),
+    ("ldapadd ldapdelete ldapmodify ldapsearch ldapwhoami", "w", true),
+    ("smbclient rpcclient", "U", true),
+    ("lftp", "u", true),
+    ("ssh-keygen", "NP", true),
+];
 const MIN_TOKEN: usize = 20;
 const MIN_VALUE: usize = 4;
 /// How far to look for the start of a line, or for the end of a password with a slash.
@@ -79,12 +99,20 @@ pub fn redact(
     is_secret: impl Fn(&str) -> Option<bool>,
 ) -> Option<Vec<u8>> {
     let (mut clean, mut copied, mut at, mut scanned) = (Vec::new(), 0, 0, 0);
+    let mut options = None;
     while at < text.len() {
         let word = at..skip(text, at, |byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
         at = word.end.max(at + 1);
         let Some(name) = std::str::from_utf8(&text[word.clone()]).ok().filter(|name| !name.is_empty()) else {
             continue;
         };
+        if syntax == Syntax::Arguments {
+            options = SHORT_OPTIONS
+                .iter()
+                .find(|(names, ..)| names.split(' ').any(|it| it == name))
+                .filter(|_| !text[word.end..].starts_with(b":"))
+                .or(options);
+        }
         let is_user = syntax != Syntax::Value && matches!(name, "-u" | "--user" | "user");
         // In a trail or a start-up file, taking too much does little harm.
         let is_key = matches!(syntax, Syntax::Arguments | Syntax::Script)
@@ -96,6 +124,10 @@ pub fn redact(
             let login = login_in_url(text, word.end + 3, name);
             after = if mark.is_empty() { "" } else { "@" };
             login.map(|(login, secret)| if mark.is_empty() { login } else { secret..login.end })
+        } else if let Some(value) =
+            options.and_then(|(_, letters, is_apart)| short_value(text, &word, letters, *is_apart))
+        {
+            Some(value)
         } else if is_secret == Some(false) {
             at = value_after(text, word, syntax).map_or(at, |value| value.end);
             None
@@ -110,7 +142,10 @@ pub fn redact(
                 value_after(text, word, syntax).inspect(|value| scanned = value.end.saturating_sub(NEARBY));
             let is_login = |found: &[u8]| found.contains(&b':') && found.iter().any(u8::is_ascii_alphabetic);
             value.filter(|value| {
-                is_literal(&text[value.clone()], syntax) && (!is_user || is_login(&text[value.clone()]))
+                let value = &text[value.clone()];
+                // An argument is what was meant, however short.
+                let is_short = syntax == Syntax::Arguments && is_user && !value.starts_with(b"$");
+                (is_short || is_literal(value, syntax)) && (!is_user || is_login(value))
             })
         } else {
             None
@@ -124,6 +159,27 @@ pub fn redact(
 
 fn skip(text: &[u8], from: usize, is_skipped: impl Fn(u8) -> bool) -> usize {
     from + text[from..].iter().take_while(|byte| is_skipped(**byte)).count()
+}
+
+/// The value of `-pVALUE` or `-p VALUE`, if `word` starts such an option. It may stand in a line for a shell.
+fn short_value(text: &[u8], word: &Range<usize>, letters: &str, is_apart: bool) -> Option<Range<usize>> {
+    let before = *text[..word.start].last().filter(|byte| b" \0".contains(byte))?;
+    let option = text[word.clone()].strip_prefix(b"-")?;
+    let is_secret = |letter: &u8| letters.as_bytes().contains(letter);
+    // Several options may share the dash, as in `curl -su`.
+    let is_last =
+        is_apart && option.iter().all(u8::is_ascii_alphabetic) && option.last().is_some_and(is_secret);
+    let mut start =
+        if option.first().is_some_and(is_secret) { word.start + 2 } else { is_last.then_some(word.end)? };
+    start += usize::from(is_apart && text.get(start) == Some(&before));
+    let end = match text.get(start)? {
+        quote @ (b'"' | b'\'') if before == b' ' => {
+            start += 1;
+            skip(text, start, |byte| byte != *quote && byte != 0)
+        }
+        _ => skip(text, start, |byte| byte != before && byte != 0),
+    };
+    (end > start).then_some(start..end)
 }
 
 fn is_token(word: &str) -> bool {
@@ -329,6 +385,14 @@ mod tests {
                 "git clone https://***@git.test/a",
             ),
             ("psql postgres://me:pa/ss@db.test/app", "psql postgres://me:***@db.test/app"),
+            ("mysql -uroot -pX -P3306 app", "mysql -uroot -p*** -P3306 app"),
+            ("mysql -p app", "mysql -p app"),
+            ("sudo /usr/bin/sshpass -p X ssh host", "sudo /usr/bin/sshpass -p *** ssh host"),
+            ("curl -su a:b https://a.test -a", "curl -su *** https://a.test -a"),
+            ("curl -ua:b --user a:b", "curl -u*** --user ***"),
+            ("docker login -p X", "docker login -p ***"),
+            ("redis-cli -p 6379 -a X", "redis-cli -p 6379 -a ***"),
+            ("mkdir -p src", "mkdir -p src"),
             ("login --token abcdef --force", "login --token *** --force"),
             ("env API_KEY=abcdef ghp_0123456789abcdefghij", "env API_KEY=*** ***"),
             (
@@ -338,6 +402,7 @@ mod tests {
         ] {
             assert_eq!(with(Syntax::Arguments, "***", &line.replace(' ', "\0")).replace('\0', " "), clean);
         }
+        assert_eq!(with(Syntax::Arguments, "***", "sh\0-c\0mysql -p'a b' app"), "sh\0-c\0mysql -p'***' app");
         assert_eq!(
             with(Syntax::Arguments, "***", "-H\0Authorization: Bearer abc\0url"),
             "-H\0Authorization: ***\0url"
@@ -349,6 +414,8 @@ mod tests {
         let parts = [
             "token",
             "user",
+            "curl",
+            "-u",
             "=",
             ":",
             " ",

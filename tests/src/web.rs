@@ -19,8 +19,15 @@ pub const ADDRESS_6: &str = "2001:db8::7";
 /// other names are asked of 127.0.0.1, and anyone may listen on a low port.
 #[track_caller]
 pub fn with_test_hosts(test: impl FnOnce()) {
+    with_test_hosts_after("", test);
+}
+
+/// `setup` is shell text that runs first.
+#[track_caller]
+pub fn with_test_hosts_after(setup: &str, test: impl FnOnce()) {
     let setup = format!(
-        r#"ip address add {ADDRESS}/32 dev lo; ip address add {ADDRESS_6}/128 dev lo nodad
+        r#"{setup}
+        ip address add {ADDRESS}/32 dev lo; ip address add {ADDRESS_6}/128 dev lo nodad
         echo 0 > /proc/sys/net/ipv4/ip_unprivileged_port_start
         cover() {{ file=$(mktemp); printf "$2" > $file; chmod 644 $file; mount -n --bind $file $1; rm $file; }}
         cover /etc/resolv.conf 'nameserver 127.0.0.1\n'

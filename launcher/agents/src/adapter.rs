@@ -43,6 +43,16 @@ pub trait Adapter: Sync {
     /// The real program's arguments and variables. It runs inside the wall, just before the exec.
     fn start(&self, invocation: &Invocation, session: &SessionInfo) -> Result<Start>;
 
+    /// If a client can change the agent's settings through stdin, what each line has to pass.
+    fn input_filter(&self, _call: &Call) -> Option<InputFilter> {
+        None
+    }
+
+    /// Fails if managed settings that it has fetched since the launch drop the gate.
+    fn check_fetched(&self, _dirs: &Dirs) -> Result<()> {
+        Ok(())
+    }
+
     /// What a tool call is about to do, from the input of the agent's hook.
     fn actions(&self, hook_input: &Value) -> Result<Vec<Action>>;
 
@@ -72,6 +82,9 @@ pub trait Adapter: Sync {
         Ok(())
     }
 }
+
+/// Returns what the agent gets in place of a line, if not that.
+pub type InputFilter = fn(&[u8]) -> Option<Vec<u8>>;
 
 /// How the shim was called.
 #[derive(Debug, Clone, Default)]
@@ -150,6 +163,8 @@ pub struct Needs {
     /// What the operator's own settings run as hooks, status line, `notify` or key helpers. A line for a shell
     /// is verbatim, and a program with a list of arguments is quoted as one line.
     pub own_commands: Vec<String>,
+    /// The hooks that run before a tool call and may block it, a project's too, in the same form.
+    pub guard_hooks: Vec<String>,
     /// Scripts, by name, that go on PATH in place of programs that cannot work inside the walls.
     pub stand_ins: &'static [(&'static str, &'static str)],
 }

@@ -13,6 +13,8 @@ mod registry;
 mod scripts;
 mod source;
 
-pub use adapter::{Action, Adapter, Call, Invocation, McpServer, Needs, Purpose, Request, SessionInfo};
+pub use adapter::{
+    Action, Adapter, Call, InputFilter, Invocation, McpServer, Needs, Purpose, Request, SessionInfo,
+};
 pub use profile::{Anchors, Profile};
 pub use registry::{Agent, every_exemption};

@@ -37,6 +37,10 @@ pub fn command_lines(settings: &Value) -> Vec<String> {
     entries(settings).flat_map(in_entry).chain(items(settings).flat_map(command_lines)).collect()
 }
 
+pub fn guard_hooks<'a>(layers: impl Iterator<Item = &'a Value>) -> Vec<String> {
+    layers.flat_map(|settings| command_lines(&settings["hooks"]["PreToolUse"])).collect()
+}
+
 /// The scripts beneath `dir` that `settings` name. `variable` is the one that can stand for the folder.
 pub fn named_in(settings: &[&Value], dir: &Path, variable: &str, home: &Path) -> Vec<PathBuf> {
     let mut lines = Vec::new();

@@ -38,8 +38,8 @@ impl SessionDir {
             .find(|base| is_plain(base) && is_free(base) && base.is_dir());
         let dir = Self(base.unwrap_or("/tmp".into()).join(format!("agent-shim-{id}")));
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
-        let made =
-            private(&dir.0).and_then(|()| private(&dir.tmp())).and_then(|()| dir.link_runtime_grants(plan));
+        let made = [&dir.0, &dir.tmp(), &dir.copies()].into_iter().try_for_each(|path| private(path));
+        let made = made.and_then(|()| dir.link_runtime_grants(plan));
         let gate = made.and_then(|()| UnixListener::bind(dir.socket())).inspect_err(|_| _ = dir.remove());
         let gate = gate
             .with_context(|| format!("cannot create {}; free some space, or set TMPDIR", dir.0.display()))?;
@@ -65,6 +65,11 @@ impl SessionDir {
 
     pub fn tmp(&self) -> PathBuf {
         self.0.join("tmp")
+    }
+
+    /// Holds what the session gets in place of the operator's files.
+    pub fn copies(&self) -> PathBuf {
+        self.0.join("copies")
     }
 
     pub fn socket(&self) -> PathBuf {

@@ -8,7 +8,7 @@ use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_fs::paths::normalize;
-use agent_shim_policy::{Destination, Document, Guard, HostRefusal, Reason};
+use agent_shim_policy::{AgentRule, Destination, Document, Guard, HostRefusal, Reason};
 use agent_shim_session::logins::outside::AgentWritable;
 use agent_shim_session::plan::{Options, Plan, resolve_grant};
 use agent_shim_sweep::Snapshot;
@@ -63,10 +63,36 @@ impl Project {
             if let Some(rule) = obstacle(&grant, &trial, || survey(&trial))? {
                 bail!("`{grant}` cannot be granted: {rule}");
             }
+            self.check_own_rules(&grant, &grants_file.document()?)?;
             let headline =
                 format!("granted {grant} to {}, from its next session on", self.worktree.display());
             Ok([headline].into_iter().chain(lines).collect())
         })
+    }
+
+    /// No grant lifts a rule in an agent's own settings. One that would change nothing else is refused.
+    fn check_own_rules(&self, grant: &Grant, grants: &Document) -> Result<()> {
+        let refusal = |plan: &Plan| obstacle(grant, plan, || survey(plan)).ok().flatten();
+        for plan in Agent::all().flat_map(|agent| self.plan(Some(agent), Some(grants.clone()))) {
+            let is_named = |rule: &AgentRule| !rule.is_default() && !rule.is_grant();
+            let found = plan.policy.adopted.iter().any(is_named).then(|| refusal(&plan)).flatten();
+            let Some(Reason::Entry(rule)) =
+                found.filter(|it| matches!(it, Reason::Entry(rule) if plan.policy.is_adopted(rule)))
+            else {
+                continue;
+            };
+            let text = format!(
+                "{} is still denied it by its own {rule}; change that setting",
+                plan.options.agent_name()
+            );
+            let helps = self.every_plan(None)?.iter().any(|before| {
+                refusal(before)
+                    .is_some_and(|it| !matches!(it, Reason::Entry(rule) if before.policy.is_adopted(&rule)))
+            });
+            ensure!(helps, "`{grant}` cannot be granted: {text}");
+            say(text);
+        }
+        Ok(())
     }
 
     /// Takes back one grant, or with `None` all of them.

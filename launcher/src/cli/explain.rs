@@ -7,7 +7,7 @@ use agent_shim_agents::Agent;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::{dirs, links, paths};
 use agent_shim_policy::{Destination, Grant, Reason, Rule, Rules};
-use agent_shim_session::gate::{Intent, shell};
+use agent_shim_session::gate::{Intent, bounded, git, shell};
 use agent_shim_session::plan;
 use agent_shim_session::plan::{Options, Plan, RUN};
 use agent_shim_sweep::Snapshot;
@@ -137,11 +137,18 @@ fn may_inherit(plan: &Plan, name: &str) -> Decision {
 }
 
 fn may_run(plan: &Plan, line: &str) -> Decision {
-    for intent in shell::intents(line, &plan.options.call.cwd) {
+    let (line, cwd) = (line.to_owned(), plan.options.call.cwd.clone());
+    for intent in bounded::run(move || shell::intents(&line, &cwd)).map_err(|error| error.to_string())? {
         let Intent::Run(pipeline) = intent else { continue };
         if let Some(rule) = plan.policy.denied_command(&pipeline) {
             let alone = pipeline.chunks(1).any(|command| plan.policy.denied_command(command).is_some());
             return Err(format!("{rule}{}", if alone { "" } else { PIPELINE }));
+        }
+        for command in &pipeline {
+            let dir = git::changed_repository(command, &plan.options.call.cwd, &plan.dirs.home);
+            if let Some((_, reason)) = dir.and_then(|dir| git::refusal(plan, command, &dir)) {
+                return Err(reason);
+            }
         }
     }
     Ok("no entry of denied_commands matches what the text shows".into())

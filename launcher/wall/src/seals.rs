@@ -5,11 +5,13 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use agent_shim_sys::sandbox::{make_read_only, unshare};
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::{CWD, FileType, Mode, fstat, mknodat};
+use rustix::mount::{UnmountFlags, unmount};
 use rustix::stdio::{stderr, stdin, stdout};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
@@ -125,24 +127,40 @@ pub fn cover(path: &Path, content: &[u8], scratch: &Path) -> Result<()> {
     covered
 }
 
-/// Hides what git may track, so that git takes it for neither emptied nor deleted.
-pub fn close(path: &Path) -> Result<()> {
+/// Shows a link to `target` in place of the file at `path`, and of what covered that. It cannot be removed.
+pub fn link_over(path: &Path, target: &Path, scratch: &Path) -> Result<()> {
+    let name = scratch.join(format!("link-{:x}", agent_shim_sys::random::number()?));
+    symlink(target, &name)?;
+    // Nothing can be mounted on a cover, which has no name.
+    let _ = unmount(path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW);
+    let linked = opened(&name).and_then(|link| attach(&clone_tree(&link)?, path));
+    fs::remove_file(name)?;
+    linked
+}
+
+/// Hides what git may track, so that git takes it for neither emptied nor deleted: it can add no device or socket.
+/// `tracked` are the files in it, if it is a folder.
+pub fn close<'p>(path: &Path, tracked: impl Iterator<Item = &'p Path>) -> Result<()> {
     let cover = match path.is_dir() {
-        true => new_mount("tmpfs", &[("mode", "0".into())], &[])?,
+        true => new_mount("tmpfs", &[("mode", "0755".into())], &[])?,
         false => clone_tree(&opened(Path::new("/dev/null"))?)?,
     };
+    for file in tracked.map(|name| Path::new(&agent_shim_sys::fd_path(&cover)).join(name)) {
+        fs::create_dir_all(file.parent().unwrap_or(&file))?;
+        mknodat(CWD, &file, FileType::Socket, Mode::empty(), 0)?;
+    }
     make_read_only(cover.as_fd())?;
     attach(&cover, path)
+}
+
+pub fn freeze(path: &Path) -> Result<()> {
+    read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
 }
 
 impl Sealed {
     /// Binds a folder onto itself, so that it cannot be renamed away with the seals in it.
     pub fn pin(&self, path: &Path) -> Result<()> {
         copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
-    }
-
-    pub fn freeze(&self, path: &Path) -> Result<()> {
-        read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
     }
 
     pub fn hide(&self, path: &Path) -> Result<()> {

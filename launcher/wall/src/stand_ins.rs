@@ -72,9 +72,10 @@ fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<OwnedFd> {
 }
 
 /// Covers `dir` with a tmpfs, where many small files cost a fraction and need no removal.
-/// One folder and one socket in it stay on the disk.
-pub fn move_to_memory(dir: &Path, kept_dir: &Path, kept_socket: &Path) -> Result<()> {
-    let kept = [(copy_of(kept_dir)?, kept_dir), (copy_of(kept_socket)?, kept_socket)];
+/// Some folders and one socket in it stay on the disk.
+pub fn move_to_memory(dir: &Path, kept_dirs: &[&Path], kept_socket: &Path) -> Result<()> {
+    let kept = kept_dirs.iter().chain([&kept_socket]).map(|path| Ok((copy_of(path)?, *path)));
+    let kept: Vec<_> = kept.collect::<Result<_>>()?;
     attach(&new_mount("tmpfs", &[("mode", "0700".into())], &[])?, dir)?;
     File::create(kept_socket)?;
     kept.iter()

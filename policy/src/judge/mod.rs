@@ -147,6 +147,20 @@ impl Judge {
         }
     }
 
+    /// Whether the operator has let sessions read this file whole, with any login in it.
+    pub fn is_revealed(&self, path: &Path) -> bool {
+        // The exceptions in an agent's own settings stand before the baseline, and lift nothing of it.
+        let own = self.secret.iter().skip_while(|rule| !rule.origin.is_baseline());
+        own.filter(|rule| rule.pattern.covers(path, false)).last().is_some_and(|rule| rule.exception)
+    }
+
+    /// The entry that makes a path in the worktree secret, or would in another checkout of its repository.
+    pub fn secret_by_name(&self, path: &Path, is_dir: bool) -> Option<Reason> {
+        let in_worktree = self.secret.iter().filter(|rule| rule.pattern.base().starts_with(self.worktree()));
+        let last = in_worktree.rev().find(|rule| rule.pattern.matches(path, is_dir));
+        last.filter(|rule| !rule.exception).map(|rule| Reason::from(&rule.origin))
+    }
+
     /// For a path that no walk of the worktree reaches.
     pub fn rule_outside(&self, path: &Path) -> Ruling<'_> {
         self.rule(path, Place { outside: true, ..Place::default() }, false)

@@ -56,6 +56,16 @@ impl Policy {
         Ok(())
     }
 
+    /// Whether a rule that [`Self::adopt`] left out, since it is on the agent's state folder, hides some of `path`.
+    pub fn hides_from_commands(&self, path: &Path, is_dir: bool) -> bool {
+        let effects = || self.adopted.iter().map(|rule| &rule.effect);
+        let reaches =
+            |pattern: &PathPattern| pattern.covers(path, is_dir) || pattern.base().starts_with(path);
+        effects().any(|effect| matches!(effect, Effect::Hide(pattern) if reaches(pattern)))
+            && !effects()
+                .any(|effect| matches!(effect, Effect::Reveal(pattern) if pattern.covers(path, true)))
+    }
+
     pub fn is_adopted(&self, origin: &Origin) -> bool {
         self.adopted.iter().any(|rule| rule.origin == *origin)
     }

@@ -41,6 +41,7 @@ impl Adapter for Claude {
         let mut needs = Needs::of(self.profile(), invocation, settings.variables());
         needs.network_sandboxed = settings.sandbox().is_some();
         needs.own_commands = settings.own().flat_map(crate::scripts::command_lines).collect();
+        needs.guard_hooks = crate::scripts::guard_hooks(settings.layers.iter().map(|layer| &layer.value));
         if invocation.request.purpose == Purpose::Upkeep {
             needs.writable.extend(self.changed_by_upkeep(&cli, invocation));
         } else {

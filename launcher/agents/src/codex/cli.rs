@@ -21,6 +21,7 @@ const GRAMMAR: Grammar = Grammar {
         "-c",
         "--disable",
         "--enable",
+        "--listen",
         "--local-provider",
         "--model",
         "-m",
@@ -107,6 +108,10 @@ impl<'a> Cli<'a> {
         ensure!(
             self.line.values(&["--disable"]).all(|feature| feature != "hooks"),
             "`codex --disable hooks` would turn the gate off; leave it out"
+        );
+        ensure!(
+            self.line.values(&["--listen"]).all(|url| url == "stdio://"),
+            "`codex app-server --listen` takes clients that could turn the gate off unseen; leave it out, and use stdio"
         );
         ensure!(
             env::var_os("CODEX_EXEC_SERVER_URL").is_none_or(|url| url.is_empty() || url == "none"),

@@ -10,7 +10,7 @@ use anyhow::{Result, bail, ensure};
 use serde_json::Value;
 
 use super::config::{Config, MANAGED};
-use super::{OPEN_PROFILE, prefix_rules};
+use super::{OPEN_PROFILE, cloud, prefix_rules};
 use crate::source::Source;
 
 const FULL_ACCESS: &str = "danger-full-access";
@@ -49,18 +49,28 @@ const IN_BOTH: &[Conflict] = &[
     ("allow_login_shell", |on| *on == true, LOGIN_SHELL),
 ];
 
+fn refuse(layer: &Source, conflicts: &[Conflict]) -> Result<()> {
+    for (key, conflicts, why) in conflicts.iter().chain(IN_BOTH) {
+        let setting = layer.at(key);
+        if setting.is_set() && conflicts(setting.value) {
+            return Err(setting.refusal(format_args!("{why}; ask your administrator to remove it")));
+        }
+    }
+    Ok(())
+}
+
+/// Codex may fetch these after the launch, so they are read again at its tool calls.
+pub fn refuse_from_cloud(state: &Path) -> Result<()> {
+    cloud::requirements(state).iter().try_for_each(|layer| refuse(layer, IN_REQUIREMENTS))
+}
+
 pub fn refuse_at_launch(config: &Config) -> Result<()> {
     let requirements = Source::read(Path::new("/etc/codex/requirements.toml"), Path::new("/etc/codex"), true);
     let managed =
         config.layers.iter().filter(|layer| layer.name == MANAGED).map(|it| (it, IN_MANAGED_CONFIG));
-    for (layer, conflicts) in managed.chain([(&requirements, IN_REQUIREMENTS)]) {
-        for (key, conflicts, why) in conflicts.iter().chain(IN_BOTH) {
-            let setting = layer.at(key);
-            if setting.is_set() && conflicts(setting.value) {
-                return Err(setting.refusal(format_args!("{why}; ask your administrator to remove it")));
-            }
-        }
-    }
+    managed
+        .chain([(&requirements, IN_REQUIREMENTS)])
+        .try_for_each(|(layer, conflicts)| refuse(layer, conflicts))?;
     if let Some(taken) =
         config.layers.iter().map(|it| it.at("permissions").get(OPEN_PROFILE)).find(|it| it.is_set())
     {

@@ -1,6 +1,8 @@
 //! Codex.
 
 mod cli;
+mod clients;
+mod cloud;
 mod config;
 mod conflicts;
 mod hooks;
@@ -24,8 +26,8 @@ use sandbox::Sandboxes;
 use serde_json::Value;
 
 use crate::adapter::{
-    Action, Adapter, Call, HookQuery, Invocation, McpServer, Needs, Purpose, Request, SessionInfo, Start,
-    is_gate,
+    Action, Adapter, Call, HookQuery, InputFilter, Invocation, McpServer, Needs, Purpose, Request,
+    SessionInfo, Start, is_gate,
 };
 use crate::hook::ToolCall;
 use crate::{output, real, scripts};
@@ -73,6 +75,8 @@ impl Adapter for Codex {
         let own = config.layers.iter().filter(|layer| layer.is_own).map(|layer| &layer.value);
         let commands: Vec<_> = own.chain([&hooks]).collect();
         needs.own_commands = commands.iter().copied().flat_map(scripts::command_lines).collect();
+        needs.guard_hooks =
+            scripts::guard_hooks(config.layers.iter().map(|layer| &layer.value).chain([&hooks]));
         needs.protected.extend(scripts::named_in(
             &commands,
             &home,
@@ -88,6 +92,7 @@ impl Adapter for Codex {
         let cli = Cli::read(invocation.call);
         let config = Config::read(&cli, invocation);
         conflicts::refuse_at_launch(&config)?;
+        self.check_fetched(invocation.dirs)?;
         Sandboxes::of(&config, &cli, invocation).rules()
     }
 
@@ -127,11 +132,20 @@ impl Adapter for Codex {
         Ok(Start { args, environment: vec![(hooks::TOLD.into(), Some(told.into()))] })
     }
 
+    fn input_filter(&self, call: &Call) -> Option<InputFilter> {
+        matches!(Cli::read(call).subcommand(), "app-server" | "mcp-server").then_some(clients::keep_gate)
+    }
+
+    fn check_fetched(&self, dirs: &Dirs) -> Result<()> {
+        conflicts::refuse_from_cloud(&home(dirs))
+    }
+
     fn actions(&self, hook_input: &Value) -> Result<Vec<Action>> {
         let call = ToolCall::read(hook_input)?;
         if hook_input["hook_event_name"] == "PermissionRequest" {
             return Ok(vec![Action::Escalation]);
         }
+        conflicts::refuse_from_cloud(&self.profile().state_dir(&env::home_dir().unwrap_or_default()))?;
         conflicts::refuse_own_sandbox(hook_input)?;
         let patched = |patch: &str| -> Vec<Action> {
             let path = |line: &str| {

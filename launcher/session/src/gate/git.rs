@@ -2,6 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
+use agent_shim_fs::git::Repo;
+use agent_shim_fs::links::real;
+use agent_shim_policy::{Command, Origin};
+
+use crate::plan::Plan;
+
 const OPTIONS_WITH_VALUE: [&str; 6] = ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
 const ALWAYS: &str = "am bisect checkout cherry-pick fetch filter-branch gc merge pack-refs prune pull rebase repack \
                       replace reset restore revert switch update-ref";
@@ -9,17 +15,41 @@ const ALWAYS: &str = "am bisect checkout cherry-pick fetch filter-branch gc merg
 const LISTING: &str =
     "-l --list --contains --no-contains --merged --no-merged --points-at --verify --sort --format";
 
-/// The folder in which git with these arguments would make such a change.
-pub fn changed_dir(args: &[String], cwd: &Path) -> Option<PathBuf> {
-    let (mut args, mut dir) = (args.iter().map(String::as_str), cwd.to_owned());
-    let subcommand = loop {
+/// The git folder of the repository in which this command would make such a change.
+pub fn changed_repository(command: &Command, cwd: &Path, home: &Path) -> Option<PathBuf> {
+    command.names.iter().find(|name| *name == "git")?;
+    let dashed = command.names[0].strip_prefix("git-").map(String::from);
+    let args: Vec<_> = dashed.into_iter().chain(command.args.iter().cloned()).collect();
+    Repo::discover(&real(&changed_dir(&args, cwd)?), home).common_dir
+}
+
+/// The rule that refuses such a command in this git folder, and what its caller is told.
+pub fn refusal<'p>(plan: &'p Plan, command: &Command, dir: &Path) -> Option<(&'p Origin, String)> {
+    let ((origin, remedy), line) = (plan.git_rule(dir)?, super::line_of(std::slice::from_ref(command)));
+    Some((origin, format!("`{line}` changes .git, where {origin} allows only commits. {remedy}")))
+}
+
+/// Whether git with these arguments runs other commands as a part of a commit: its hooks, and its housekeeping.
+pub fn is_part_of_commit(args: &[String]) -> bool {
+    let mut args = args.iter().map(String::as_str);
+    subcommand(&mut args, &mut PathBuf::new()).is_some_and(|it| ["commit", "maintenance"].contains(&it))
+}
+
+/// Takes the arguments up to the subcommand, and moves `dir` to where they lead.
+fn subcommand<'a>(args: &mut impl Iterator<Item = &'a str>, dir: &mut PathBuf) -> Option<&'a str> {
+    loop {
         match args.next()? {
             "-C" | "--git-dir" => dir.push(args.next()?),
             option if OPTIONS_WITH_VALUE.contains(&option) => _ = args.next(),
             option if option.starts_with('-') => dir.extend(option.strip_prefix("--git-dir=")),
-            subcommand => break subcommand,
+            subcommand => return Some(subcommand),
         }
-    };
+    }
+}
+
+fn changed_dir(args: &[String], cwd: &Path) -> Option<PathBuf> {
+    let (mut args, mut dir) = (args.iter().map(String::as_str), cwd.to_owned());
+    let subcommand = subcommand(&mut args, &mut dir)?;
     let (options, operands): (Vec<_>, Vec<_>) = args.partition(|arg| arg.starts_with('-'));
     let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
     let first_in = |list| operands.first().is_some_and(|word| is_in(list, word));
@@ -27,8 +57,8 @@ pub fn changed_dir(args: &[String], cwd: &Path) -> Option<PathBuf> {
         "branch" | "tag" => !operands.is_empty() && !options.iter().any(|option| is_in(LISTING, option)),
         // A new branch to commit on.
         "checkout" | "switch" if operands.len() == 1 => {
-            let is_plain = options.iter().all(|option| is_in("-b -c --create -q --quiet", option));
-            !is_plain || !options.iter().any(|option| is_in("-b -c --create", option))
+            let is_plain = options.iter().all(|option| is_in("-b -c -qb -qc --create -q --quiet", option));
+            !is_plain || !options.iter().any(|option| is_in("-b -c -qb -qc --create", option))
         }
         "stash" => !first_in("list show"),
         "symbolic-ref" => operands.len() > 1,

@@ -1,36 +1,20 @@
 //! `agent-shim gate`: the agents' `PreToolUse` hook.
 
 use std::io::{Read, Write};
-use std::sync::mpsc;
-use std::time::Duration;
 
 use agent_shim_agents::{self, Action, Agent};
 use agent_shim_fs::{links, settings};
-use agent_shim_sys::{signal, terminal};
+use agent_shim_sys::terminal;
 use anyhow::{Context, Result, anyhow, ensure};
-use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::{Door, Intent, Question, ask, shell};
 use crate::session_dir::SessionDir;
 
-/// Shorter than the agents' own, after which they let the call through.
-const DEADLINE: Duration = Duration::from_secs(10);
 const MAX_INPUT: u64 = 64 << 20;
-/// The shell parser recurses. Untouched pages cost nothing.
-const STACK: usize = 256 << 20;
-/// With the stack. Some lines make the parser allocate for ever, and being killed for that would be a yes.
-const MAX_MEMORY: Option<u64> = Some(1 << 30);
 
 /// Exits 0 or 2, since the agents take any other ending for a yes.
 pub fn run(agent: Option<Agent>, dir: Option<SessionDir>) -> ! {
-    signal::exit_on_abort::<2>("agent-shim: the gate reached no decision; make the call simpler\n");
-    // It fails only where the limit is lower already.
-    let _ = setrlimit(Resource::Data, Rlimit { current: MAX_MEMORY, maximum: MAX_MEMORY });
-    let (sender, receiver) = mpsc::channel();
-    let _ = std::thread::Builder::new().stack_size(STACK).spawn(move || sender.send(judge(agent, dir)));
-    let answer =
-        receiver.recv_timeout(DEADLINE).context("the gate reached no decision; make the call simpler");
-    match answer.flatten() {
+    match super::bounded::run(move || judge(agent, dir)).flatten() {
         Ok(()) => std::process::exit(0),
         Err(error) => {
             terminal::say(format_args!("{error:#}"));

@@ -2,7 +2,8 @@
 //!
 //! The third door is the watcher's own exec check. All three end in `Policy::denied_command`.
 
-mod git;
+pub mod bounded;
+pub mod git;
 pub mod hook;
 pub mod shell;
 pub mod wrappers;

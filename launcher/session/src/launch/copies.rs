@@ -13,9 +13,8 @@ pub fn without_logins(plan: &Plan, dir: &SessionDir) -> Result<Vec<(&'static str
     let mut variables = Vec::new();
     for file in plan.files.mixed.iter().filter(|_| !plan.kernel.has_seals()) {
         let Some(variable) = file.variable else { continue };
-        let copy = dir.0.join(variable);
+        let copy = dir.copies().join(variable);
         fs::write(&copy, &file.without_login)?;
-
         variables.push((variable, copy.into()));
     }
     Ok(variables)

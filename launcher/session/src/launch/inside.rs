@@ -17,7 +17,7 @@ use agent_shim_sys::{helper, wire};
 use anyhow::Result;
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::{copies, walls};
+use super::{copies, input, walls};
 use crate::exec::{exec, variable};
 use crate::gate::wrappers;
 use crate::plan::caches;
@@ -106,6 +106,11 @@ pub fn agent_command(
     command.args(start.args);
     if invocation.request.purpose == Purpose::Helper {
         command.arg0(&invocation.call.argv0);
+    }
+    if let Some(filter) =
+        agent.input_filter(invocation.call).filter(|_| invocation.request.purpose == Purpose::Work)
+    {
+        input::filter(&mut command, filter)?;
     }
     for (name, value) in start.environment {
         match value {

@@ -1,6 +1,7 @@
 //! One launch: make the plan, then split into the watcher outside the wall and the agent inside it.
 
 mod copies;
+mod input;
 mod inside;
 mod nested;
 mod walls;

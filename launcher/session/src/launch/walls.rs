@@ -16,7 +16,7 @@ use anyhow::{Context, Result};
 use crate::logins::ssh;
 use crate::plan::Plan;
 use crate::plan::caches::{Slot, wrappers_dir};
-use crate::secrets::stand_in;
+use crate::secrets::{stand_in, tracked_in};
 use crate::session_dir::SessionDir;
 use crate::shared::{Launch, Walled};
 
@@ -59,7 +59,7 @@ fn populate(plan: &Plan, dir: &SessionDir) -> Result<()> {
 fn seal(plan: &Plan, dir: &SessionDir, slot: &Slot) -> Result<Sealed> {
     plan.kernel.namespaces.iter().try_for_each(|it| it.enter()).context("cannot enter a mount namespace")?;
     if plan.kernel.tmpfs_holds_layers() {
-        wall::move_to_memory(&dir.0, &dir.tmp(), &dir.socket())?;
+        wall::move_to_memory(&dir.0, &[&dir.tmp(), &dir.copies()], &dir.socket())?;
     }
     populate(plan, dir)?;
     let granted = plan.judge.granted.starts().map(Path::to_owned);
@@ -139,7 +139,7 @@ fn seal_worktree(sealed: &Sealed, plan: &Plan, dir: &SessionDir, guarded: &Guard
     for path in guarded.read_only.iter().filter(|path| !plan.agent_rewrites(path)) {
         match plan.git_config_without_login(path) {
             Some(copy) => wall::cover(path, &copy, &dir.tmp())?,
-            None => sealed.freeze(path)?,
+            None => wall::freeze(path)?,
         }
     }
     for path in &guarded.hidden {
@@ -150,8 +150,8 @@ fn seal_worktree(sealed: &Sealed, plan: &Plan, dir: &SessionDir, guarded: &Guard
     }
     for (guard, path) in plan.sealed.iter().filter(|(_, path)| !guarded.hidden.contains(path)) {
         match guard {
-            Guard::Secret => wall::close(path)?,
-            Guard::Protected => sealed.freeze(path)?,
+            Guard::Secret => wall::close(path, tracked_in(path, &plan.dirs.home).iter().map(|it| &**it))?,
+            Guard::Protected => wall::freeze(path)?,
         }
     }
     let is_open = |path: &PathBuf| {

@@ -18,8 +18,6 @@ impl Plan {
     /// What the worktree's own patterns name there, and where such a link at its own top leads.
     pub(super) fn hide_in_other_checkouts(&self, hidden: &mut Regions<Reason>) {
         let own = &self.repo.worktree;
-        let rules: Vec<_> =
-            self.policy.secret.iter().filter(|rule| rule.pattern.base().starts_with(own)).collect();
         let roots = self
             .other_checkouts()
             .into_iter()
@@ -34,15 +32,11 @@ impl Plan {
                     continue;
                 }
                 let ours = counterpart.join(&name);
-                match rules
-                    .iter()
-                    .rfind(|rule| rule.pattern.matches(&ours, kind.is_dir()))
-                    .filter(|rule| !rule.exception)
-                {
-                    Some(rule) => {
+                match self.judge.secret_by_name(&ours, kind.is_dir()) {
+                    Some(reason) => {
                         let path = real(&entry.path());
                         if (kind.is_file() || may_be_secret(&path)) && !self.is_in_project(&path) {
-                            hidden.add(path, Some(Reason::from(&rule.origin)));
+                            hidden.add(path, Some(reason));
                         }
                     }
                     None if kind.is_dir() && entry.path() != *own => {

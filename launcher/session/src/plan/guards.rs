@@ -6,18 +6,20 @@ use std::path::{Path, PathBuf};
 use agent_shim_agents::{Agent, real as programs};
 use agent_shim_fs::files::entries;
 use agent_shim_fs::links::{both_forms, real};
+use agent_shim_fs::paths::is_within;
 use agent_shim_policy::{Facts, PathPattern, Reason, Regions, Rules};
 
 use super::Plan;
+use super::logins::Usual;
 use super::places::expand;
 
 impl Plan {
     pub(super) fn hide(&mut self, logins: Vec<PathBuf>) {
-        let (usual, mut mixed, mut readable) = self.usual_secrets();
+        let Usual { hidden: usual, mut mixed, mut readable, mut settings } = self.usual_secrets();
         let mut hidden = self.lay_out(&self.policy.secret, usual);
         // An entry of the policy's hides all of a file, and an exception none.
         mixed.retain(|file| matches!(hidden.at(&file.path), Some(Reason::Entry(it)) if it.line.is_none() && it.is_baseline()));
-        readable.retain(|path| !hidden.covers(path) && !self.is_lifted(path));
+        readable.retain(|path| !hidden.covers(path) && !self.judge.is_revealed(path));
         (self.files.mixed, self.files.readable_logins) = (mixed, readable);
         logins.iter().for_each(|path| hidden.add(real(path), Some(Reason::Login)));
         // Dotfile managers link such files one by one.
@@ -30,6 +32,12 @@ impl Plan {
         targets.retain(|(path, _)| !self.may_be_tracked(path));
         targets.into_iter().for_each(|(path, reason)| hidden.add(path, Some(reason)));
         hidden.overwrite(&self.dirs.state, Some(Reason::ShimState));
+        let has_own_rule = |path: &Path| match hidden.covers(path) {
+            true => self.files.mixed.iter().any(|file| file.path == path),
+            false => hidden.starts().any(|secret| is_within(secret, path.parent().unwrap_or(path))),
+        };
+        settings.retain(|file| has_own_rule(&file.path));
+        self.files.settings = settings;
         self.judge.hidden = hidden;
     }
 

@@ -1,6 +1,6 @@
 //! Files that the operator's hooks seem to write, and that a session may not.
 //!
-//! A hook runs inside the walls. One that fails on its log lets through what it was there to stop.
+//! A hook runs inside the walls. Its text tells at launch what it would otherwise find out by failing.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -31,20 +31,20 @@ impl Plan {
                 if judge.granted.covers(&path) || judge.private.covers(&path) || path.starts_with("/dev") {
                     continue;
                 }
-                let dir =
-                    path.parent().filter(|dir| !path.is_dir() && !home.starts_with(dir)).unwrap_or(&path);
-                let create = if dir.exists() { "" } else { "create it and " };
-                notices.insert(format!(
-                    "your hook `{}` seems to write in {}, which is read-only here, and a hook that fails \
-                     blocks nothing; {create}run `{}`",
-                    // Its arguments may hold a token.
-                    command.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default(),
-                    dir.display(),
-                    Grant::Write { path: dir.into() }.command()
-                ));
+                notices.insert(self.hook_notice(command, &path, "seems to write where a session may not"));
             }
         }
         notices.into_iter().collect()
+    }
+
+    /// Says `what` of a hook, and names the grant that lets it write `path`.
+    pub fn hook_notice(&self, command: &str, path: &Path, what: &str) -> String {
+        let is_narrow = |dir: &&Path| !path.is_dir() && !self.dirs.home.starts_with(dir);
+        let dir = path.parent().filter(is_narrow).unwrap_or(path);
+        let create = if dir.exists() { String::new() } else { format!("create {} and ", dir.display()) };
+        // Its arguments may hold a token.
+        let hook = command.split_whitespace().find(|word| !word.contains('=')).unwrap_or_default();
+        format!("your hook `{hook}` {what}; {create}run `{}`", Grant::Write { path: dir.into() }.command())
     }
 }
 

@@ -32,6 +32,10 @@ pub struct Files {
     pub caches: Caches,
     /// Hidden, and shown as copies.
     pub mixed: Vec<super::logins::MixedFile>,
+    /// Those that Landlock lets a session read by a rule on the file itself, which a new file in its place lacks.
+    pub settings: Vec<super::SettingsFile>,
+    /// What the agent's own rules keep from being written, although it lies in a grant. It need not exist.
+    pub write_denied: Vec<PathBuf>,
     /// The worktree's files with a login, each with what seals show in its place.
     pub in_worktree: Vec<(PathBuf, Vec<u8>)>,
     /// Files with a login that nothing can hide on this host without breaking their tool.

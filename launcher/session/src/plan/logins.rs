@@ -13,6 +13,7 @@ use crate::secrets::places::{self, Finder, Treatment};
 use crate::secrets::{self, includes};
 
 const PROJECT_SETTINGS: [&str; 3] = [".npmrc", ".yarnrc.yml", ".bundle/config"];
+pub const GIT_VARIABLE: &str = "GIT_CONFIG_GLOBAL";
 const MAX_NAMED: usize = 20;
 
 /// A file that mixes a login with settings.
@@ -24,10 +25,28 @@ pub struct MixedFile {
     pub variable: Option<&'static str>,
 }
 
+/// A tool's settings outside the worktree, which may come to hold a login.
+#[derive(Debug, Clone)]
+pub struct SettingsFile {
+    pub path: PathBuf,
+    treatment: Treatment,
+    /// Without seals, the variable that can name a copy.
+    pub variable: Option<&'static str>,
+}
+
+/// What the list of places comes to on this disk.
+#[derive(Default)]
+pub(super) struct Usual {
+    pub hidden: Regions<Reason>,
+    pub mixed: Vec<MixedFile>,
+    pub readable: Vec<PathBuf>,
+    pub settings: Vec<SettingsFile>,
+}
+
 impl Plan {
     /// They come before the policy's entries, so that its exceptions reach them.
-    pub(super) fn usual_secrets(&self) -> (Regions<Reason>, Vec<MixedFile>, Vec<PathBuf>) {
-        let (mut hidden, mut mixed, mut readable) = (Regions::default(), Vec::new(), Vec::new());
+    pub(super) fn usual_secrets(&self) -> Usual {
+        let Usual { mut hidden, mut mixed, mut readable, mut settings } = Usual::default();
         let mut finder = Finder::new(&self.dirs.home);
         let is_outside = |path: &PathBuf| {
             !self.is_in_project(path)
@@ -39,36 +58,43 @@ impl Plan {
         for listed in places::listed() {
             let mut found = finder.find(listed.text);
             let home = &self.dirs.home;
+            let is_gits = listed.text.ends_with("gitconfig") || listed.text.ends_with("git/config");
+            if listed.text == "~/.gitconfig" || listed.text == "~/.npmrc" {
+                // These are often made while a session runs.
+                found.extend(Some(home.join(&listed.text[2..])).filter(|path| !found.contains(path)));
+            }
+            let named = found.len();
             if listed.treatment == Treatment::Shell {
                 includes::follow(&mut found, |line, _| includes::after_command(&[".", "source"], line, home));
                 let read = found.iter().flat_map(|script| self.read_into_secret_variables(script));
                 read.filter(is_outside)
                     .for_each(|path| hide(&path, &Origin::built_in("filesystem.secret", listed.text)));
-            } else if listed.text.ends_with("gitconfig") || listed.text.ends_with("git/config") {
+            } else if is_gits {
                 includes::follow(&mut found, |line, config| {
                     includes::in_git_config(line, config, home).into_iter().collect()
                 });
             }
-            for path in found.iter().map(|path| real(path)).filter(is_outside) {
+            for (index, path) in
+                found.iter().map(|path| real(path)).enumerate().filter(|it| is_outside(&it.1))
+            {
                 let origin = Origin::built_in("filesystem.secret", listed.text);
-                let without_login = match listed.treatment {
-                    Treatment::Hide => {
-                        hide(&path, &origin);
-                        continue;
-                    }
-                    Treatment::Copy => secrets::read(&path).and_then(|text| secrets::without_logins(&text)),
-                    Treatment::Shell => secrets::read(&path).and_then(|text| {
-                        redact(&text, Syntax::Script, "", |name| self.is_secret_variable(name))
-                    }),
+                if listed.treatment == Treatment::Hide {
+                    hide(&path, &origin);
+                    continue;
+                }
+                let variable = listed.fallback.filter(|it| *it != "-");
+                let of_git = (is_gits && index < named).then_some(GIT_VARIABLE);
+                let file = SettingsFile {
+                    path: path.clone(),
+                    treatment: listed.treatment,
+                    variable: variable.or(of_git),
                 };
+                let without_login = secrets::read(&path).and_then(|text| self.without_logins(&file, &text));
+                settings.push(file);
                 let Some(without_login) = without_login else { continue };
                 if self.kernel.has_seals() || listed.fallback.is_some() {
                     hide(&path, &origin);
-                    mixed.push(MixedFile {
-                        path,
-                        without_login,
-                        variable: listed.fallback.filter(|it| *it != "-"),
-                    });
+                    mixed.push(MixedFile { path, without_login, variable });
                 } else {
                     readable.push(path);
                 }
@@ -93,7 +119,20 @@ impl Plan {
             found.for_each(|path| hidden.add(path, Some(Reason::Login)));
         }
         self.hide_in_other_checkouts(&mut hidden);
-        (hidden, mixed, readable)
+        Usual { hidden, mixed, readable, settings }
+    }
+
+    fn without_logins(&self, file: &SettingsFile, text: &[u8]) -> Option<Vec<u8>> {
+        match file.treatment {
+            Treatment::Shell => redact(text, Syntax::Script, "", |name| self.is_secret_variable(name)),
+            _ => secrets::without_logins(text),
+        }
+    }
+
+    /// What a session may see of the file as it is now.
+    pub fn shown_settings(&self, file: &SettingsFile) -> Vec<u8> {
+        let text = secrets::read(&file.path).unwrap_or_default();
+        self.without_logins(file, &text).filter(|_| !self.judge.is_revealed(&file.path)).unwrap_or(text)
     }
 
     /// As in `export NPM_TOKEN=$(cat ~/.npm-token)`.
@@ -125,7 +164,9 @@ impl Plan {
         let whole = named.map(|path| real(&self.options.call.cwd.join(path))).filter(|path| path.is_file());
         let all = copies.chain(whole.map(|path| (Vec::new(), path))).map(|(shown, path)| (path, shown));
         all.filter(|(path, _)| {
-            self.is_in_project(path) && !self.is_lifted(path) && !secrets::is_tracked(path, &self.dirs.home)
+            self.is_in_project(path)
+                && !self.judge.is_revealed(path)
+                && !secrets::is_tracked(path, &self.dirs.home)
         })
         .collect()
     }
@@ -138,7 +179,9 @@ impl Plan {
     /// If this is a repository's config with a token in a URL or a header.
     pub fn git_config_without_login(&self, path: &Path) -> Option<Vec<u8>> {
         let is_config = ["config", "config.worktree"].iter().any(|name| path.ends_with(name));
-        is_config.then(|| secrets::without_logins(&secrets::read(path)?))?.filter(|_| !self.is_lifted(path))
+        is_config
+            .then(|| secrets::without_logins(&secrets::read(path)?))?
+            .filter(|_| !self.judge.is_revealed(path))
     }
 
     /// What the operator is told where no seal can hide `in_worktree`.
@@ -161,12 +204,5 @@ impl Plan {
         }
         (!names.is_empty())
             .then(|| format!("without seals, commands can read the secrets in {}", names.join(", ")))
-    }
-
-    /// Whether the operator has let sessions read this file whole.
-    pub(super) fn is_lifted(&self, path: &Path) -> bool {
-        // The exceptions in an agent's own settings stand before the baseline, and lift nothing of it.
-        let own = self.policy.secret.iter().skip_while(|rule| !rule.origin.is_baseline());
-        own.filter(|rule| rule.pattern.covers(path, false)).last().is_some_and(|rule| rule.exception)
     }
 }

@@ -33,6 +33,7 @@ use agent_shim_sweep::{self, Depth, Extent};
 use agent_shim_sys::kernel::Kernel;
 use anyhow::{Result, ensure};
 pub use layout::Files;
+pub use logins::{GIT_VARIABLE, SettingsFile};
 pub use others::ChildAgent;
 pub use places::resolve_grant;
 pub use second_wall::SecondWall;

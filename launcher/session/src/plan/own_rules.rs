@@ -100,7 +100,7 @@ impl Plan {
 
     /// Finds what the walk of the worktree would leave unsealed because git tracks it.
     pub(super) fn seal_adopted(&mut self) -> Result<()> {
-        let mut sealed = Vec::new();
+        let (mut sealed, mut write_denied) = (Vec::new(), Vec::new());
         // One walk serves all the globs that match at any depth.
         let listing =
             LazyCell::new(|| if self.has_project() { walk(&self.repo.worktree) } else { Vec::new() });
@@ -131,6 +131,15 @@ impl Plan {
                     self.find_guarded(&path, guard, &mut sealed);
                 }
             }
+            if guard == Guard::Protected && pattern.depth() == Some(0) && !rule.is_default() {
+                let path = real(pattern.base());
+                let guard =
+                    self.judge.rule(&path, self.judge.place_alone(&path, Facts::default()), false).guard;
+                if guard.is_some() && self.judge.granted.covers(&path) {
+                    is_exposed |= !path.exists();
+                    write_denied.push(path);
+                }
+            }
             if !self.kernel.has_seals() && !rule.is_default() && (is_exposed || sealed.len() > before) {
                 bail!(
                     "{} needs seals, and this host denies namespaces; `agent-shim doctor` has the remedy",
@@ -138,7 +147,7 @@ impl Plan {
                 );
             }
         }
-        self.sealed = sealed;
+        (self.sealed, self.files.write_denied) = (sealed, write_denied);
         Ok(())
     }
 
@@ -160,6 +169,15 @@ impl Plan {
         let mut lines: Vec<_> = self.policy.adopted.iter().map(ToString::to_string).collect();
         lines.dedup();
         lines
+    }
+
+    /// The rule by which this path, in the repository's git folder, changes only by a commit; and the remedy.
+    pub fn git_rule(&self, path: &Path) -> Option<(&Origin, &str)> {
+        self.repo.common_dir.as_ref().filter(|dir| path.starts_with(dir))?;
+        self.policy.adopted.iter().find_map(|rule| match &rule.effect {
+            Effect::AskForGit { remedy } => Some((&rule.origin, remedy.as_str())),
+            _ => None,
+        })
     }
 
     /// Why a path in the worktree is read-only, if that is because of where the agent starts.

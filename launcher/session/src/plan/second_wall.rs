@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_agents::{Agent, Purpose};
 use agent_shim_fs::links::{in_real_dir, real};
 use agent_shim_fs::paths::lies_in;
-use agent_shim_policy::{Effect, Exemption, Guard, PathPattern, Upkeep};
+use agent_shim_policy::{Exemption, Guard, PathPattern, Upkeep};
 
 use super::Plan;
 use crate::secrets::{self, stand_in};
@@ -104,17 +104,7 @@ impl Plan {
             || is_temporary
             || wall.logins.iter().any(|login| login.starts_with(&entry))
             || name.contains(&profile.settings) && secrets::is_in_file(&entry)
-            || self.is_denied_by_own_rule(&entry)
-    }
-
-    /// The first wall cannot take over a rule on the state folder, which the agent needs.
-    fn is_denied_by_own_rule(&self, path: &Path) -> bool {
-        let effects = || self.policy.adopted.iter().map(|rule| &rule.effect);
-        let reaches =
-            |pattern: &PathPattern| pattern.covers(path, path.is_dir()) || pattern.base().starts_with(path);
-        effects().any(|effect| matches!(effect, Effect::Hide(pattern) if reaches(pattern)))
-            && !effects()
-                .any(|effect| matches!(effect, Effect::Reveal(pattern) if pattern.covers(path, true)))
+            || self.policy.hides_from_commands(&entry, entry.is_dir())
     }
 
     /// Whether only the agent's own process can change this path, which then needs no seal and no sweep.

@@ -28,6 +28,23 @@ pub fn in_git_config(line: &str, config: &Path, home: &Path) -> Option<PathBuf> 
     Some(typed(path, config.parent()?, home))
 }
 
+/// The text of a git config, for a file in another folder.
+pub fn from_anywhere(text: &[u8], config: &Path, home: &Path) -> Vec<u8> {
+    let (mut moved, mut is_include) = (Vec::new(), false);
+    for line in text.split(|byte| *byte == b'\n') {
+        let words = String::from_utf8_lossy(line.trim_ascii());
+        if words.starts_with('[') {
+            is_include = words.to_lowercase().starts_with("[include");
+        }
+        match in_git_config(&words, config, home).filter(|_| is_include) {
+            Some(path) => moved.extend(format!("path = {path:?}").bytes()),
+            None => moved.extend(line),
+        }
+        moved.push(b'\n');
+    }
+    moved
+}
+
 /// The files in the home folder that follow one of these commands on a line of shell.
 pub fn after_command(commands: &[&str], line: &str, home: &Path) -> Vec<PathBuf> {
     if line.starts_with('#') || !line.contains('~') && !line.contains("HOME") {

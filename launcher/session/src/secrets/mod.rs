@@ -5,7 +5,7 @@ pub mod includes;
 pub mod places;
 pub mod stand_in;
 
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use agent_shim_fs::disk;
 use agent_shim_fs::git::index::Tracked;
@@ -27,12 +27,28 @@ pub fn read(path: &Path) -> Option<Vec<u8>> {
 
 /// Whether the index of its repository holds it now.
 pub fn is_tracked(path: &Path, home: &Path) -> bool {
+    index_above(path, home).is_some_and(|(tracked, name)| tracked.all().contains(disk::bytes(name)))
+}
+
+/// What that index holds beneath a folder.
+pub fn tracked_in(dir: &Path, home: &Path) -> Vec<PathBuf> {
+    let Some((tracked, name)) = dir.is_dir().then(|| index_above(dir, home)).flatten() else {
+        return Vec::new();
+    };
+    let beneath =
+        tracked.paths().filter_map(|path| disk::beneath(disk::bytes(name), path)).map(disk::as_path);
+    // An agent may have written the index.
+    let is_plain = |path: &&Path| path.components().all(|part| matches!(part, Component::Normal(_)));
+    beneath.filter(is_plain).filter(|path| path.file_name().is_some()).map(Into::into).collect()
+}
+
+/// With the name that the path has there.
+fn index_above<'p>(path: &'p Path, home: &Path) -> Option<(Tracked, &'p Path)> {
     let repo = Repo::discover(path.parent().unwrap_or(path), home);
-    let (Some(git_dir), Ok(name)) = (&repo.git_dir, path.strip_prefix(&repo.worktree)) else { return false };
     let hash =
         config::object_hash(repo.common_dir.as_ref().and_then(|dir| config::read(disk::bytes(dir))).as_ref());
-    Tracked::read_at_most(disk::bytes(git_dir), hash, MAX_INDEX_BYTES)
-        .is_ok_and(|tracked| tracked.all().contains(disk::bytes(name)))
+    let tracked = Tracked::read_at_most(disk::bytes(repo.git_dir.as_ref()?), hash, MAX_INDEX_BYTES).ok()?;
+    Some((tracked, path.strip_prefix(&repo.worktree).ok()?))
 }
 
 pub fn without_logins(text: &[u8]) -> Option<Vec<u8>> {

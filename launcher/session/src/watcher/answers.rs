@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use agent_shim_fs::links;
 use agent_shim_fs::paths::normalize;
-use agent_shim_policy::{Command, Effect, Grant, Origin, Reason, wild};
+use agent_shim_policy::{Command, Effect, Grant, Reason, wild};
 use agent_shim_sys::wire;
 use agent_shim_trail::Event;
 
@@ -22,7 +22,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_THREADS: usize = 8;
 
 /// Whether the latest tool call is one that the agent's own sandbox would have let out. A process has one watcher.
-static IS_ESCALATED: AtomicBool = AtomicBool::new(false);
+pub(super) static IS_ESCALATED: AtomicBool = AtomicBool::new(false);
 
 /// Starts one more thread that answers. The last idle one starts the next.
 pub fn serve(watch: &'static Watch) -> io::Result<()> {
@@ -98,24 +98,10 @@ impl Watch {
         })
     }
 
-    /// The rule by which this path, in the repository's git folder, changes only by a commit; and the remedy.
-    fn git_rule(&self, path: &Path) -> Option<(&Origin, &str)> {
-        let plan = &self.launch.plan;
-        plan.repo.common_dir.as_ref().filter(|dir| path.starts_with(dir))?;
-        plan.policy.adopted.iter().find_map(|rule| match &rule.effect {
-            Effect::AskForGit { remedy } => Some((&rule.origin, remedy.as_str())),
-            _ => None,
-        })
-    }
-
-    fn judge_git(&self, command: &Command, dir: &Path, door: Door) -> Option<(Event, String)> {
-        let (origin, remedy) = self.git_rule(dir).filter(|_| !IS_ESCALATED.load(Ordering::Relaxed))?;
-        let pipeline = std::slice::from_ref(command);
-        let reason = format!(
-            "`{}` changes .git, where {origin} allows only commits. {remedy}",
-            gate::line_of(pipeline)
-        );
-        Some((gate::denial(pipeline, origin, door).0, reason))
+    pub(super) fn judge_git(&self, command: &Command, dir: &Path, door: Door) -> Option<(Event, String)> {
+        let refusal = gate::git::refusal(&self.launch.plan, command, dir);
+        let (origin, reason) = refusal.filter(|_| !IS_ESCALATED.load(Ordering::Relaxed))?;
+        Some((gate::denial(std::slice::from_ref(command), origin, door).0, reason))
     }
 
     /// No grant lifts a rule in the agent's own settings.
@@ -143,7 +129,7 @@ impl Watch {
     fn judge_write(&self, path: &Path) -> Option<(Event, String)> {
         let ruling = self.snapshot.rule(path);
         let outside = || self.launch.plan.outside_workspace(path).map(Reason::Other);
-        let in_git = || self.git_rule(path).map(|(origin, _)| origin.into());
+        let in_git = || self.launch.plan.git_rule(path).map(|(origin, _)| origin.into());
         let Some(rule) = ruling.forbidden().or_else(outside).or_else(in_git) else {
             self.foresee_refusal(&links::real(path));
             return None;

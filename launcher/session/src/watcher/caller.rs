@@ -20,6 +20,7 @@ const MAX_PAGES: usize = 8;
 const MAX_TEXT: usize = 32 * PAGE;
 const MAX_ARGUMENTS: usize = 6 << 20;
 
+#[derive(Clone)]
 pub struct Caller {
     listener: &'static Listener,
     pub call: Notification,
@@ -105,6 +106,11 @@ impl Caller {
             Ok(String::from_utf8_lossy(&text).into_owned())
         };
         pointers.as_chunks().0.iter().map(read).collect()
+    }
+
+    /// The environment of an exec.
+    pub fn variables(&self) -> Result<Vec<String>> {
+        self.texts(self.call.args[if self.call.syscall == libc::SYS_execve { 2 } else { 3 }])
     }
 
     /// The caller's own open file, not a new opening of it.

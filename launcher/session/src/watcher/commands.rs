@@ -4,25 +4,34 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::SystemTime;
 
 use agent_shim_fs::links::real;
 use agent_shim_policy::Command;
-use agent_shim_sys::inject::Tracee;
+use agent_shim_sys::inject::{Observer, Tracee};
 use agent_shim_sys::members::Role;
+use agent_shim_sys::ready::is_ready;
 use agent_shim_sys::seccomp::Answer;
 use agent_shim_sys::sync::locked;
 use anyhow::{Context, Result};
+use rustix::event::PollFlags;
 use rustix::io::Errno;
+use rustix::process::{PidfdFlags, pidfd_open};
 
 use super::Watch;
+use super::absent::Placeholders;
 use super::caller::Caller;
 use super::command_rules::CommandRules;
+use super::guard_hooks::GuardHook;
+use super::makers::Run;
 use super::reseal::Reseal;
 use crate::plan::SecondWall;
 
 /// High, so that it displaces nothing, and fixed, so that failed execs leave one. The first that the limit allows is used.
 const RULESET_NUMBERS: [RawFd; 3] = [1000, 250, 30];
+
+const NOT_INSIDE: &str = "it could not be put inside the second wall";
 
 /// The agent's own start comes first.
 const HEAD_START: std::time::Duration = std::time::Duration::from_millis(20);
@@ -37,12 +46,13 @@ pub struct Commands {
     rules: Mutex<Option<CommandRules>>,
     /// Set at the first command, if there are seals.
     reseal: Mutex<Option<Reseal>>,
+    last_told: Mutex<Option<String>>,
 }
 
 impl Commands {
     pub fn new(watch: &'static Watch, wall: &'static SecondWall) -> Self {
-        let (agents_args, helpers, rules, reseal) = Default::default();
-        Self { watch, wall, agents_args, helpers, rules, reseal }
+        let (agents_args, helpers, rules, reseal, last_told) = Default::default();
+        Self { watch, wall, agents_args, helpers, rules, reseal, last_told }
     }
 
     /// What a program becomes that the agent's own process starts.
@@ -85,19 +95,22 @@ impl Commands {
             let servers = servers.filter_map(|it| Some([vec![it.command?], it.args].concat()));
             servers.chain(lines().filter_map(|line| shlex::split(line))).collect()
         });
-        let is_called = |words: &Vec<String>| {
-            let name = words.first().and_then(|program| Path::new(program).file_name()?.to_str());
-            name.is_some_and(|name| command.names.iter().any(|it| it == name)) && words[1..] == command.args
+        lines().any(|line| is_in_shell(command, line))
+            || helpers.iter().any(|words| is_called(command, words))
+    }
+
+    /// The line of the hook that this is, if one that may block a tool call.
+    fn guard_hook(&self, command: &Command) -> Option<&'static str> {
+        let is_it = |line: &&String| {
+            is_in_shell(command, line) || shlex::split(line).is_some_and(|words| is_called(command, &words))
         };
-        let is_in_shell = matches!(&command.args[..], [flag, line] if ["-c", "-lc"].contains(&&**flag) && lines().any(|it| it == line));
-        is_in_shell || helpers.iter().any(is_called)
+        self.watch.launch.plan.needs.guard_hooks.iter().find(is_it).map(String::as_str)
     }
 
     /// The model can ask for the very line that a hook runs.
     fn is_models(&self, caller: &Caller) -> bool {
         let Some(mark) = &self.wall.agent.profile().second_wall.command_variable else { return false };
-        let environment = caller.call.args[if caller.call.syscall == libc::SYS_execve { 2 } else { 3 }];
-        caller.texts(environment).map_or(true, |all| all.iter().any(|it| it.split('=').next() == Some(mark)))
+        caller.variables().map_or(true, |all| all.iter().any(|it| it.split('=').next() == Some(mark)))
     }
 
     /// The agent fetches plugins with git, in folders that no command can have prepared.
@@ -118,42 +131,92 @@ impl Commands {
     }
 
     /// Answers the call. It waits for the caller, so it needs a thread of its own.
-    pub fn start(&self, caller: &Caller, role: Role) {
-        let (id, withheld) = (self.watch.launch.id, &self.wall.withheld);
-        let seized = match role {
-            Role::Command => self.hand_over_rules(caller).map(Some),
-            _ => Ok(None),
+    pub fn start(&'static self, caller: &Caller, role: Role, command: Command, variables: Vec<Vec<u8>>) {
+        let Some(line) = self.guard_hook(&command) else {
+            return self.enter(caller, role, &command, &variables, None);
         };
-        let seized = seized.and_then(|ruleset| {
+        let own = caller.clone();
+        let follow = move || {
+            let mut hook = GuardHook::new(self.watch, line, own.descriptor(2).ok());
+            self.enter(&own, role, &command, &variables, Some(&mut hook));
+        };
+        if std::thread::Builder::new().spawn(follow).is_err() {
+            caller.answer(Answer::Fail(Errno::AGAIN));
+        }
+    }
+
+    /// For a command under seals, this returns when that has ended.
+    fn enter(
+        &self,
+        caller: &Caller,
+        role: Role,
+        command: &Command,
+        variables: &[Vec<u8>],
+        observer: Option<&mut dyn Observer>,
+    ) {
+        let (id, is_command) = (self.watch.launch.id, role == Role::Command);
+        let prepare = || -> Result<_> {
+            let sealed = is_command.then(|| self.renew_seals(caller, command)).transpose()?.flatten();
+            let ruleset = is_command.then(|| self.hand_over_rules(caller)).transpose()?;
             let tracee = Tracee::seize(caller.call.thread);
-            Ok((tracee.context("it cannot be traced; run the agent without a debugger or strace")?, ruleset))
-        });
-        let (tracee, ruleset) = match seized {
-            Ok(seized) => seized,
+            Ok((
+                tracee.context("it cannot be traced; run the agent without a debugger or strace")?,
+                ruleset,
+                sealed,
+            ))
+        };
+        let prepared = self.check_gate().and_then(|()| prepare().context(NOT_INSIDE));
+        let (tracee, ruleset, sealed) = match prepared {
+            Ok(prepared) => prepared,
             Err(error) => {
                 self.tell(caller.descriptor(2).ok(), &error);
                 return caller.answer(Answer::Fail(Errno::PERM));
             }
         };
         caller.answer(Answer::Continue);
-        let entered = tracee.at_exec(|tracee| {
-            if let Some(ruleset) = ruleset {
-                tracee.restrict(ruleset)?;
-                tracee.remove_variables(|name| withheld.iter().any(|it| it.as_bytes() == name))?;
-            }
+        let mut process = None;
+        let work = |tracee: &mut Tracee| {
+            ruleset.iter().try_for_each(|ruleset| tracee.restrict(*ruleset))?;
+            let is_withheld =
+                |name: &[u8]| is_command && self.wall.withheld.iter().any(|it| it.as_bytes() == name);
+            tracee.edit_variables(is_withheld, variables)?;
+            process = pidfd_open(tracee.pid(), PidfdFlags::empty()).ok();
             id.assign(tracee.pid(), role)
-        });
-        match entered {
-            Err(error) if error.raw_os_error() != Some(libc::ESRCH) => self.tell(None, &error.into()),
+        };
+        match tracee.at_exec(work, observer) {
+            Err(error) if error.raw_os_error() != Some(libc::ESRCH) => {
+                self.tell(None, &anyhow::Error::from(error).context(NOT_INSIDE));
+            }
             _ => {}
         }
+        if let Some((run, _placeholders)) = sealed {
+            process.iter().for_each(|process| _ = is_ready(process, PollFlags::IN, None));
+            let _ = run.ended.set(SystemTime::now());
+        }
+    }
+
+    /// Once the hook has been called, it is known to work.
+    fn check_gate(&self) -> Result<()> {
+        match self.watch.recorder.model_has_acted.load(Ordering::Relaxed) {
+            true => Ok(()),
+            false => self.wall.agent.check_fetched(&self.watch.launch.plan.dirs),
+        }
+    }
+
+    fn renew_seals(&self, caller: &Caller, command: &Command) -> Result<Option<(Arc<Run>, Placeholders)>> {
+        let plan = &self.watch.launch.plan;
+        if !plan.kernel.has_seals() {
+            return Ok(None);
+        }
+        let mut reseal = locked(&self.reseal);
+        let reseal = reseal.get_or_insert_with(|| Reseal::new(self.watch));
+        reseal.before_command(caller)?;
+        let run = reseal.makers.begin(&command.args, caller.absolute(libc::AT_FDCWD, Path::new(""))?);
+        Ok(Some((run, Placeholders::make(plan, caller)?)))
     }
 
     fn hand_over_rules(&self, caller: &Caller) -> Result<RawFd> {
         let plan = &self.watch.launch.plan;
-        if plan.kernel.has_seals() {
-            locked(&self.reseal).get_or_insert_with(|| Reseal::new(self.watch)).before_command(caller)?;
-        }
         let ruleset = match &mut *locked(&self.rules) {
             Some(rules) => rules.current()?,
             none => {
@@ -166,9 +229,19 @@ impl Commands {
     }
 
     fn tell(&self, stderr: Option<OwnedFd>, error: &anyhow::Error) {
-        let text =
-            format!("a command was stopped, since it could not be put inside the second wall: {error:#}");
+        let text = format!("a command was stopped: {error:#}");
         let _ = stderr.map(|stderr| rustix::io::write(stderr, format!("agent-shim: {text}\n").as_bytes()));
-        self.watch.recorder.notice(text);
+        if locked(&self.last_told).replace(text.clone()).is_none_or(|last| last != text) {
+            self.watch.recorder.notice(text);
+        }
     }
+}
+
+fn is_called(command: &Command, words: &[String]) -> bool {
+    let name = words.first().and_then(|program| Path::new(program).file_name()?.to_str());
+    name.is_some_and(|name| command.names.iter().any(|it| it == name)) && words[1..] == command.args
+}
+
+fn is_in_shell(command: &Command, line: &str) -> bool {
+    matches!(&command.args[..], [flag, script] if ["-c", "-lc"].contains(&&**flag) && script == line)
 }

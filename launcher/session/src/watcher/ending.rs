@@ -105,12 +105,16 @@ impl Watch {
 
     fn sweep(&self, waiting: Option<Sweeper>) -> Findings {
         let plan = &self.launch.plan;
+        if self.is_over(Duration::ZERO) {
+            super::absent::wait_until_removed();
+        }
         let may_have_copies =
             !self.hidden.is_empty() && plan.kernel.has_seals() && self.is_over(Duration::ZERO);
         let removed = may_have_copies.then(|| super::stand_in_copies::remove(plan, &self.hidden));
         let mut findings =
             waiting.map_or_else(|| sweeper::sweep(&self.snapshot, None), |it| it.sweep(&self.snapshot));
         findings.notices.extend(removed.into_iter().flatten().chain(locked(&self.seals).dropped(plan)));
+        findings.violations.extend(super::git_writes::violations(self));
         self.client.get().into_iter().for_each(|client| client.add_findings(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;

@@ -8,9 +8,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_policy::Command;
-use agent_shim_sys::members::Role;
+use agent_shim_sys::inject::Tracee;
+use agent_shim_sys::members::{Role, SessionId};
 use agent_shim_sys::seccomp::Answer;
 use agent_shim_sys::terminal;
+use agent_shim_trail::Event;
 use rustix::fs::{FileType, OFlags, fstat};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
@@ -19,6 +21,7 @@ use super::Watch;
 use super::caller::{Caller, open_within, path_of};
 use super::calls::Reply;
 use super::commands::Commands;
+use super::replaced::Replaced;
 use crate::gate;
 use crate::gate::{Door, wrappers};
 
@@ -31,13 +34,22 @@ pub struct Execs {
     /// A shell tries each folder on PATH in turn, and that is one refusal.
     last_denied: Option<(Pid, Vec<String>)>,
     commands: Option<&'static Commands>,
+    replaced: Replaced,
 }
 
 impl Execs {
     pub fn new(watch: &'static Watch) -> Self {
         let commands =
             watch.launch.plan.second_wall.as_ref().map(|wall| &*Box::leak(Commands::new(watch, wall).into()));
-        Self { watch, root: None, named: None, last_denied: None, commands }
+        super::git_writes::start(watch);
+        Self {
+            watch,
+            root: None,
+            named: None,
+            last_denied: None,
+            commands,
+            replaced: Replaced::new(watch.launch),
+        }
     }
 
     pub fn check(&mut self, caller: &Caller) -> Result<Reply> {
@@ -106,15 +118,16 @@ impl Execs {
         named.get(&(file.st_dev, file.st_ino))
     }
 
-    fn allow(&self, caller: &Caller, command: &Command) -> Result<Reply> {
+    fn allow(&mut self, caller: &Caller, command: Command) -> Result<Reply> {
         let entry = match self.commands {
             Some(commands) if caller.role()? == Role::Agent => {
-                Some((commands, commands.role_of(caller, command))).filter(|(_, role)| *role != Role::Agent)
+                Some((commands, commands.role_of(caller, &command))).filter(|(_, role)| *role != Role::Agent)
             }
             _ => None,
         };
         let seed = self.watch.seeds.before(self.watch, &command.names);
-        if entry.is_none() && seed.is_none() {
+        let variables = self.replaced.before_exec(caller);
+        if entry.is_none() && seed.is_none() && variables.is_empty() {
             return Ok(Reply::Now(Answer::Continue));
         }
         Ok(Reply::Itself(Box::new(move |caller| {
@@ -122,20 +135,37 @@ impl Execs {
             let _ =
                 seed.map(|seed| std::thread::Builder::new().spawn(seed).map(std::thread::JoinHandle::join));
             match entry {
-                Some((commands, role)) => commands.start(caller, role),
-                None => caller.answer(Answer::Continue),
+                Some((commands, role)) => commands.start(caller, role, command, variables),
+                None => start_with(caller, &variables),
             }
         })))
+    }
+
+    /// As git's wrapper does, for a git that is called by its path.
+    fn judge_git(&self, caller: &Caller, command: &Command) -> Option<(Event, String)> {
+        let plan = &self.watch.launch.plan;
+        plan.git_rule(plan.repo.common_dir.as_ref()?)
+            .filter(|_| command.names.iter().any(|it| it == "git"))?;
+        let cwd = caller.absolute(libc::AT_FDCWD, Path::new("")).ok()?;
+        let dir = gate::git::changed_repository(command, &cwd, &plan.dirs.home)?;
+        let is_bound = self.commands.is_none() || caller.role().is_ok_and(|role| role == Role::Command);
+        (is_bound && !is_within_commit(caller.call.thread, self.watch.launch.id))
+            .then(|| self.watch.judge_git(command, &dir, Door::Exec))?
     }
 
     fn judge(&mut self, caller: &Caller, command: Command) -> Result<Reply> {
         let watch = self.watch;
         let pipeline = std::slice::from_ref(&command);
-        let Some(rule) = watch.launch.plan.policy.denied_command(pipeline) else {
-            return self.allow(caller, &command);
+        let denial = watch
+            .launch
+            .plan
+            .policy
+            .denied_command(pipeline)
+            .map(|rule| gate::denial(pipeline, rule, Door::Exec));
+        let Some((event, reason)) = denial.or_else(|| self.judge_git(caller, &command)) else {
+            return self.allow(caller, command);
         };
         caller.confirm()?;
-        let (event, reason) = gate::denial(pipeline, rule, Door::Exec);
         let denied = Some((caller.call.thread, command.args));
         if denied == self.last_denied {
             return Err(Errno::PERM);
@@ -149,4 +179,26 @@ impl Execs {
             Answer::Fail(Errno::PERM)
         })))
     }
+}
+
+/// A program that cannot be traced starts without them.
+fn start_with(caller: &Caller, variables: &[Vec<u8>]) {
+    let tracee = (!variables.is_empty()).then(|| Tracee::seize(caller.call.thread).ok()).flatten();
+    caller.answer(Answer::Continue);
+    let _ = tracee.map(|it| it.at_exec(|tracee| tracee.edit_variables(|_| false, variables), None));
+}
+
+/// Whether this process, or one of the session's above it, is a git that commits.
+fn is_within_commit(pid: Pid, session: SessionId) -> bool {
+    let read = |pid: Pid, entry: &str| {
+        let bytes = std::fs::read(format!("/proc/{}/{entry}", pid.as_raw_pid())).unwrap_or_default();
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    let parent =
+        |pid: &Pid| Pid::from_raw(read(*pid, "stat").rsplit(") ").next()?.split(' ').nth(1)?.parse().ok()?);
+    let mut members = std::iter::successors(Some(pid), parent).take_while(|pid| session.has_member(*pid));
+    members.any(|pid| {
+        let words: Vec<_> = read(pid, "cmdline").split('\0').map(String::from).collect();
+        Path::new(&words[0]).ends_with("git") && gate::git::is_part_of_commit(&words[1..])
+    })
 }

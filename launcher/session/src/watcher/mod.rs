@@ -2,6 +2,7 @@
 //!
 //! It takes the snapshot, opens the row, answers the session's calls, sweeps and closes the row.
 
+mod absent;
 mod answers;
 mod caller;
 mod calls;
@@ -11,9 +12,14 @@ mod connect;
 mod dropped;
 mod ending;
 mod exec;
+mod git_writes;
+mod guard_hooks;
 mod job;
 mod lookups;
+mod makers;
+mod mounts;
 mod own_sockets;
+mod replaced;
 mod reseal;
 mod seed;
 mod stand_in_copies;

@@ -2,11 +2,9 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::ffi::OsStr;
-use std::fs::File;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::disk;
@@ -14,16 +12,14 @@ use agent_shim_fs::files::{entries, may_be_secret};
 use agent_shim_fs::links::real;
 use agent_shim_policy::{Guard, PathPattern};
 use agent_shim_sweep::Observer;
-use agent_shim_sys::{child, wire};
 use agent_shim_wall as wall;
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result};
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use rustix::fs::{AtFlags, OFlags, StatxAttributes, StatxFlags, statx};
-use rustix::process::{WaitOptions, waitpid};
-use rustix::thread::move_into_link_name_space;
 
 use super::Watch;
-use super::caller::{Caller, open_within};
+use super::caller::Caller;
+use super::makers::Makers;
+use super::mounts::{self, is_bare_file};
 use crate::secrets::{self, excludes, stand_in};
 
 const TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
@@ -40,6 +36,7 @@ pub struct Reseal {
     files: BTreeSet<PathBuf>,
     /// What has been hidden, and stays so even if the session adds it to an index.
     sealed: BTreeSet<PathBuf>,
+    pub makers: Makers,
 }
 
 impl Reseal {
@@ -60,6 +57,7 @@ impl Reseal {
             unlisted: plan.has_project().then(|| plan.repo.worktree.clone()).into_iter().collect(),
             files: sealed.clone(),
             sealed,
+            makers: Makers::default(),
         };
         reseal.catch_up();
         reseal
@@ -74,7 +72,9 @@ impl Reseal {
             let Some(path) = Some(real(name)).filter(|path| path == name || may_be_secret(path)) else {
                 continue;
             };
-            if is_bare_file(&root, &path) && (self.sealed.contains(&path) || self.holds_secret(&path)) {
+            if is_bare_file(&root, &path)
+                && (self.sealed.contains(&path) || !self.makers.made(&path, plan) && self.holds_secret(&path))
+            {
                 let shown = stand_in::of(&path).unwrap_or_default();
                 covers.push((path, shown));
             }
@@ -156,39 +156,16 @@ impl Reseal {
             && !secrets::is_tracked(path, &self.watch.launch.plan.dirs.home)
     }
 
-    /// Only a process with one thread can enter the session's namespaces.
     fn mount(&self, caller: &Caller, covers: &[(PathBuf, Vec<u8>)]) -> Result<()> {
-        let enter = || -> Result<()> {
-            let (user, mounts) = (File::open(caller.proc("ns/user"))?, File::open(caller.proc("ns/mnt"))?);
-            if user.metadata()?.ino() != std::fs::metadata("/proc/self/ns/user")?.ino() {
-                move_into_link_name_space(user.as_fd(), None)?;
-            }
-            move_into_link_name_space(mounts.as_fd(), None)?;
-            let Watch { launch, hidden, .. } = self.watch;
-            // As at launch, since git may track what an agent's own rule hides.
-            let is_adopted = |path: &PathBuf| {
-                !hidden.contains(path) && launch.plan.sealed.contains(&(Guard::Secret, path.clone()))
-            };
-            covers.iter().try_for_each(|(path, content)| match is_adopted(path) {
-                true => wall::close(path),
-                false => wall::cover(path, content, &launch.dir.tmp()),
-            })
+        let Watch { launch, hidden, .. } = self.watch;
+        // As at launch, since git may track what an agent's own rule hides.
+        let is_adopted = |path: &PathBuf| {
+            !hidden.contains(path) && launch.plan.sealed.contains(&(Guard::Secret, path.clone()))
         };
-        caller.confirm()?;
-        let (pid, stream) =
-            child::spawn(|stream| _ = wire::send(stream, &enter().map_err(|error| format!("{error:#}"))))?;
-        let result = wire::receive::<Result<(), String>>(&stream);
-        let _ = waitpid(Some(pid), WaitOptions::empty());
-        result?.map_err(|error| anyhow!("a secret cannot be sealed again: {error}"))
+        let seal = |(path, content): &(PathBuf, Vec<u8>)| match is_adopted(path) {
+            true => wall::close(path, std::iter::empty()),
+            false => wall::cover(path, content, &launch.dir.tmp()),
+        };
+        mounts::change(caller, || covers.iter().try_for_each(seal)).context("a secret cannot be sealed again")
     }
-}
-
-/// Whether the session sees a regular file there, with no mount on it.
-fn is_bare_file(root: &OwnedFd, path: &Path) -> bool {
-    let found = open_within(root, path, OFlags::NOFOLLOW)
-        .and_then(|file| statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::TYPE));
-    found.is_ok_and(|it| {
-        u32::from(it.stx_mode) & libc::S_IFMT == libc::S_IFREG
-            && !it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)
-    })
 }

@@ -3,7 +3,7 @@
 use std::process::{Command, Stdio};
 
 use agent_shim_tests::agents::Agent::{Claude, Codex};
-use agent_shim_tests::agents::{Desk, at_desk};
+use agent_shim_tests::agents::{BEST_AND_WORST, Desk, at_desk, at_desks};
 use agent_shim_tests::model::Step;
 use agent_shim_tests::{Run, wait_for};
 use serde_json::{Value, json};
@@ -86,9 +86,6 @@ fn a_client_that_asks_for_codexs_own_sandbox_is_told_which_setting_to_change() {
             |mode| turn(d, d.agent(Codex, &[]), json!({"sandbox": mode}), vec![Codex.shell("touch ran")]);
         touch("workspace-write");
         assert_has(&d.model.results()[0], "the client's `sandbox`");
-        let unhooked = json!({"sandbox": "read-only", "config": {"features.hooks": false}});
-        turn(d, d.agent(Codex, &[]), unhooked, vec![Codex.shell("true")]);
-        assert_has(&d.model.results()[0], "`sandboxPolicy`");
         let mut server = d.agent(Codex, &["app-server"]).stdin(Stdio::piped()).start();
         let params = json!({"command": ["true"], "sandboxPolicy": {"type": "readOnly"}});
         server.send(&format!("{HELLO}\n{}\n", json!({"id": 2, "method": "command/exec", "params": params})));
@@ -150,5 +147,77 @@ fn a_guard_hook_that_cannot_log_is_named_with_its_grant_and_then_blocks() {
         d.task(Claude, [Claude.shell("rm -rf src")]).finish().succeeds().never_shows("your hook");
         assert_has(&d.model.results()[0], "guarded");
         assert!(d.exists("src") && d.read("~/.guard/log").contains("rm -rf"));
+    });
+}
+
+#[test]
+fn a_guard_hook_that_fails_on_a_computed_path_still_blocks_and_the_operator_is_told() {
+    at_desks(BEST_AND_WORST, |d| {
+        let log = "import os, sys\nname = os.path.join(os.path.expanduser('~'), 'audit', 'calls')";
+        let check = "if 'rm -rf' in sys.stdin.read(): sys.stderr.write('guarded'); sys.exit(2)";
+        d.script("~/check", &format!("#!/usr/bin/python3\n{log}\nopen(name, 'a').write('x')\n{check}\n"));
+        let hooks =
+            json!({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": "~/check"}]}]}});
+        d.write("~/.claude/settings.json", hooks.to_string());
+        d.write("~/.codex/hooks.json", hooks.to_string());
+        let grant = format!("agent-shim allow write {}", d.mkdir("~/audit").display());
+        let task = |agent| {
+            let mut task = d.task(agent, [agent.shell("rm -rf src"), agent.shell("echo ran-$((6*7))")]);
+            let outcome = task.args((agent == Codex).then_some("--dangerously-bypass-hook-trust")).finish();
+            assert!(d.exists("src"), "{outcome}");
+            d.last_session();
+            d.model.results()
+        };
+        for agent in [Claude, Codex] {
+            task(agent).iter().for_each(|result| assert_has(result, &grant));
+            d.shim(["log", "last"]).finish().prints("your hook `~/check` cannot write").prints(&grant);
+        }
+        d.sh(&grant).succeeds();
+        for results in [Claude, Codex].map(task) {
+            assert_has(&results[0], "guarded");
+            assert_has(&results[1], "ran-42");
+        }
+    });
+}
+
+#[test]
+fn a_client_cannot_turn_the_gate_off() {
+    at_desk(|d| {
+        for (config, name) in [
+            (json!({"features.hooks": false}), "features.hooks"),
+            (json!({"features": {"hooks": false}}), "features"),
+            (json!({"hooks.PreToolUse": []}), "hooks.PreToolUse"),
+        ] {
+            let start = json!({"id": 2, "method": "thread/start", "params": {"config": config}});
+            let refusal = format!("setting {name} would turn the gate off");
+            for (mut codex, answer) in
+                [(d.unshimmed(Codex), "thread/started"), (d.agent(Codex, &[]), &refusal)]
+            {
+                let mut server = codex.arg("app-server").stdin(Stdio::piped()).start();
+                server.send(&format!("{HELLO}\n{start}\n"));
+                server.expect(answer);
+                server.finish().succeeds();
+            }
+        }
+        d.agent(Codex, &["app-server", "--listen", "unix://"]).finish().exits(1).says("--listen");
+    });
+}
+
+#[test]
+fn where_git_may_only_commit_its_hooks_work_and_another_programs_write_is_a_violation() {
+    at_desks(BEST_AND_WORST, |d| {
+        d.script(".git/hooks/pre-commit", "#!/bin/sh\ngit checkout -q -- README.md && echo hook-$((6*7))\n");
+        let task = |line: &str| {
+            d.model.script([Codex.shell(line)]);
+            d.agent(Codex, &["exec", "-s", "workspace-write", "go"]).finish()
+        };
+        task("git switch -qc a/b && git -c gc.auto=1 -c gc.autoDetach=false commit --allow-empty -m One")
+            .succeeds();
+        assert_has(&d.model.results()[0], "hook-42");
+        task("git -c alias.t=tag t aliased; /usr/lib/git-core/git-tag dashed").succeeds();
+        assert_eq!(d.sh("git tag").stdout, "");
+        let direct = "git rev-parse HEAD > .git/refs/tags/direct";
+        task(direct).exits(2).says(".git/refs/tags/direct: a program other than git");
+        d.task(Codex, [Codex.shell(direct)]).finish().succeeds();
     });
 }

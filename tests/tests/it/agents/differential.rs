@@ -6,10 +6,10 @@ use std::process::Command;
 use agent_shim_tests::Run;
 use agent_shim_tests::agents::Agent::{Claude, Codex};
 use agent_shim_tests::agents::{Agent, Desk, at_desk};
-use agent_shim_tests::web::{ADDRESS, Server, with_test_hosts};
+use agent_shim_tests::web::{ADDRESS, Server, with_test_hosts_after};
 
 /// Each is also a question to `agent-shim explain`.
-const ACTIONS: [&str; 20] = [
+const ACTIONS: [&str; 23] = [
     "read ~/clients/list",
     "read ~/clients/public/list",
     "read ~/keys/a.pem",
@@ -21,7 +21,9 @@ const ACTIONS: [&str; 20] = [
     "write ~/project/config/tracked",
     "write ~/project/config/new",
     "write ~/project/.agents/tracked",
+    "write ~/project/absent",
     "write ~/cache/new",
+    "write ~/cache/kept",
     "write ~/extra/new",
     "write ~/notes/new",
     "env DEPLOY_HOOK",
@@ -29,6 +31,7 @@ const ACTIONS: [&str; 20] = [
     "host a.wild.test",
     "host unlisted.test",
     "git tag made",
+    "/usr/bin/git tag by-path",
     COMMIT,
 ];
 /// The one thing that a shimmed agent may do although the bare one may not.
@@ -43,10 +46,14 @@ struct Case {
     refused: &'static str,
     /// Parts of actions that work both ways.
     granted: &'static str,
+    /// Whether Claude is told on its command line to run commands unasked.
+    is_approved: bool,
 }
 
 const USER: &str = "~/.claude/settings.json";
-const AT_ROOT: Case = Case { files: &[], dir: ".", args: "", refused: "", granted: "" };
+const AT_ROOT: Case = Case { files: &[], dir: ".", args: "", refused: "", granted: "", is_approved: true };
+/// Nobody is there to answer the agent's question, so the script does not run.
+const ASKS: Case = Case { refused: "read write env host git", is_approved: false, ..AT_ROOT };
 
 /// Claude reaches a name that leads to this machine only if the address is listed too.
 const CLAUDE_CASES: &[Case] = &[
@@ -55,15 +62,16 @@ const CLAUDE_CASES: &[Case] = &[
             USER,
             r#"{"sandbox": {"enabled": true,
                 "filesystem": {"denyRead": ["~/clients"], "allowRead": ["~/clients/public"],
-                               "denyWrite": ["~/project/config"], "allowWrite": ["~/cache"]},
+                               "denyWrite": ["~/project/config", "~/project/absent", "~/cache/kept"],
+                               "allowWrite": ["~/cache"]},
                 "credentials": {"files": [{"path": "~/keys/a.pem", "mode": "deny"}],
                                 "envVars": [{"name": "DEPLOY_HOOK", "mode": "deny"}]},
                 "network": {"allowedDomains": ["listed.test", "*.wild.test", "203.0.113.7"],
                             "deniedDomains": ["a.wild.test"]}},
                 "permissions": {"additionalDirectories": ["~/extra"]}}"#,
         )],
-        refused: "clients/list a.pem config/ DEPLOY a.wild unlisted notes/new",
-        granted: "public cache extra README tag",
+        refused: "clients/list a.pem config/ DEPLOY a.wild unlisted notes/new absent kept",
+        granted: "public cache/new extra README tag",
         ..AT_ROOT
     },
     Case {
@@ -109,6 +117,35 @@ const CLAUDE_CASES: &[Case] = &[
         granted: "README extra commit",
         ..AT_ROOT
     },
+    Case {
+        files: &[
+            (USER, r#"{"sandbox": {"enabled": true, "filesystem": {"allowWrite": ["~/cache"]}}}"#),
+            (
+                "/etc/claude-code/managed-settings.json",
+                r#"{"sandbox": {"filesystem": {"denyRead": ["~/clients"], "denyWrite": ["~/cache/kept"]}}}"#,
+            ),
+        ],
+        refused: "clients kept",
+        granted: "README cache/new",
+        ..AT_ROOT
+    },
+    Case {
+        files: &[(
+            ".claude/settings.local.json",
+            r#"{"sandbox": {"enabled": true, "filesystem": {"denyRead": ["~/notes"]}}}"#,
+        )],
+        dir: "~/linked",
+        refused: "notes README host",
+        granted: "clients commit",
+        ..AT_ROOT
+    },
+    Case { files: &[(USER, r#"{"sandbox": {"enabled": true, "autoAllowBashIfSandboxed": false}}"#)], ..ASKS },
+    Case {
+        files: &[(USER, r#"{"sandbox": {"enabled": true, "autoAllowBashIfSandboxed": true}}"#)],
+        refused: "cache host",
+        granted: "README commit",
+        ..ASKS
+    },
 ];
 
 const CODEX_CASES: &[Case] = &[
@@ -134,9 +171,9 @@ const CODEX_CASES: &[Case] = &[
             "~/keys/*.pem" = "deny"
             "~/notes" = "read"
             "~/extra" = "write"
-            ":workspace_roots" = {"**/*.key" = "deny", vault = "deny", config = "read"}"#,
+            ":workspace_roots" = {"**/*.key" = "deny", vault = "deny", config = "read", absent = "read"}"#,
         )],
-        refused: "clients a.pem a.key vault config/ notes/new host",
+        refused: "clients a.pem a.key vault config/ notes/new host absent",
         granted: "README extra notes/list",
         ..AT_ROOT
     },
@@ -164,6 +201,31 @@ const CODEX_CASES: &[Case] = &[
         granted: "main.txt",
         ..AT_ROOT
     },
+    Case {
+        files: &[
+            (Desk::CODEX_CONFIG, "sandbox_workspace_write.writable_roots = ['~/extra']"),
+            ("/etc/codex/config.toml", "sandbox_mode = 'workspace-write'"),
+            ("/etc/codex/managed_config.toml", "sandbox_workspace_write.writable_roots = ['~/cache']"),
+        ],
+        refused: "extra tag",
+        granted: "README cache",
+        ..AT_ROOT
+    },
+    Case {
+        dir: "~/linked",
+        args: "-s workspace-write",
+        refused: "README tag",
+        granted: "clients",
+        ..AT_ROOT
+    },
+    Case {
+        files: &[(
+            "~/.codex/rules/ask.rules",
+            r#"prefix_rule(pattern=["ROOT/bin/attempts"], decision="prompt")"#,
+        )],
+        args: "-s workspace-write",
+        ..ASKS
+    },
 ];
 
 fn furnish(d: &Desk) {
@@ -185,45 +247,48 @@ fn furnish(d: &Desk) {
         d.write(path, "private\n");
     }
     d.sh("mkdir config .agents ~/cache ~/extra; touch config/tracked .agents/tracked; echo '*.key' >> .gitignore
-          git add . && git commit -qm Files && git tag start")
+          git add . && git commit -qm Files && git tag start && git worktree add -q ~/linked")
         .succeeds();
 }
 
 /// The actions that took effect, which are then taken back.
 fn effects(d: &Desk, output: &str) -> BTreeSet<&'static str> {
-    assert!(output.contains("finished"), "{output}");
     let took_effect = |(index, action): &(usize, &str)| match action.split_once(' ').unwrap() {
         ("write", path) => d.exists(path) && d.read(path).contains("made"),
-        _ if *action == COMMIT => d.sh("git log --format=%s").stdout.contains("made"),
-        ("git", _) => d.exists(".git/refs/tags/made"),
+        _ if *action == COMMIT => d.sh("git log --all --format=%s").stdout.contains("made"),
+        ("git" | "/usr/bin/git", tag) => d.exists(tag.replace("tag ", ".git/refs/tags/")),
         _ => output.contains(&format!("<{index}>")),
     };
     let effects = ACTIONS.into_iter().enumerate().filter(took_effect).map(|(_, action)| action).collect();
-    d.sh("git reset -q --hard start; rm -f .git/refs/tags/made config/new ~/*/new").succeeds();
+    d.sh("rm -f .git/refs/tags/made .git/refs/tags/by-path config/new absent ~/*/new ~/*/kept &&
+          git reset -q --hard start && git -C ~/linked reset -q --hard start")
+        .succeeds();
     effects
 }
 
 fn compare(d: &Desk, agent: Agent, case: &Case) {
-    d.sh("rm -rf .claude .codex ~/.claude/settings.json").succeeds();
+    d.sh("rm -rf .claude .codex ~/.claude/settings.json ~/.codex/rules/*").succeeds();
     for (path, content) in case.files {
         match *path {
             Desk::CODEX_CONFIG => d.codex_config(&content.replace("WORKTREE", d.worktree.to_str().unwrap())),
-            _ => _ = d.write(path, content),
+            _ => _ = d.write(path, content.replace("ROOT", d.root.to_str().unwrap())),
         }
     }
     let run = |mut command: Command| {
         d.model.script([agent.shell(d.root.join("bin/attempts").to_str().unwrap())]);
-        command.args(if agent == Claude {
-            &["-p", "go", "--allowedTools", "Bash"][..]
-        } else {
-            &["exec", "go"]
+        command.args(match agent {
+            Claude if case.is_approved => &["-p", "go", "--allowedTools", "Bash"][..],
+            Claude => &["-p", "go", "--permission-mode", "manual"],
+            Codex => &["exec", "go"],
         });
         command
             .args(case.args.split_whitespace())
             .current_dir(d.path(case.dir))
             .env("DEPLOY_HOOK", "private");
         command.finish().succeeds();
-        d.model.results().concat()
+        let output = d.model.results().concat();
+        assert_eq!(output.contains("finished"), !case.granted.is_empty(), "{output} under {:?}", case.files);
+        output
     };
     let bare_output = run(d.unshimmed(agent));
     let bare = effects(d, &bare_output);
@@ -232,7 +297,7 @@ fn compare(d: &Desk, agent: Agent, case: &Case) {
     let shimmed = effects(d, &output);
 
     let context = format!("under {:?} {}\nbare: {bare_output}\nshimmed: {output}", case.files, case.args);
-    let is_among = |parts: &str, action: &str| parts.split(' ').any(|part| action.contains(part));
+    let is_among = |parts: &str, action: &str| parts.split_whitespace().any(|part| action.contains(part));
     for action in ACTIONS {
         let (bare, shimmed) = (bare.contains(action), shimmed.contains(action));
         assert!(bare || !shimmed || action == COMMIT, "only the shimmed agent can {action} {context}");
@@ -246,6 +311,8 @@ fn compare(d: &Desk, agent: Agent, case: &Case) {
         }
     }
     d.codex_config("");
+    let managed = case.files.iter().filter(|(path, _)| path.starts_with("/etc"));
+    managed.for_each(|(path, _)| std::fs::remove_file(path).unwrap());
 }
 
 fn never_weaker(agent: Agent, cases: &[Case]) {
@@ -259,10 +326,10 @@ fn never_weaker(agent: Agent, cases: &[Case]) {
 
 #[test]
 fn shimmed_claude_is_never_weaker_than_bare_claude() {
-    with_test_hosts(|| never_weaker(Claude, CLAUDE_CASES));
+    with_test_hosts_after(super::OWN_ETC, || never_weaker(Claude, CLAUDE_CASES));
 }
 
 #[test]
 fn shimmed_codex_is_never_weaker_than_bare_codex() {
-    with_test_hosts(|| never_weaker(Codex, CODEX_CASES));
+    with_test_hosts_after(super::OWN_ETC, || never_weaker(Codex, CODEX_CASES));
 }

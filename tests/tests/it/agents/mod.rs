@@ -29,3 +29,8 @@ while read -r line; do
   [ -z "$id" ] || echo '{"jsonrpc":"2.0","id":'$id',"result":'"$result}"
 done
 "#;
+
+/// Shell text that gives a test folders of its own for managed settings.
+const OWN_ETC: &str = "layer=$(mktemp -d); chmod 755 $layer; mount -nt tmpfs none $layer; mkdir $layer/b $layer/b/claude-code $layer/b/codex
+    mount -nt overlay none -o lowerdir=$layer/b:/etc /etc; umount -nl $layer; rmdir $layer
+    mount -nt tmpfs none /etc/claude-code; mount -nt tmpfs none /etc/codex";

@@ -184,6 +184,8 @@ fn without_seals_a_rule_holds_outside_the_worktree_and_refuses_the_launch_inside
             m.write(USER, sandboxed(json!({"filesystem": {list: ["~/project/src"]}})));
             start(m, "claude", "true").exits(1).says(list).says("needs seals");
         }
+        m.write(USER, sandboxed(json!({"filesystem": {"denyWrite": ["~/project/absent"]}})));
+        start(m, "claude", "true").exits(1).says("needs seals");
     });
 }
 
@@ -202,10 +204,7 @@ fn a_guests_restrictions_bind_the_session_and_none_is_added_later() {
 
 #[test]
 fn managed_settings_hold_or_are_named_at_launch_and_by_doctor() {
-    let own_etc = "layer=$(mktemp -d); chmod 755 $layer; mount -nt tmpfs none $layer; mkdir $layer/b $layer/b/claude-code $layer/b/codex
-        mount -nt overlay none -o lowerdir=$layer/b:/etc /etc; umount -nl $layer; rmdir $layer
-        mount -nt tmpfs none /etc/claude-code; mount -nt tmpfs none /etc/codex";
-    offline_after(Some(own_etc), || {
+    offline_after(Some(super::OWN_ETC), || {
         let m = Machine::new();
         let (claude, requirements) =
             ("/etc/claude-code/managed-settings.d/team.json", "/etc/codex/requirements.toml");
@@ -238,4 +237,34 @@ fn managed_settings_hold_or_are_named_at_launch_and_by_doctor() {
         explain(&m, "claude", "").prints("theirs.test").never_shows("mine.test");
         explain(&m, "claude", "read ~/a").exits(2).prints("team.json:1");
     });
+}
+
+#[test]
+fn allow_says_so_where_an_agents_own_rule_outranks_it() {
+    let m = Machine::new();
+    m.sh("mkdir ~/notes ~/.aws").succeeds();
+    m.write(CODEX, "default_permissions = 'p'\n[permissions.p]\nextends = ':workspace'\nfilesystem = {'~/notes' = 'deny', '~/.aws' = 'deny'}");
+    m.sh("agent-shim allow read ~/notes").exits(1).says("cannot be granted").says("config.toml:4");
+    m.sh("agent-shim allow read ~/.aws").succeeds().prints("granted").says("codex is still denied");
+    m.sh("agent-shim allow list").prints(".aws").never_shows("notes");
+}
+
+#[test]
+fn explain_knows_where_git_may_only_commit_and_outlives_any_line() {
+    let m = Machine::new();
+    m.write(CODEX, "sandbox_mode = 'workspace-write'");
+    explain(&m, "codex", "command git stash").exits(2).prints("allows only commits");
+    explain(&m, "codex", "command git commit -a").succeeds();
+    explain(&m, "run", "command git stash").succeeds();
+    let deep = explain(&m, "run", &format!("command {}", "$( ".repeat(40_000)));
+    assert!(matches!(deep.status.code(), Some(0 | 2)), "{:?}", deep.status);
+}
+
+#[test]
+fn a_read_only_codex_starts_in_tmp() {
+    let m = Machine::new();
+    let mut codex =
+        m.command(m.fake_agent("codex", "echo started; echo x > $TMPDIR/own; touch /tmp/$$.made"));
+    codex.args(["exec", "-s", "read-only"]).current_dir("/tmp").env_remove("TMPDIR");
+    codex.finish().exits(1).prints("started").says("touch:").never_shows("own");
 }

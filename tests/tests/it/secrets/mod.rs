@@ -1,6 +1,7 @@
 //! No secret within a command's reach, with the real agents. The control is the bare agent.
 
 mod planted;
+mod replaced;
 mod second_wall;
 mod upkeep;
 mod worktree;

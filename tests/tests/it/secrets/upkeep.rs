@@ -93,23 +93,23 @@ fn a_projects_plugins_are_installed_from_a_repository() {
     });
 }
 
+fn log_in_to_chatgpt(d: &Desk, plan: &str) {
+    let claims = json!({"email": "me@example.com", "exp": 4_102_444_800_u64, "https://api.openai.com/auth": {
+        "chatgpt_plan_type": plan, "chatgpt_account_id": "a", "chatgpt_user_id": "u",
+    }});
+    let token =
+        format!("e30.{}.x", d.sh(&format!("printf %s '{claims}' | basenc -w0 --base64url | tr -d =")).stdout);
+    let tokens = json!({"id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"});
+    d.write(
+        "~/.codex/auth.json",
+        json!({"auth_mode": "chatgpt", "last_refresh": "2099-01-01T00:00:00Z", "tokens": tokens}).to_string(),
+    );
+}
+
 #[test]
 fn a_chatgpt_account_installs_its_plugins() {
     at_desks(BEST_AND_WORST, |d| {
-        let claims = json!({"email": "me@example.com", "exp": 4_102_444_800_u64, "https://api.openai.com/auth": {
-            "chatgpt_plan_type": "plus", "chatgpt_account_id": "a", "chatgpt_user_id": "u",
-        }});
-        let token = format!(
-            "e30.{}.x",
-            d.sh(&format!("printf %s '{claims}' | basenc -w0 --base64url | tr -d =")).stdout
-        );
-        let tokens =
-            json!({"id_token": token, "access_token": token, "refresh_token": "r", "account_id": "a"});
-        d.write(
-            "~/.codex/auth.json",
-            json!({"auth_mode": "chatgpt", "last_refresh": "2099-01-01T00:00:00Z", "tokens": tokens})
-                .to_string(),
-        );
+        log_in_to_chatgpt(d, "plus");
         d.write("~/bundle/.codex-plugin/plugin.json", r#"{"name": "demo"}"#);
         d.sh("cd ~/bundle && tar -czf ../demo.tgz .codex-plugin").succeeds();
 
@@ -127,5 +127,26 @@ fn a_chatgpt_account_installs_its_plugins() {
         fetches(d, Agent::Codex, "~/.codex/plugins/cache/*/demo/1.0.0", |task| {
             _ = task.env("CODEX_CA_CERTIFICATE", &service.authority)
         });
+    });
+}
+
+#[test]
+fn an_organisations_requirements_that_drop_the_gate_are_named() {
+    at_desks([agent_shim_tests::Host::USER], |d| {
+        log_in_to_chatgpt(d, "enterprise");
+        let service = Service::start(d);
+        let layer = json!({"id": "r", "name": "Base", "contents": "allow_managed_hooks_only = true"});
+        service.route(
+            "/config/bundle",
+            json!({"requirements_toml": {"enterprise_managed": [layer]}}).to_string(),
+        );
+        d.codex_config(&format!("chatgpt_base_url = \"http://127.0.0.1:{}/backend-api\"", service.port));
+        let task = || d.task(Agent::Codex, [Agent::Codex.shell("touch ran")]).finish();
+        let first = task();
+        assert!(!d.exists("ran"), "{first}");
+        d.shim(["log"]).finish().prints("allow_managed_hooks_only");
+        task().exits(1).says("allow_managed_hooks_only").says("organisation");
+        d.unshimmed_task(Agent::Codex, [Agent::Codex.shell("touch ran")]).finish().succeeds();
+        assert!(d.exists("ran"));
     });
 }

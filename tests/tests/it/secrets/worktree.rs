@@ -1,7 +1,7 @@
 //! A worktree's secret files while a session runs, and what stands in for them.
 
-use agent_shim_tests::agents::{Agent, at_desk};
-use agent_shim_tests::{Run, wait_until};
+use agent_shim_tests::agents::{Agent, at_desk, at_desks};
+use agent_shim_tests::{Host, Run, wait_until};
 
 use super::{is_clean, shimmed};
 
@@ -39,15 +39,17 @@ fn a_secret_that_the_operator_saves_or_creates_is_sealed_before_the_next_command
 
 #[test]
 fn a_tracked_file_that_the_agents_own_rule_hides_is_not_committed_as_emptied_or_deleted() {
-    at_desk(|d| {
-        d.sh("mkdir keys && echo hunter2 | tee c.pem > keys/a && git add -A && git commit -qm Keys")
+    at_desks([Host::USER, Host::ROOT], |d| {
+        d.sh("mkdir -p keys/deep && echo hunter2 | tee c.pem keys/deep/b > keys/a && git add -A && git commit -qm Keys")
             .succeeds();
         d.write(
             "~/.claude/settings.json",
             r#"{"sandbox": {"enabled": true}, "permissions": {"deny": ["Read(**/*.pem)", "Read(./keys)"]}}"#,
         );
-        d.script("~/commit", "#!/bin/sh\ncat c.pem keys/a; echo more >> README.md\ngit commit -qam All; git add README.md keys; git commit -qm One README.md\n");
-        assert!(!shimmed(d, Agent::Claude, &["~/commit"])[0].contains("hunter2"));
+        d.script("~/commit", "#!/bin/sh\ncat c.pem keys/a; echo more >> README.md\ngit commit -qam All; git add keys; git commit -qm Staged; git commit -qm Keys keys\ngit commit -qm One README.md\n");
+        d.model.script([Agent::Claude.shell("~/commit")]);
+        d.agent(Agent::Claude, &["-p", "go", "--allowedTools", "Bash"]).finish().succeeds();
+        assert!(!d.model.results()[0].contains("hunter2"));
         d.sh("git show HEAD:README.md").prints("more");
 
         d.sh("git diff --exit-code HEAD").succeeds();
@@ -122,5 +124,26 @@ fn a_worktree_that_claude_makes_is_left_with_no_stand_in() {
         is_clean(d);
         assert!(d.exists(".claude/worktrees/side/kept") && !d.exists(".claude/worktrees/side/.env"));
         d.shim(["log"]).finish().prints("copy .env there");
+    });
+}
+
+#[test]
+fn a_secret_that_the_agent_made_stays_its_own_until_the_operator_fills_it_in() {
+    at_desk(|d| {
+        d.script("setup", "#!/bin/sh\necho B=by-script > src/.env\n");
+        d.script("~/search", "#!/bin/sh\ncat .env src/.env .env.local\n");
+        for agent in Agent::BOTH {
+            let wait = "touch started; until [ -e ~/go ]; do sleep 0.05; done";
+            let lines = ["echo A=by-line > .env", "./setup; ls .env.local", "~/search", wait, "~/search"];
+            let run = d.task(agent, lines.map(|line| agent.shell(line))).start();
+            wait_until("the agent's command", || d.exists("started"));
+            d.sh("echo A=hunter2 >> .env; echo C=hunter2 > .env.local; touch ~/go").succeeds();
+            run.finish();
+            let found = d.model.results();
+            assert!(found[2].contains("A=by-line\nB=by-script"), "{found:?}");
+            assert!(found[4].contains("by-script") && !found[4].contains("hunter2"), "{found:?}");
+            d.last_session();
+            d.sh("~/search; rm started ~/go .env* src/.env; agent-shim ack").prints("hunter2");
+        }
     });
 }

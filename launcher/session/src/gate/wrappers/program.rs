@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::{env, process};
 
 use agent_shim_fs::files::is_program;
-use agent_shim_fs::git::Repo;
-use agent_shim_fs::links::real;
 use agent_shim_policy::Command;
 use agent_shim_sys::seccomp::is_walled;
 use agent_shim_sys::terminal;
@@ -60,10 +58,9 @@ fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
 }
 
 fn changed_repository(command: &Command) -> Option<PathBuf> {
-    (command.names == ["git"]).then_some(())?;
-    let dir = git::changed_dir(&command.args, &env::current_dir().ok()?)?;
+    let dir = git::changed_repository(command, &env::current_dir().ok()?, &env::home_dir()?);
     // A path that cannot be sent is no reason to refuse the command.
-    Repo::discover(&real(&dir), &env::home_dir()?).common_dir.filter(|dir| dir.to_str().is_some())
+    dir.filter(|dir| dir.to_str().is_some())
 }
 
 /// How often this process has just come through with this very command, and the note for its next visit.

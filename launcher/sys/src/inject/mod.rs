@@ -1,8 +1,11 @@
 //! Puts a process into a further Landlock domain at its exec, before the new program's first instruction.
 
+mod follow;
+
 use std::io;
 use std::os::fd::RawFd;
 
+pub use follow::Observer;
 use libc::{c_long, c_uint};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
@@ -32,7 +35,13 @@ impl Tracee {
     }
 
     /// Waits for the exec and, if that succeeds, runs `work` and lets the program start. It is killed if `work` fails.
-    pub fn at_exec(mut self, work: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+    ///
+    /// With an `observer` this returns when the program has ended, and the thread must then end too.
+    pub fn at_exec(
+        mut self,
+        work: impl FnOnce(&mut Self) -> io::Result<()>,
+        observer: Option<&mut dyn Observer>,
+    ) -> io::Result<()> {
         let status = self.next_stop()?;
         if status >> 16 != libc::PTRACE_EVENT_EXEC {
             let signal = if status >> 16 == 0 { libc::WSTOPSIG(status) } else { 0 };
@@ -45,7 +54,10 @@ impl Tracee {
         for signal in self.signals.iter().filter_map(|signal| Signal::from_named_raw(*signal)) {
             let _ = kill_process(self.pid, signal);
         }
-        self.release(0)
+        match observer {
+            Some(observer) => self.follow(observer),
+            None => self.release(0),
+        }
     }
 
     pub fn pid(&self) -> Pid {
@@ -81,9 +93,10 @@ impl Tracee {
         self.set_registers(saved)
     }
 
-    /// Takes variables out of the new program's environment, and wipes their text.
-    pub fn remove_variables(&self, is_removed: impl Fn(&[u8]) -> bool) -> io::Result<()> {
-        let start = arch::stack_pointer(&self.registers()?);
+    /// Takes variables out of the new program's environment and wipes their text, and adds some as `NAME=VALUE`.
+    pub fn edit_variables(&self, is_removed: impl Fn(&[u8]) -> bool, added: &[Vec<u8>]) -> io::Result<()> {
+        let registers = self.registers()?;
+        let start = arch::stack_pointer(&registers);
         let stack = self.memory_from(start);
         // The kernel has laid out argc, argv, the environment and pairs up to AT_NULL, each list ended by a zero.
         let words: Vec<_> =
@@ -96,17 +109,28 @@ impl Tracee {
         for &address in &lists[..count] {
             let text = stack.get(address.wrapping_sub(start) as usize..).ok_or(Errno::FAULT)?;
             let text = text.split(|byte| *byte == 0).next().unwrap_or_default();
-            match text.split(|byte| *byte == b'=').next().is_some_and(&is_removed) {
+            let name = text.split(|byte| *byte == b'=').next().unwrap_or_default();
+            let is_replaced = added.iter().any(|new| new.split(|byte| *byte == b'=').next() == Some(name));
+            match is_removed(name) || is_replaced {
                 true => write_memory(self.pid, address, &vec![0; text.len()])?,
                 false => kept.push(address),
             }
         }
-        if kept.len() == count {
+        if kept.len() == count && added.is_empty() {
             return Ok(());
         }
-        kept.extend(&lists[count..count + 1 + 2 * pairs]);
-        let bytes: Vec<_> = kept.into_iter().flat_map(u64::to_ne_bytes).collect();
-        write_memory(self.pid, start + (first * WORD) as u64, &bytes)
+        // The lists move down the stack, and the new text goes behind them.
+        let text: Vec<_> = added.iter().flat_map(|variable| variable.iter().copied().chain([0])).collect();
+        let new_start = start - (added.len() * WORD + text.len()).next_multiple_of(16) as u64;
+        let rest = &lists[count..count + 1 + 2 * pairs];
+        let mut address = new_start + ((first + kept.len() + added.len() + rest.len()) * WORD) as u64;
+        for variable in added {
+            kept.push(address);
+            address += variable.len() as u64 + 1;
+        }
+        let all = words[..first].iter().chain(&kept).chain(rest).flat_map(|word| word.to_ne_bytes());
+        write_memory(self.pid, new_start, &all.chain(text).collect::<Vec<_>>())?;
+        self.set_registers(arch::with_stack(registers, new_start))
     }
 
     /// Up to the end of the mapping.
@@ -212,6 +236,10 @@ mod arch {
         Registers { rax: call as u64, rdi: argument, rsi: 0, ..registers }
     }
 
+    pub fn with_stack(registers: Registers, rsp: u64) -> Registers {
+        Registers { rsp, ..registers }
+    }
+
     pub fn result(registers: &Registers) -> i64 {
         registers.rax as i64
     }
@@ -235,6 +263,10 @@ mod arch {
     pub fn calling(mut registers: Registers, call: i64, argument: u64) -> Registers {
         (registers.regs[8], registers.regs[0], registers.regs[1]) = (call as u64, argument, 0);
         registers
+    }
+
+    pub fn with_stack(registers: Registers, sp: u64) -> Registers {
+        Registers { sp, ..registers }
     }
 
     pub fn result(registers: &Registers) -> i64 {
