@@ -7,6 +7,7 @@
 pub mod agents;
 pub mod browser;
 pub mod dashboard;
+mod git;
 mod host;
 pub mod http;
 mod machine;
@@ -25,6 +26,7 @@ pub mod web;
 use std::io::Write;
 use std::path::PathBuf;
 
+pub use git::with_each_git;
 pub use host::{Host, Landlock, Namespaces, User, under_another_listener};
 pub use machine::{Machine, on_each, on_every_host};
 pub use mode::{Mode, in_both_modes};

@@ -10,6 +10,7 @@ use crate::workspace::{self, cargo};
 const INSTALL_PROFILE: &str = "unoptimised-release";
 /// The versions that the tests of the real agents were written against.
 const AGENTS: &str = include_str!("../../tests/agents.txt");
+const GITS: &str = include_str!("../../tests/gits.txt");
 
 const NODE_TOOLS: [&str; 3] =
     ["pnpm@12.31.0", "pnpm-10@npm:pnpm@10.18.0", "@jdxcode/mise-linux-x64@2026.9.15"];
@@ -27,6 +28,7 @@ pub fn run(args: &Args) -> Result<()> {
     let versions: Vec<_> = agents.iter().filter_map(|package| package.rsplit('@').next()).collect();
     install_from_npm(&format!("agents-{}", versions.join("-")), &agents)?;
     install_tools()?;
+    install_gits()?;
     crate::ebpf::build()?;
     if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
         build_packages()?;
@@ -55,6 +57,22 @@ fn install_tools() -> Result<()> {
     pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--target"]).arg(&folder).arg(UV);
     workspace::fill_once(&folder, UV, || workspace::run(&mut pip))?;
     Tree::unpack("forge", &["gh", "openssh-server"]).map(drop)
+}
+
+/// Without micromamba the tests that need them say so.
+fn install_gits() -> Result<()> {
+    for package in GITS.lines().filter(|_| workspace::find_on_path("micromamba").is_some()) {
+        let prefix = workspace::downloads()?.join(package.replace('=', "-"));
+        let mut create = Command::new("micromamba");
+        create
+            .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
+            .arg(&prefix)
+            .arg(package);
+        if !prefix.join("bin/git").exists() {
+            workspace::run(&mut create)?;
+        }
+    }
+    Ok(())
 }
 
 /// The three ways to install, unoptimised so that they are quick to build.

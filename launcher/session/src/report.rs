@@ -77,6 +77,8 @@ impl Report {
             "changes": changes.collect::<Value>(),
             "violations": violations.collect::<Value>(),
             "denials": denials,
+            "head": findings.git.head,
+            "refs": findings.git.refs,
         });
         if let Err(error) = self.put(format!("{report}\n").as_bytes()) {
             terminal::say(format_args!("cannot write the report that {VARIABLE} names: {error}"));

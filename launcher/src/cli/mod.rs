@@ -11,6 +11,7 @@ mod listings;
 mod status;
 mod tunnel;
 mod undo;
+mod undo_git;
 
 use std::ffi::OsString;
 use std::io;

@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::record::Record;
+use agent_shim_sweep::repository::Selection;
 use agent_shim_sweep::store::Area;
 use agent_shim_sweep::undo::{Changes, Direction, Left, ModeJournal, Repair, UndoPlan, apply};
 use agent_shim_sys::lock::ByteLocks;
@@ -15,6 +16,8 @@ use agent_shim_sys::terminal;
 use agent_shim_sys::terminal::counted;
 use agent_shim_trail::{Event, Session, Trail};
 use anyhow::{Result, ensure};
+
+use super::undo_git::GitUndo;
 
 /// The exit code when some path could not be put back.
 const PARTLY: u8 = 2;
@@ -43,7 +46,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let session = crate::sessions::of_this_worktree(&trail, &dirs, &args.session)?;
     let id = &session.id;
     let _turn = wait_for_turn(&dirs.state, &session)?;
-    let Changes { store, mut record, .. } = super::changes::of_ended(&dirs, &trail, &session)?;
+    let Changes { mut store, mut record, .. } = super::changes::of_ended(&dirs, &trail, &session)?;
     ensure!(
         !args.redo || store.path(Area::Undone, id).exists(),
         "session {id} has not been undone, so there is nothing to redo"
@@ -52,27 +55,34 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let direction = if args.redo { Direction::Redo } else { Direction::Undo };
     let skip_sealed = session.holds.has_seals() && record.foreign.is_none() && !args.yes && !args.redo;
     let mut plan = UndoPlan::make(&store, journal.as_ref(), &record, direction, args.violations, skip_sealed);
+    let mut git =
+        GitUndo::plan(&mut store, id, Selection { only_violations: args.violations, is_redo: args.redo })?;
     warn(&trail, &session, &record)?;
 
     // The probe sees only the session, so a file that both changed is put down to the session.
-    let asks = !args.yes && !plan.operations.is_empty() && terminal::is_interactive();
+    let has_work = plan.operations.len() + git.count() > 0;
+    let asks = !args.yes && has_work && terminal::is_interactive();
     if args.dry_run || asks {
         list(&record, &plan);
+        git.list(&record.worktree);
     }
-    if let Some(journal) = journal.as_ref().filter(|_| !plan.operations.is_empty()) {
+    if let Some(journal) = journal.as_ref().filter(|_| has_work) {
         let question = "edits of yours during the session may be among these. Go on?";
         ensure!(!asks || terminal::confirm(question), "nothing was changed");
         plan = apply(&store, journal, id, &mut record, direction, plan)?;
+        git.apply(&mut store)?;
         if !asks {
             list(&record, &plan);
+            git.list(&record.worktree);
         }
         let text = format!(
             "{} {}",
             if args.redo { "redid" } else { "undid" },
-            counted(plan.operations.len(), "change")
+            counted(plan.operations.len() + git.count(), "change")
         );
-        let only_violations =
-            args.violations || plan.operations.iter().all(|operation| record.items[operation.item].violation);
+        let only_violations = args.violations
+            || git.count() == 0
+                && plan.operations.iter().all(|operation| record.items[operation.item].violation);
         let back = match (args.redo, only_violations) {
             (false, _) => " --redo",
             (true, true) => " --violations",
@@ -80,7 +90,7 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         };
         terminal::say(format_args!("{text}; to take that back: agent-shim undo {id}{back}"));
         trail.log(Some(id.parse()?), &Event::Notice { text })?;
-    } else if plan.operations.is_empty() && plan.left.is_empty() {
+    } else if !has_work && plan.left.is_empty() && git.is_whole() {
         terminal::say(format_args!("nothing to {}", if args.redo { "redo" } else { "undo" }));
     }
 
@@ -93,7 +103,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             ));
         }
     }
-    let whole = record.incomplete.is_empty() && plan.left.iter().all(|(_, reason)| *reason == Left::NotEmpty);
+    git.tell_what_is_left(&record.worktree);
+    let whole = git.is_whole()
+        && record.incomplete.is_empty()
+        && plan.left.iter().all(|(_, reason)| *reason == Left::NotEmpty);
     Ok(if whole { ExitCode::SUCCESS } else { PARTLY.into() })
 }
 
@@ -113,16 +126,6 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
     if record.deleted_scratch > 0 {
         let files = counted(record.deleted_scratch, "ignored file");
         terminal::say(format_args!("the run deleted or moved {files}; undo does not restore those"));
-    }
-    if let Some(history) = &record.history {
-        let now = history.head_now().map(|head| head.to_string());
-        if now != history.head {
-            let [then, now] =
-                [&history.head, &now].map(|head| head.as_deref().map_or("no commit", |id| &id[..12]));
-            terminal::say(format_args!(
-                "HEAD has moved from {then} to {now}; undo leaves commits and the index alone"
-            ));
-        }
     }
     for other in
         trail.overlapping(&Session { ended: record.swept_late.or(session.ended), ..session.clone() })?

@@ -32,6 +32,10 @@ impl Moment {
         Self(now.tv_sec * SECOND + now.tv_nsec)
     }
 
+    pub fn is_after(self, time: i64) -> bool {
+        self.0 > time
+    }
+
     /// Whether any later change must give the file another change time. One in the same tick would not.
     pub fn settled(self, meta: &Meta) -> bool {
         let whole_seconds = meta.changed % SECOND == 0;

@@ -19,6 +19,7 @@ pub struct Findings {
     pub incomplete: Vec<String>,
     /// Lines for the operator that do not bear on the verdict.
     pub notices: Vec<String>,
+    pub git: GitSummary,
     /// The store has the record for `diff` and `undo`, so the snapshot is no longer needed.
     pub is_recorded: bool,
 }
@@ -40,6 +41,29 @@ pub struct Violation {
     /// What it was at launch, if it changes how agents or git are governed.
     pub was: Option<Fingerprint>,
     pub author: Author,
+}
+
+/// Where the session's own repository went, as the report has it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct GitSummary {
+    /// The commit that was checked out.
+    pub head: Option<Ends>,
+    pub refs: Vec<RefMove>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Ends {
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RefMove {
+    pub name: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// The session cannot have made it.
+    pub foreign: bool,
 }
 
 impl Findings {

@@ -19,6 +19,7 @@ mod pool;
 mod progress;
 mod prune;
 pub mod record;
+pub mod repository;
 mod review;
 mod rules;
 mod saved;

@@ -11,6 +11,7 @@ use agent_shim_fs::disk;
 
 use crate::node::{Hash, Node};
 use crate::record::Record;
+use crate::repository::{GitRecord, Keeper};
 use crate::saved;
 use crate::store::{Area, Packs, Store, entries};
 
@@ -67,6 +68,19 @@ impl Holder {
 
     /// The kept contents that it refers to, with their sizes.
     fn contents(&self, store: &Store) -> anyhow::Result<HashMap<Hash, u64>> {
+        let mut needs = HashMap::new();
+        match self.area {
+            Area::GitFolders => Keeper::add_needs(store, &store.path(self.area, &self.name), &mut needs)?,
+            _ => {
+                // What a damaged record of git's needs is past saving, and the session's files are not.
+                let _ = GitRecord::add_needs(store, &self.name, &mut needs);
+                needs.extend(self.files(store)?);
+            }
+        }
+        Ok(needs)
+    }
+
+    fn files(&self, store: &Store) -> anyhow::Result<HashMap<Hash, u64>> {
         let kept = |node: &Node| Some((*node.kept()?, node.meta.size));
         if self.area == Area::Records {
             let items = Record::load(store, &self.name)?.items;
@@ -84,7 +98,7 @@ impl Holder {
 /// Newest first.
 fn holders(store: &Store) -> io::Result<Vec<Holder>> {
     let mut holders = Vec::new();
-    for area in [Area::Snapshots, Area::Records, Area::Latest] {
+    for area in [Area::Snapshots, Area::Records, Area::Latest, Area::GitFolders] {
         for entry in entries(&area.path(&store.state))? {
             let Some(found) = disk::present(entry.metadata())? else { continue };
             let name = entry.file_name().to_string_lossy().into_owned();
@@ -108,8 +122,8 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
     let holders = holders(store)?;
     let limit = shared_limit(store, &holders).max(max_size).saturating_add(MIN_GROWTH);
     // The run that just ended can be undone however much it changed, and the next need not copy it all again.
-    let newest =
-        [Area::Records, Area::Latest].map(|area| holders.iter().position(|holder| holder.area == area));
+    let newest = [Area::Records, Area::Latest, Area::GitFolders]
+        .map(|area| holders.iter().position(|holder| holder.area == area));
 
     let (mut wanted, mut total) = (HashSet::new(), 0);
     for (position, holder) in holders.iter().enumerate() {
@@ -132,6 +146,9 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
         } else {
             disk::present(fs::remove_file(store.path(holder.area, &holder.name)))?;
         }
+    }
+    for record in entries(&Area::GitRecords.path(&store.state))? {
+        GitRecord::discard_if_orphaned(&store.state, &record.file_name().to_string_lossy());
     }
     for dir in entries(&Area::Contents.path(&store.state))? {
         for file in entries(&dir.path())? {

@@ -150,6 +150,12 @@ pub fn object_hash(config: Option<&File>) -> gix::hash::Kind {
     }
 }
 
+pub fn uses_reftable(config: Option<&File>) -> bool {
+    config
+        .and_then(|config| config.string("extensions.refStorage"))
+        .is_some_and(|format| format == "reftable")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -11,6 +11,9 @@ use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::objects::{Commit, Objects};
+use super::refs::Target;
+use super::reftable::Stack;
+use super::{config, refs};
 use crate::disk;
 use crate::disk::Cursor;
 use crate::meta::Meta;
@@ -19,7 +22,6 @@ const FILE_LIMIT: u64 = 256 << 20;
 const REF_LIMIT: u64 = 8192;
 /// How many commits one search of the history reads.
 const MAX_COMMITS: usize = 20_000;
-const MAX_SYMBOLIC_REFS: usize = 5;
 
 /// A repository as it stood at launch.
 #[derive(Clone, Serialize, Deserialize)]
@@ -31,7 +33,7 @@ pub struct History {
     sha256: bool,
     /// Its own objects and its alternates. One that is added later holds nothing safely.
     pub object_dirs: Vec<Vec<u8>>,
-    /// The raw ids of all refs, one after another. There can be very many.
+    /// In the snapshots of earlier versions, the raw ids of all refs, one after another.
     #[serde(with = "serde_bytes")]
     tips: Vec<u8>,
 }
@@ -50,7 +52,6 @@ impl History {
             tips: Vec::new(),
         };
         let head = history.head_now().filter(|head| history.objects().commit(*head).is_some());
-        history.tips = history.tips_now().iter().flat_map(|id| id.as_slice()).copied().collect();
         history.head = head.map(|head| head.to_string());
         history
     }
@@ -64,7 +65,7 @@ impl History {
         if self.sha256 { gix::hash::Kind::Sha256 } else { gix::hash::Kind::Sha1 }
     }
 
-    fn objects(&self) -> Objects<'_> {
+    pub fn objects(&self) -> Objects<'_> {
         Objects::new(&self.object_dirs, self.hash())
     }
 
@@ -76,23 +77,35 @@ impl History {
         disk::read(&disk::join(&self.common_dir, "packed-refs"), FILE_LIMIT).unwrap_or_default()
     }
 
+    /// The worktree's own stack and the common one, if the repository keeps its refs so.
+    fn stacks(&self) -> Option<[Stack; 2]> {
+        let read = |dir: &Vec<u8>| {
+            let file =
+                |name: &[u8]| disk::read(&disk::join(&disk::join(dir, "reftable"), name), FILE_LIMIT).ok();
+            Stack::read(self.hash(), file).unwrap_or_default()
+        };
+        config::uses_reftable(config::read(&self.common_dir).as_ref())
+            .then(|| [&self.git_dir, &self.common_dir].map(read))
+    }
+
     pub fn head_now(&self) -> Option<ObjectId> {
-        let mut text = disk::read(&disk::join(&self.git_dir, "HEAD"), REF_LIMIT).ok()?;
-        for _ in 0..MAX_SYMBOLIC_REFS {
-            let Some(name) = text.strip_prefix(b"ref:").map(<[u8]>::trim_ascii) else {
-                return self.id(&text);
-            };
-            gix::validate::reference::name(name.as_bstr()).ok()?;
-            text = match disk::present(disk::read(&disk::join(&self.common_dir, name), REF_LIMIT)).ok()? {
-                Some(loose) => loose,
+        let stacks = self.stacks();
+        let find = |name: &[u8]| {
+            let is_own = refs::is_per_worktree(name);
+            if let Some(stacks) = &stacks {
+                return stacks[usize::from(!is_own)].refs.get(name).cloned();
+            }
+            let path = disk::join(if is_own { &self.git_dir } else { &self.common_dir }, name);
+            match disk::present(disk::read(&path, REF_LIMIT)).ok()? {
+                Some(loose) => Some(Target::parse(&loose, self.hash())),
                 None => {
                     let named =
                         |line: &&[u8]| line.split_once_str(" ").is_some_and(|(_, found)| found == name);
-                    self.packed_refs().lines().find(named)?.to_vec()
+                    self.id(self.packed_refs().lines().find(named)?).map(Target::Id)
                 }
-            };
-        }
-        None
+            }
+        };
+        refs::follow(b"HEAD", find).1
     }
 
     pub fn head_moved(&self) -> bool {
@@ -101,6 +114,9 @@ impl History {
 
     fn tips_now(&self) -> Vec<ObjectId> {
         let (mut tips, mut loose) = (Vec::from_iter(self.head_now()), HashSet::new());
+        if let Some([_, common]) = self.stacks() {
+            return common.refs.values().filter_map(Target::id).chain(tips).collect();
+        }
         self.each_file_in("refs", REF_LIMIT, |path, text| {
             loose.extend(disk::beneath(&self.common_dir, path).map(<[u8]>::to_vec));
             tips.extend(self.id(text));
@@ -146,7 +162,8 @@ impl History {
             return false;
         }
         let own_log = disk::read(&disk::join(&self.git_dir, "logs/HEAD"), FILE_LIMIT).unwrap_or_default();
-        let mut logged = own_log.contains_str(hex);
+        let has_logged = |stack: &Stack| stack.log_entries().any(|(_, it)| it.old == head || it.new == head);
+        let mut logged = own_log.contains_str(hex) || self.stacks().iter().flatten().any(has_logged);
         if !logged {
             self.each_file_in("logs", FILE_LIMIT, |_, log| logged |= log.contains_str(hex));
         }
@@ -154,8 +171,18 @@ impl History {
         !logged && !Ancestry::new(&objects, starts()).search(|_| true).any(|(id, _)| id == head)
     }
 
-    pub fn existing(&self) -> Existing<'_> {
-        Existing { history: self, objects: self.objects(), bases: OnceCell::new(), tips: OnceCell::new() }
+    /// `starts` are commits that count as existing, with their ancestors. The one that was HEAD does anyway.
+    pub fn existing(&self, mut starts: Vec<ObjectId>) -> Existing<'_> {
+        starts.extend(self.tips.chunks_exact(self.hash().len_in_bytes()).map(ObjectId::from_bytes_or_panic));
+        starts.extend(self.head.as_ref().and_then(|head| self.id(head.as_bytes())));
+        starts.reverse();
+        Existing {
+            history: self,
+            starts,
+            objects: self.objects(),
+            bases: OnceCell::new(),
+            tips: OnceCell::new(),
+        }
     }
 }
 
@@ -189,16 +216,13 @@ impl<'o> Ancestry<'o> {
 /// Answers what the commits from before the launch hold. Ids cannot be forged, so neither can the answer.
 pub struct Existing<'h> {
     history: &'h History,
+    starts: Vec<ObjectId>,
     objects: Objects<'h>,
     bases: OnceCell<Vec<ObjectId>>,
     tips: OnceCell<Vec<ObjectId>>,
 }
 
 impl Existing<'_> {
-    fn launch_tips(&self) -> impl Iterator<Item = ObjectId> {
-        self.history.tips.chunks_exact(self.history.hash().len_in_bytes()).map(ObjectId::from_bytes_or_panic)
-    }
-
     fn head_tree(&self) -> Option<ObjectId> {
         Some(self.objects.commit(self.history.head_now()?)?.1.tree)
     }
@@ -207,9 +231,9 @@ impl Existing<'_> {
     fn bases(&self) -> &[ObjectId] {
         self.bases.get_or_init(|| {
             let head = self.history.head_now();
-            let old: HashSet<_> = match head.filter(|head| self.launch_tips().any(|tip| tip == *head)) {
+            let old: HashSet<_> = match head.filter(|head| self.starts.contains(head)) {
                 Some(tip) => [tip].into(),
-                None => Ancestry::new(&self.objects, self.launch_tips())
+                None => Ancestry::new(&self.objects, self.starts.iter().copied())
                     .search(|_| true)
                     .map(|(id, _)| id)
                     .collect(),
@@ -221,7 +245,7 @@ impl Existing<'_> {
 
     fn tips(&self) -> &[ObjectId] {
         self.tips.get_or_init(|| {
-            let tips = Ancestry::new(&self.objects, self.launch_tips()).search(|_| false);
+            let tips = Ancestry::new(&self.objects, self.starts.iter().copied()).search(|_| false);
             tips.map(|(_, commit)| commit.tree).collect()
         })
     }

@@ -1,10 +1,11 @@
-//! The paths that a repository tracks.
+//! The paths that a repository tracks, and what is staged at them.
 
 use std::io;
 use std::ops::Range;
 use std::time::UNIX_EPOCH;
 
-use gix::bstr::ByteSlice;
+use gix::ObjectId;
+use gix::bstr::{BString, ByteSlice};
 use gix::index::extension::Link;
 use gix::index::{State, decode};
 use rustix::fs::FileType;
@@ -34,15 +35,14 @@ impl Tracked {
 
     /// The same, with a limit on the bytes of each file and of its paths.
     pub fn read_at_most(git_dir: &[u8], hash: gix::hash::Kind, limit: u64) -> io::Result<Self> {
-        let Some((own, link)) = disk::present(decode(&disk::join(git_dir, "index"), hash, limit))? else {
+        let Some((own, link)) = disk::present(paths_in(&disk::join(git_dir, "index"), hash, limit))? else {
             return Ok(Self::default());
         };
-        let Some(link) = link.filter(|link| !link.shared_index_checksum.is_null()) else {
+        let Some(link) = link else {
             return Ok(own);
         };
         // A split index is the shared one, less the deleted entries, plus its own. Replacements have no name.
-        let (shared, _) =
-            decode(&disk::join(git_dir, format!("sharedindex.{}", link.shared_index_checksum)), hash, limit)?;
+        let (shared, _) = paths_in(&disk::join(git_dir, shared_name(&link)), hash, limit)?;
         let mut paths: Vec<&[u8]> = shared.paths().collect();
         if let Some(bitmaps) = &link.bitmaps {
             bitmaps.delete.for_each_set_bit(|position| paths.get_mut(position).map(|path| *path = b""));
@@ -117,28 +117,109 @@ impl Paths<'_> {
     }
 }
 
-fn decode(path: &[u8], hash: gix::hash::Kind, limit: u64) -> io::Result<(Tracked, Option<Link>)> {
-    let data = disk::read(path, limit)?;
-    let (tracked, rest) =
-        entries(&data, hash, limit).ok_or_else(|| io::Error::other("its entries are damaged"))?;
+/// One path as it is staged.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Staged {
+    pub path: BString,
+    /// Not 0 in a conflict.
+    pub stage: u8,
+    pub mode: u32,
+    pub id: ObjectId,
+    /// Assume-unchanged, skip-worktree and intent-to-add.
+    pub flags: [u8; 2],
+    /// The file's time in seconds when git last looked.
+    pub modified: u32,
+}
+
+impl Staged {
+    pub const INTENT_TO_ADD: u8 = 0x20;
+
+    /// The sorted entries of an index. `file` gives the content of a file beside it. `None` if it is damaged.
+    pub fn parse_all(
+        data: &[u8],
+        hash: gix::hash::Kind,
+        file: impl Fn(&[u8]) -> Option<Vec<u8>>,
+    ) -> Option<Vec<Self>> {
+        let list = |data: &[u8]| {
+            let mut all = Vec::new();
+            let link = decode(data, hash, SIZE_LIMIT, |head, path| all.push(Self::new(head, path, hash)));
+            Some((all, link.ok()?))
+        };
+        let (own, link) = list(data)?;
+        let Some(link) = link else { return Some(own) };
+        let (mut all, _) = list(&file(shared_name(&link).as_bytes())?)?;
+        let mut own = own.into_iter();
+        if let Some(bitmaps) = &link.bitmaps {
+            bitmaps.replace.for_each_set_bit(|position| {
+                let entry = all.get_mut(position)?;
+                *entry = Self { path: std::mem::take(&mut entry.path), ..own.next()? };
+                Some(())
+            })?;
+            bitmaps.delete.for_each_set_bit(|position| all.get_mut(position).map(|it| it.path.clear()))?;
+        }
+        all.extend(own);
+        all.retain(|entry| !entry.path.is_empty());
+        all.sort_unstable();
+        Some(all)
+    }
+
+    fn new(head: &[u8], path: &[u8], hash: gix::hash::Kind) -> Self {
+        let word = |position: usize| u32::from_be_bytes(head.as_chunks().0[position]);
+        let (id, flags) = head[STAT_BYTES..].split_at(hash.len_in_bytes());
+        Self {
+            path: path.into(),
+            stage: flags[0] >> 4 & 3,
+            mode: word(6),
+            id: ObjectId::from_bytes_or_panic(id),
+            flags: [flags[0] & 0x80, flags.get(2).copied().unwrap_or(0)],
+            modified: word(2),
+        }
+    }
+}
+
+fn shared_name(link: &Link) -> String {
+    format!("sharedindex.{}", link.shared_index_checksum)
+}
+
+fn paths_in(path: &[u8], hash: gix::hash::Kind, limit: u64) -> io::Result<(Tracked, Option<Link>)> {
+    let mut tracked = Tracked::default();
+    let link = decode(&disk::read(path, limit)?, hash, limit, |_, path| tracked.push(path))?;
+    Ok((tracked, link))
+}
+
+/// Visits each entry's fixed part and its path. Returns the link to a shared index.
+fn decode(
+    data: &[u8],
+    hash: gix::hash::Kind,
+    limit: u64,
+    visit: impl FnMut(&[u8], &[u8]),
+) -> io::Result<Option<Link>> {
+    let rest =
+        entries(data, hash, limit, visit).ok_or_else(|| io::Error::other("its entries are damaged"))?;
     let index = required_extensions(rest, hash).ok_or_else(|| io::Error::other("it is cut short"))?;
     let options = decode::Options { thread_limit: Some(1), ..Default::default() };
     let (state, _checksum) = State::from_bytes(&index, UNIX_EPOCH.into(), hash, options)
         .map_err(|error| io::Error::other(error.to_string()))?;
-    Ok((tracked, state.link().cloned()))
+    Ok(state.link().filter(|link| !link.shared_index_checksum.is_null()).cloned())
 }
 
-/// The paths, and what follows them. gix would let those of version 4 grow with the square of the file's size.
-fn entries(data: &[u8], hash: gix::hash::Kind, limit: u64) -> Option<(Tracked, &[u8])> {
+/// Returns what follows them. gix would let the paths of version 4 grow with the square of the file's size.
+fn entries(
+    data: &[u8],
+    hash: gix::hash::Kind,
+    limit: u64,
+    mut visit: impl FnMut(&[u8], &[u8]),
+) -> Option<&[u8]> {
     let (&[version @ 2..=4], rest) = data.strip_prefix(b"DIRC\0\0\0")?.split_first_chunk()? else {
         return None;
     };
     let (count, mut rest) = rest.split_first_chunk()?;
-    let (mut tracked, mut path) = (Tracked::default(), Vec::new());
-    let limit = (data.len() * MAX_EXPANSION).min(limit as usize);
+    let mut path = Vec::new();
+    let mut room = (data.len() * MAX_EXPANSION).min(limit as usize);
     for _ in 0..u32::from_be_bytes(*count) {
         let flags = STAT_BYTES + hash.len_in_bytes();
         let mut at = flags + if rest.get(flags)? & HAS_MORE_FLAGS == 0 { 2 } else { 4 };
+        let head = rest.get(..at)?;
         // Version 4 says how much to drop of the path before, seven bits to a byte.
         let mut dropped = if version == 4 { 0 } else { path.len() };
         while version == 4 && dropped <= path.len() {
@@ -152,10 +233,11 @@ fn entries(data: &[u8], hash: gix::hash::Kind, limit: u64) -> Option<(Tracked, &
         path.truncate(path.len().checked_sub(dropped)?);
         let end = at + rest.get(at..)?.find_byte(0)?;
         path.extend_from_slice(&rest[at..end]);
-        (tracked.text.len() + path.len() < limit).then(|| tracked.push(&path))?;
+        room = room.checked_sub(path.len() + 1)?;
+        visit(head, &path);
         rest = rest.get((end + 1).next_multiple_of(if version == 4 { 1 } else { 8 })..)?;
     }
-    Some((tracked, rest))
+    Some(rest)
 }
 
 /// An index of just the extensions that a reader must know. gix recurses without limit in the others.

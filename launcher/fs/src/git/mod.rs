@@ -4,8 +4,10 @@ pub mod config;
 pub mod history;
 pub mod index;
 mod marks;
-mod objects;
+pub mod objects;
 mod pointers;
+pub mod refs;
+pub mod reftable;
 mod repo;
 
 pub use marks::Marks;

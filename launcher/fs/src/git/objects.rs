@@ -4,10 +4,12 @@
 //! file first, and each object is checked against its id.
 
 use std::cell::OnceCell;
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
+use std::sync::atomic::AtomicBool;
 
 use gix::ObjectId;
-use gix::bstr::ByteSlice;
+use gix::bstr::{BString, ByteSlice};
 use gix::objs::tree::EntryMode;
 use gix::objs::{CommitRefIter, Kind, TagRefIter, TreeRefIter};
 use gix::odb::pack;
@@ -19,6 +21,11 @@ use crate::disk::Cursor;
 /// Far beyond any real commit or tree.
 const SIZE_LIMIT: usize = 64 << 20;
 const MAX_NESTED_TAGS: usize = 8;
+/// Trees can share subtrees, so a few objects could spell out any number of paths.
+const MAX_PATH_BYTES: usize = 256 << 20;
+
+/// A file, a link or a submodule in a tree.
+pub type Leaf = (EntryMode, ObjectId);
 
 pub struct Objects<'f> {
     directories: &'f [Vec<u8>],
@@ -31,11 +38,14 @@ struct Pack {
     path: Vec<u8>,
     index: pack::index::File,
     data: OnceCell<Option<pack::data::File>>,
+    is_intact: OnceCell<bool>,
 }
 
 pub struct Commit {
     pub tree: ObjectId,
     pub parents: Vec<ObjectId>,
+    /// When it was committed, by its own account.
+    pub seconds: i64,
 }
 
 impl<'f> Objects<'f> {
@@ -50,10 +60,9 @@ impl<'f> Objects<'f> {
                 (Kind::Tag, data) => id = TagRefIter::from_bytes(&data, self.hash).target_id().ok()?,
                 (Kind::Commit, data) => {
                     let mut fields = CommitRefIter::from_bytes(&data, self.hash);
-                    return Some((
-                        id,
-                        Commit { tree: fields.tree_id().ok()?, parents: fields.parent_ids().collect() },
-                    ));
+                    let seconds = fields.committer().map_or(0, |committer| committer.seconds());
+                    let (tree, parents) = (fields.tree_id().ok()?, fields.parent_ids().collect());
+                    return Some((id, Commit { tree, parents, seconds }));
                 }
                 _ => return None,
             }
@@ -76,11 +85,64 @@ impl<'f> Objects<'f> {
         Some(Some(found))
     }
 
+    /// The entries of a tree. `None` if it cannot be read, or has a name that no checkout could have.
+    pub fn tree(&self, id: ObjectId) -> Option<BTreeMap<BString, Leaf>> {
+        if id.is_empty_tree() {
+            return Some(BTreeMap::new());
+        }
+        let (_, data) = self.find(id).filter(|(kind, _)| *kind == Kind::Tree)?;
+        let listed = TreeRefIter::from_bytes(&data, self.hash).entries().ok()?;
+        let is_plain = |name: &[u8]| !matches!(name, b"" | b"." | b"..") && !name.contains(&b'/');
+        let plain = listed.iter().filter(|entry| is_plain(entry.filename));
+        let entries: BTreeMap<_, _> =
+            plain.map(|it| (it.filename.into(), (it.mode, it.oid.into()))).collect();
+        (entries.len() == listed.len()).then_some(entries)
+    }
+
+    /// The paths at which two trees differ, with what each has there.
+    pub fn changes(&self, trees: [ObjectId; 2]) -> Option<BTreeMap<BString, [Option<Leaf>; 2]>> {
+        let (mut changes, mut pending, mut room) =
+            (BTreeMap::new(), vec![(Vec::new(), trees)], MAX_PATH_BYTES);
+        while let Some((dir, trees)) = pending.pop() {
+            let (old, new) = (self.tree(trees[0])?, self.tree(trees[1])?);
+            for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
+                let ends = [&old, &new].map(|tree| tree.get(name).copied());
+                if ends[0] == ends[1] {
+                    continue;
+                }
+                let path = disk::join(&dir, name);
+                room = room.checked_sub(path.len() + size_of_val(&ends))?;
+                let subtree = |end: Option<Leaf>| end.filter(|(mode, _)| mode.is_tree()).map(|(_, id)| id);
+                let subtrees = ends.map(|end| subtree(end).unwrap_or(self.empty_tree()));
+                pending.extend((subtrees[0] != subtrees[1]).then(|| (path.clone(), subtrees)));
+                let leaves = ends.map(|end| end.filter(|(mode, _)| !mode.is_tree()));
+                changes.extend((leaves[0] != leaves[1]).then(|| (path.into(), leaves)));
+            }
+        }
+        Some(changes)
+    }
+
+    pub fn empty_tree(&self) -> ObjectId {
+        ObjectId::empty_tree(self.hash)
+    }
+
+    /// Whether a pack that is undamaged has the object, or a loose file does.
+    pub fn holds(&self, id: ObjectId) -> bool {
+        self.packs().iter().any(|pack| pack.index.lookup(id).is_some() && pack.is_intact(self.hash))
+            || self.find(id).is_some()
+    }
+
+    /// Whether it holds all that a pack's index lists.
+    pub fn holds_all(&self, index: &[u8]) -> bool {
+        pack::index::File::from_data(index, Default::default(), self.hash)
+            .is_ok_and(|index| (0..index.num_objects()).all(|at| self.holds(index.oid_at_index(at).into())))
+    }
+
     pub fn id_of(&self, kind: Kind, data: &[u8]) -> Option<ObjectId> {
         gix::objs::compute_hash(self.hash, kind, data).ok()
     }
 
-    fn find(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
+    pub fn find(&self, id: ObjectId) -> Option<(Kind, Vec<u8>)> {
         let genuine = |(kind, data): &(Kind, Vec<u8>)| self.id_of(*kind, data) == Some(id);
         let loose = self.directories.iter().filter_map(|dir| loose(dir, id)).find(genuine);
         loose.or_else(|| self.packs().iter().filter_map(|pack| pack.find(id, self.hash)).find(genuine))
@@ -97,7 +159,7 @@ impl<'f> Objects<'f> {
         let packs = names.iter().filter_map(|(name, _)| {
             let path = disk::join(&dir, name.to_bytes().strip_suffix(b".idx")?);
             let index = map(&path, ".idx", |opened| pack::index::File::at(opened, self.hash).ok())?;
-            Some(Pack { path, index, data: OnceCell::new() })
+            Some(Pack { path, index, data: OnceCell::new(), is_intact: OnceCell::new() })
         });
         Some(packs.collect())
     }
@@ -122,11 +184,23 @@ fn loose(dir: &[u8], id: ObjectId) -> Option<(Kind, Vec<u8>)> {
 }
 
 impl Pack {
-    fn find(&self, id: ObjectId, hash: gix::hash::Kind) -> Option<(Kind, Vec<u8>)> {
-        let position = self.index.lookup(id)?;
+    fn data(&self, hash: gix::hash::Kind) -> Option<&pack::data::File> {
         let open =
             |opened| Some(pack::data::File::at(opened, hash).ok()?.with_alloc_limit_bytes(Some(SIZE_LIMIT)));
-        let file = self.data.get_or_init(|| map(&self.path, ".pack", open)).as_ref()?;
+        self.data.get_or_init(|| map(&self.path, ".pack", open)).as_ref()
+    }
+
+    fn is_intact(&self, hash: gix::hash::Kind) -> bool {
+        *self.is_intact.get_or_init(|| {
+            let (progress, never) = (&mut gix::progress::Discard, &AtomicBool::new(false));
+            let checksum = self.data(hash).and_then(|data| data.verify_checksum(progress, never).ok());
+            checksum == Some(self.index.pack_checksum())
+                && self.index.verify_checksum(progress, never).is_ok()
+        })
+    }
+
+    fn find(&self, id: ObjectId, hash: gix::hash::Kind) -> Option<(Kind, Vec<u8>)> {
+        let (position, file) = (self.index.lookup(id)?, self.data(hash)?);
         let entry_at = |position| file.entry(self.index.pack_offset_at_index(position)).ok();
         // Deltas that name each other as their base would otherwise be followed for ever.
         let links = std::cell::Cell::new(0..10_000);

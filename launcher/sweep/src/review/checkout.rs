@@ -1,7 +1,7 @@
 //! Changes that git made, from what was there before the launch.
 
 use agent_shim_fs::disk;
-use agent_shim_fs::git::history::History;
+use agent_shim_fs::git::history::Existing;
 use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
 
 use super::Review;
@@ -10,6 +10,12 @@ use crate::node;
 use crate::node::{ChangeKind, Content};
 
 impl Review<'_> {
+    fn existing(&self) -> Option<&Existing<'_>> {
+        let tips = || self.git_record().and_then(|record| record.tips_at_launch(self.store).ok());
+        let find = || Some(self.saved.history.as_ref()?.existing(tips().unwrap_or_default()));
+        self.existing.get_or_init(find).as_ref()
+    }
+
     /// Whether git brought the path to what a commit from before the launch holds.
     pub(super) fn is_checkout(&self, difference: &Difference) -> bool {
         let Difference { path, before, after, place, .. } = difference;
@@ -19,8 +25,7 @@ impl Review<'_> {
             &path[..place.linked_root.into()]
         };
         let Some(relative) = disk::beneath(root, path) else { return false };
-        let existing =
-            || self.existing.get_or_init(|| self.saved.history.as_ref().map(History::existing)).as_ref();
+        let existing = || self.existing();
         if before.is_some_and(|before| !before.place.tracked || before.node.meta.is_dir()) {
             return false;
         }

@@ -8,6 +8,7 @@ use agent_shim_policy::{Control, Reason};
 use super::Review;
 use crate::compare::Difference;
 use crate::node::ChangeKind;
+use crate::repository::GitRecord;
 use crate::tree::Entry;
 use crate::{Findings, Violation};
 
@@ -87,7 +88,22 @@ impl Review<'_> {
         Some(Reason::Other(format!("{rule}: {key}")))
     }
 
-    pub(super) fn judge_history(&self, history: &History, findings: &mut Findings) {
+    /// `None` for a session that had no repository, or that an earlier version began.
+    pub(super) fn git_record(&self) -> Option<&GitRecord> {
+        self.git.as_ref().ok()?.as_ref()
+    }
+
+    pub(super) fn judge_repository(&self, findings: &mut Findings) {
+        self.saved.history.iter().for_each(|history| self.judge_history(history, findings));
+        let summary = self.git_record().map(|record| record.summary(self.store)).transpose();
+        findings.incomplete.extend(self.git.as_ref().err().map(|error| format!("{error:#}")));
+        match summary {
+            Ok(summary) => findings.git = summary.unwrap_or_default(),
+            Err(error) => findings.incomplete.push(format!("cannot read git's state: {error}")),
+        }
+    }
+
+    fn judge_history(&self, history: &History, findings: &mut Findings) {
         if let Some(head) = history.head.as_ref().filter(|_| history.lost_head()) {
             let rule = Reason::Other(format!("the commit that was HEAD at launch is lost: {head}"));
             findings.violations.push(Violation::new(

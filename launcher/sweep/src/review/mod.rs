@@ -19,6 +19,7 @@ use crate::fingerprint::Fingerprint;
 use crate::need::MAX_JUDGED;
 use crate::node::{ChangeKind, Hash};
 use crate::record::{Item, Record};
+use crate::repository::GitRecord;
 use crate::rules::Depth;
 use crate::saved::Saved;
 use crate::store::Store;
@@ -61,6 +62,7 @@ pub struct Review<'j> {
     saved: &'j Saved,
     now: &'j Tree,
     store: &'j Store,
+    git: &'j anyhow::Result<Option<GitRecord>>,
     existing: OnceCell<Option<Existing<'j>>>,
     secrets: OnceCell<HashSet<&'j Hash>>,
     hidden: OnceCell<Vec<(Vec<u8>, Place)>>,
@@ -68,11 +70,17 @@ pub struct Review<'j> {
 }
 
 impl<'j> Review<'j> {
-    pub fn new(saved: &'j Saved, now: &'j Tree, store: &'j Store) -> Self {
+    pub fn new(
+        saved: &'j Saved,
+        now: &'j Tree,
+        store: &'j Store,
+        git: &'j anyhow::Result<Option<GitRecord>>,
+    ) -> Self {
         Self {
             saved,
             now,
             store,
+            git,
             existing: OnceCell::new(),
             secrets: OnceCell::new(),
             hidden: OnceCell::new(),
@@ -103,9 +111,7 @@ impl<'j> Review<'j> {
             }
         }
         comparison.gaps.iter().for_each(|gap| self.enter_gap(gap, &mut findings));
-        if let Some(history) = &self.saved.history {
-            self.judge_history(history, &mut findings);
-        }
+        self.judge_repository(&mut findings);
         self.judge_indexes(&mut findings);
         record.incomplete.extend_from_slice(&findings.incomplete);
         (findings, record)
@@ -221,7 +227,10 @@ impl<'j> Review<'j> {
             // A launch in that folder would take it for the whole project.
             return Judgement::Violation { rule, governing: difference.after.is_some() };
         }
-        if kind.is_none() || guard.is_none() && (place.in_git || is_dot_git && place.control.is_some()) {
+        if kind.is_none()
+            || guard.is_none()
+                && (place.in_git || is_dot_git && place.control.is_some() && difference.after.is_some())
+        {
             return Judgement::Bookkeeping;
         }
         // Such paths are recorded only on the way to those that govern.

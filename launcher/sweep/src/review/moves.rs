@@ -66,6 +66,7 @@ impl Review<'_> {
         let Difference { path, place, .. } = difference;
         path.ends_with(b"/.git")
             && !place.disposable
+            && self.git_record().is_none()
             && self.saved.tree.is_git_dir(path)
             && !self.now.is_git_dir(path)
     }

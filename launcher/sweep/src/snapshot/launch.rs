@@ -57,6 +57,7 @@ impl Snapshot {
     pub fn take(extent: &Extent, on_guarded: impl FnOnce(Guarded)) -> Result<Self> {
         let mut store = Store::open(extent.state).context("cannot open the store of snapshots")?;
         let mut snapshot = survey(extent, Some(&store), on_guarded)?;
+        snapshot.keep_git(&mut store)?;
         let saved = &mut snapshot.saved;
         if saved.tree.store != store.fingerprint() {
             contents::forget_the_lost(&mut saved.tree, &store);

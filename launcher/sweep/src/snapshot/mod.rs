@@ -1,5 +1,6 @@
 //! A session's state at launch, and the comparison with it.
 
+mod git;
 mod launch;
 mod observer;
 
@@ -60,6 +61,7 @@ impl Snapshot {
     /// Removes the saved snapshot of a session that was closed or refused.
     pub fn discard(state: &Path, session: &str) {
         let _ = fs::remove_file(Area::Snapshots.path(state).join(session));
+        crate::repository::GitRecord::discard_if_orphaned(state, session);
     }
 
     /// Lines for the operator at launch, such as what undo will not be able to restore.
@@ -84,7 +86,10 @@ impl Snapshot {
     pub fn reach(&self) -> (Vec<PathBuf>, PathBuf) {
         let objects = self.saved.history.iter().flat_map(|history| &history.object_dirs);
         let read = self.saved.roots.iter().map(|root| &root.path).chain(objects);
-        (read.map(|path| disk::as_path(path).into()).collect(), self.state.join("store"))
+        (
+            read.map(|path| disk::as_path(path).into()).chain(self.other_checkouts()).collect(),
+            self.state.join("store"),
+        )
     }
 
     /// Compares the present with the launch, and records the changes for `diff` and `undo`.
@@ -95,7 +100,8 @@ impl Snapshot {
         };
         let now = self.record_again(&mut store);
         let comparison = compare::compare(&self.saved.tree, &now);
-        let (mut findings, mut record) = Review::new(&self.saved, &now, &store).of(comparison);
+        let git = self.sweep_git(&mut store);
+        let (mut findings, mut record) = Review::new(&self.saved, &now, &store, &git).of(comparison);
         record.swept_late = self.is_late.then(jiff::Timestamp::now);
         // A record that was undone is all that leads to what the undo replaced.
         let is_undone = store.path(Area::Undone, &self.session).exists();

@@ -42,6 +42,10 @@ pub enum Area {
     Undone,
     /// For each session, the modes that an undo at work has lent.
     ModeJournal,
+    /// Each git folder as it was last captured.
+    GitFolders,
+    /// What became of git's state in each session.
+    GitRecords,
 }
 
 impl Area {
@@ -54,6 +58,8 @@ impl Area {
             Self::Latest => "store/latest",
             Self::Records => "store/records",
             Self::ModeJournal => "store/loans",
+            Self::GitFolders => "store/git/folders",
+            Self::GitRecords => "store/git/records",
             Self::Undone => "store/undone",
         })
     }
@@ -151,7 +157,7 @@ impl Store {
 
     /// They claim that something is kept which is not. Without them the next launch keeps it afresh.
     fn forget_caches(&self) {
-        let _ = fs::remove_dir_all(Area::Latest.path(&self.state));
+        let _ = [Area::Latest, Area::GitFolders].map(|area| fs::remove_dir_all(area.path(&self.state)));
     }
 
     fn holds_loose(&self, hash: &Hash, size: u64) -> bool {
@@ -189,6 +195,15 @@ impl Store {
             if is_right { Ok(()) } else { Err(io::Error::other("it changed while it was copied")) }
         })?;
         Ok(*size)
+    }
+
+    /// Keeps a content that is no file's. Returns how many bytes are new to the store.
+    pub fn keep_bytes(&self, hash: &Hash, content: &[u8]) -> io::Result<u64> {
+        let size = content.len() as u64;
+        if self.holds_already(hash, size, Some(content)) {
+            return Ok(0);
+        }
+        self.replace(&self.loose_path(hash), |mut file| file.write_all(content)).map(|()| size)
     }
 
     /// Changes when packs come, go or are cut short, and when all other contents are removed.

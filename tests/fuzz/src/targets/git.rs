@@ -104,7 +104,7 @@ fn history(Repository { launch, .. }: &Repository) -> Option<()> {
 }
 
 fn holds(history: &History) -> bool {
-    let (existing, meta) = (history.existing(), Meta { mode: 0o100644, ..Meta::default() });
+    let (existing, meta) = (history.existing(Vec::new()), Meta { mode: 0o100644, ..Meta::default() });
     existing.moved_to_one_without(b"src/gone");
     [true, false].map(|in_linked| existing.holds(b"src/a", meta, b"text\n", in_linked)) == [true; 2]
 }

@@ -7,6 +7,7 @@ mod diff;
 mod git;
 mod judge;
 mod random;
+mod repository;
 mod routine;
 mod shapes;
 mod store;

@@ -93,13 +93,13 @@ fn undo_never_follows_a_link_out_of_the_worktree() {
 }
 
 #[test]
-fn commits_stay_and_a_moved_head_is_reported() {
+fn a_commit_is_taken_back_and_a_new_repository_stays() {
     let machine = Machine::new();
     sweep(&machine, "echo x > README.md; git commit -qam Theirs; git init -q nested");
-    shim(&machine, "undo last").succeeds().says("HEAD has moved");
+    shim(&machine, "undo last").succeeds().prints("restore refs/heads/main");
     machine
         .sh("git log -1 --format=%s; cat README.md; git -C nested status > /dev/null")
-        .prints("Theirs\nA project.\n");
+        .prints("Start\nA project.\n");
 }
 
 #[test]
@@ -215,14 +215,6 @@ fn a_secret_file_cannot_be_unhidden_by_moving_its_folder() {
     shim(&machine, &format!("undo {} --violations", swept.id())).succeeds();
     assert!(machine.exists("conf/key") && !machine.exists("other"));
     machine.run("true").succeeds();
-}
-
-#[test]
-fn undo_says_that_a_deleted_repositorys_commits_do_not_come_back() {
-    let machine = unsealed();
-    machine.sh("git clone -q . nested").succeeds();
-    sweep(&machine, "rm -rf nested");
-    shim(&machine, "undo last").exits(2).says("the commits in nested/.git");
 }
 
 /// Enough files, in few folders, that an undo takes a while.

@@ -1,0 +1,66 @@
+//! The part of `agent-shim undo` that concerns refs, stashes, the index and the objects.
+
+use std::io;
+use std::io::Write;
+
+use agent_shim_sweep::repository::{GitRecord, Outcome, Restored, Selection, restore};
+use agent_shim_sweep::store::Store;
+use agent_shim_sys::terminal;
+use anyhow::Result;
+
+pub struct GitUndo {
+    record: Option<GitRecord>,
+    selection: Selection,
+    /// The plan, and after [`Self::apply`] how it turned out.
+    parts: Vec<Restored>,
+}
+
+impl GitUndo {
+    pub fn plan(store: &mut Store, session: &str, selection: Selection) -> Result<Self> {
+        let mut undo = Self { record: GitRecord::load(store, session)?, selection, parts: Vec::new() };
+        undo.run(store, true).map(|()| undo)
+    }
+
+    /// After the files, among which are git's config and hooks.
+    pub fn apply(&mut self, store: &mut Store) -> Result<()> {
+        self.run(store, false)
+    }
+
+    fn run(&mut self, store: &mut Store, is_dry: bool) -> Result<()> {
+        if let Some(record) = &self.record {
+            self.parts = restore(store, &record.moves, self.selection, record.max_size, is_dry)?;
+        }
+        Ok(())
+    }
+
+    pub fn count(&self) -> usize {
+        self.parts.iter().filter(|it| it.outcome == Outcome::Done).count()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        !self.parts.iter().any(|it| matches!(it.outcome, Outcome::Left(_)))
+    }
+
+    fn named(&self, worktree: &[u8]) -> impl Iterator<Item = (String, &Restored)> {
+        self.record
+            .iter()
+            .flat_map(move |record| self.parts.iter().map(move |it| (it.what(worktree, &record.own), it)))
+    }
+
+    pub fn list(&self, worktree: &[u8]) {
+        let mut out = io::BufWriter::new(io::stdout().lock());
+        for (what, it) in self.named(worktree).filter(|(_, it)| it.outcome == Outcome::Done) {
+            let verb = if it.of.before.is_some() { "restore" } else { "remove" };
+            // A closed pipe must not stop an undo.
+            let _ = writeln!(out, "{verb:<8}{}", terminal::plain(what));
+        }
+    }
+
+    pub fn tell_what_is_left(&self, worktree: &[u8]) {
+        for (what, it) in self.named(worktree) {
+            if let Outcome::Left(reason) | Outcome::Spared(reason) = &it.outcome {
+                terminal::say(format_args!("left {what}: {reason}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! Captures the state of some git folders, again and again.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::AsFd;
+use std::path::Path;
+
+use agent_shim_fs::disk;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use super::listing::{EMPTY, Listings};
+use super::scan::{Care, Scan, Seen};
+use crate::clock::Moment;
+use crate::format::{Stored, Tag, Writer};
+use crate::node::Hash;
+use crate::store::{Area, Store};
+use crate::{clock, format};
+
+const TAG: Tag = b"agent-shim git folder 1\n";
+/// A pass that overlaps `git pack-refs` can miss a ref in both its places, so passes go on until two agree.
+const MAX_PASSES: usize = 8;
+
+/// Git folders at one moment. All that they held is in the store.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    /// Each one's path, and the hash of its listing.
+    pub(super) folders: Vec<(Vec<u8>, Hash)>,
+    /// It shows an edit that the capture before it missed, so nobody knows when that was made.
+    pub(super) is_late: bool,
+}
+
+impl PartialEq for State {
+    fn eq(&self, other: &Self) -> bool {
+        self.folders == other.folders
+    }
+}
+
+impl State {
+    pub(super) fn root(&self, folder: &[u8]) -> Hash {
+        self.folders.iter().find(|(path, _)| path == folder).map_or(EMPTY, |(_, root)| *root)
+    }
+
+    /// Adds the contents that pruning must spare for it, with their sizes.
+    pub fn add_needs(&self, store: &Store, needs: &mut HashMap<Hash, u64>) -> io::Result<()> {
+        let listings = Listings::new(store);
+        self.folders.iter().try_for_each(|(_, root)| listings.add_needs(*root, needs))
+    }
+}
+
+pub struct Keeper {
+    folders: Vec<Folder>,
+    max_size: u64,
+    last_capture: Option<Moment>,
+}
+
+struct Folder {
+    path: Vec<u8>,
+    seen: Seen,
+    /// The bytes that are kept, and those that are not.
+    sizes: [u64; 2],
+    is_saved: bool,
+}
+
+impl Keeper {
+    /// `folders` are common git folders, which need not exist. The first has the first claim on `max_size`.
+    pub fn open(store: &Store, folders: impl IntoIterator<Item = Vec<u8>>, max_size: u64) -> Self {
+        let open = |path: Vec<u8>| {
+            let seen = load(store, &cache_of(store, &path)).unwrap_or_else(|_| unseen(&path));
+            Folder { sizes: seen.sizes(), path, seen, is_saved: true }
+        };
+        Self { folders: folders.into_iter().map(open).collect(), max_size, last_capture: None }
+    }
+
+    pub fn capture(&mut self, store: &mut Store, care: Care) -> Result<State> {
+        let (began, mut state, mut allowance) = (Moment::now(), State::default(), self.max_size);
+        for folder in &mut self.folders {
+            let earliest = folder.capture(store, care, allowance).inspect_err(|_| folder.forget());
+            let earliest =
+                earliest.with_context(|| format!("cannot keep {}", disk::as_path(&folder.path).display()))?;
+            state.is_late |= self.last_capture.is_some_and(|last| last.is_after(earliest));
+            state.folders.push((folder.path.clone(), folder.root()));
+            allowance = allowance.saturating_sub(folder.sizes[0]);
+        }
+        self.last_capture = Some(began);
+        Ok(state)
+    }
+
+    /// How many bytes found no room at the last capture.
+    pub fn unkept(&self) -> u64 {
+        self.folders.iter().map(|folder| folder.sizes[1]).fold(0, u64::saturating_add)
+    }
+
+    /// Spares the next keeper what this one has read. If that fails it costs only time.
+    pub fn save(&mut self, store: &Store) {
+        for folder in self.folders.iter_mut().filter(|folder| !folder.is_saved) {
+            let write = |file: &_| Writer::begin(file, TAG)?.append(&folder.seen, &mut Vec::new());
+            folder.is_saved = store.replace(&cache_of(store, &folder.path), write).is_ok();
+        }
+    }
+
+    /// Adds the contents that the saved file at `path` counts on.
+    pub fn add_needs(store: &Store, path: &Path, needs: &mut HashMap<Hash, u64>) -> Result<()> {
+        Ok(Listings::new(store).add_needs(load(store, path)?.entry.dir().unwrap_or(EMPTY), needs)?)
+    }
+}
+
+impl Folder {
+    fn root(&self) -> Hash {
+        self.seen.entry.dir().unwrap_or(EMPTY)
+    }
+
+    fn forget(&mut self) {
+        (self.seen, self.sizes) = (unseen(&self.path), [0, 0]);
+    }
+
+    /// Returns the time of the earliest change that it found.
+    fn capture(&mut self, store: &mut Store, mut care: Care, allowance: u64) -> io::Result<i64> {
+        let mut earliest = i64::MAX;
+        let Ok((parent, _)) = disk::parent_of(&self.path) else {
+            self.forget();
+            return Ok(earliest);
+        };
+        let has_times = clock::keeps_faithful_times(parent.as_fd());
+        for _ in 0..MAX_PASSES {
+            let (root, left) = (self.root(), allowance.saturating_sub(self.sizes[0]));
+            let mut scan = Scan::new(store, care, has_times.then(Moment::now), left);
+            let has_packed = scan.run(parent.as_fd(), &mut self.seen)?;
+            self.is_saved &= !scan.is_stirred;
+            earliest = earliest.min(scan.earliest_change);
+            if has_packed {
+                store.rescan();
+            }
+            if self.root() == root {
+                break;
+            }
+            (self.sizes, care) = (self.seen.sizes(), Care::Quick);
+        }
+        Ok(earliest)
+    }
+}
+
+fn unseen(path: &[u8]) -> Seen {
+    Seen::new(disk::split(path).1.to_vec())
+}
+
+fn cache_of(store: &Store, folder: &[u8]) -> std::path::PathBuf {
+    store.path(Area::GitFolders, &format!("{:016x}", format::digest(0, &[folder])))
+}
+
+/// It is of no use if the store has lost what it describes.
+fn load(store: &Store, path: &Path) -> Result<Seen> {
+    let seen: Seen = Stored::open(&[TAG], path)?.first()?;
+    Listings::new(store).get(seen.entry.dir().unwrap_or(EMPTY))?;
+    Ok(seen)
+}

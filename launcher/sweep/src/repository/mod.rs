@@ -1,0 +1,21 @@
+//! Git's own state: refs, stashes, indexes, logs and objects.
+//!
+//! A [`Keeper`] mirrors each git folder into the store as a tree of hashes ([`scan`], [`listing`]), so that a
+//! [`State`] is one hash for each. [`view`] reads such a tree as git would. [`moves`] says what differs between two,
+//! [`owner`] whose doing that was, and [`restore`] takes it back. A session's [`GitRecord`] holds all of that.
+
+mod keeper;
+mod listing;
+mod moves;
+mod owner;
+mod record;
+mod restore;
+mod scan;
+mod view;
+
+pub use keeper::{Keeper, State};
+pub use moves::{Move, Owner, Part, moves, net};
+pub use owner::{Evidence, other_checkouts};
+pub use record::{GitRecord, Own};
+pub use restore::{Outcome, Restored, Selection, restore};
+pub use scan::Care;

@@ -1,0 +1,339 @@
+//! Whose move it was. A session can write anything in the git folder, logs included, so nothing there clears it.
+//!
+//! What does: a time when it ran nothing, the files of a checkout that it cannot write, and the record of another
+//! session, whose own sweep answers for the move.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::io;
+
+use agent_shim_fs::git::objects::{Leaf, Objects};
+use agent_shim_fs::git::refs::parse_id;
+use agent_shim_fs::{disk, files, git};
+use agent_shim_policy::Judge;
+use gix::ObjectId;
+use gix::bstr::ByteSlice;
+use gix::objs::Kind;
+use gix::objs::tree::EntryMode;
+
+use super::listing::Listings;
+use super::moves::{Move, Owner, Part, missing};
+use super::record::{GitRecord, Own};
+use super::view::{MAIN, View};
+use crate::store::Store;
+
+const MAX_COMPARED: u64 = 256 << 20;
+const LFS_POINTER: &[u8] = b"version https://git-lfs";
+
+/// What is known of the time between two states.
+#[derive(Clone, Copy)]
+pub struct Evidence<'e> {
+    /// No step was open and no command was alive.
+    pub was_idle: bool,
+    /// It says what the session can write.
+    pub judge: &'e Judge,
+}
+
+/// The checkouts of a repository, whose files [`Evidence`] reads.
+pub fn other_checkouts(common_dir: &[u8]) -> Vec<Vec<u8>> {
+    let linked = files::entries(disk::as_path(&disk::join(common_dir, "worktrees")))
+        .filter_map(|area| git::pointer_target(disk::bytes(&area.path().join("gitdir"))))
+        .map(|pointer| disk::split(&pointer).0.to_vec());
+    let main = common_dir.strip_suffix(b"/.git").map(<[u8]>::to_vec);
+    linked.filter(|dir| git::is_linked_worktree(dir)).chain(main).collect()
+}
+
+pub fn attribute(
+    store: &Store,
+    record: &GitRecord,
+    evidence: Evidence,
+    moves: &mut [Move],
+) -> io::Result<()> {
+    let listings = Listings::new(store);
+    for moves in moves.chunk_by_mut(|one, other| one.folder == other.folder) {
+        let (folder, roots) = (moves[0].folder.clone(), moves[0].roots);
+        let views = [View::new(&listings, roots[0])?, View::new(&listings, roots[1])?];
+        let object_dirs = record.own.object_dirs_of(&folder);
+        let inquiry = Inquiry {
+            store,
+            record,
+            evidence,
+            own_area: record.own.area_in(&folder),
+            areas: &views[0].areas()? | &views[1].areas()?,
+            objects: Objects::new(&object_dirs, views[0].hash),
+            folder: &folder,
+            views,
+            peers: OnceCell::new(),
+        };
+        for it in moves {
+            it.owner = inquiry.owner(it)?;
+            it.is_own_work = it.owner != Owner::Other && inquiry.is_own_work(it)?;
+        }
+    }
+    Ok(())
+}
+
+/// Where a worktree's files are, as far as the session can have had no say in that.
+enum Checkout {
+    At(Vec<u8>),
+    Gone,
+    Unproven,
+}
+
+struct Inquiry<'i> {
+    store: &'i Store,
+    record: &'i GitRecord,
+    evidence: Evidence<'i>,
+    folder: &'i [u8],
+    /// `None` in the submodule of another worktree.
+    own_area: Option<&'i [u8]>,
+    areas: BTreeSet<Vec<u8>>,
+    views: [View<'i>; 2],
+    objects: Objects<'i>,
+    peers: OnceCell<Vec<GitRecord>>,
+}
+
+impl Inquiry<'_> {
+    fn owner(&self, it: &Move) -> io::Result<Owner> {
+        let is_shared = it.is_shared_ref() || matches!(it.part, Part::Stash(_) | Part::History);
+        let is_own = match &it.part {
+            Part::Ref(name) if is_shared => self.own_area.is_some_and(|area| self.stays_on(area, name)),
+            _ => !is_shared && self.own_area == Some(&it.area),
+        };
+        let shown = match &it.part {
+            _ if is_own => None,
+            Part::History => None,
+            _ if self.own_area.is_none() => self.views[1].has(MAIN)?.then_some(Owner::Other),
+            Part::Stash(id) => self.of_stash(it, id)?,
+            Part::Ref(name) if is_shared => self.of_shared_ref(it, name)?,
+            _ => self.of_other_worktree(it)?,
+        };
+        Ok(shown.unwrap_or(if self.evidence.was_idle { Owner::Operator } else { Owner::Session }))
+    }
+
+    fn is_own_work(&self, it: &Move) -> io::Result<bool> {
+        let Some(area) = self.own_area else { return Ok(false) };
+        Ok(match &it.part {
+            Part::Ref(name) if it.is_shared_ref() => {
+                let is_checked_out =
+                    |view: &View| view.head(area).is_ok_and(|(branch, _)| branch == name[..]);
+                self.views.iter().any(is_checked_out) || self.has_committed(area, self.id(&it.after))?
+            }
+            Part::Stash(_) | Part::History => false,
+            _ => it.area == area,
+        })
+    }
+
+    fn stays_on(&self, area: &[u8], branch: &[u8]) -> bool {
+        self.views.iter().all(|view| view.head(area).is_ok_and(|(name, _)| name == branch))
+    }
+
+    fn other_areas(&self) -> impl Iterator<Item = &[u8]> {
+        self.areas.iter().map(|area| &area[..]).filter(|area| Some(*area) != self.own_area)
+    }
+
+    /// The sessions that ran at the same time in the repository's other worktrees.
+    fn peers(&self) -> impl Iterator<Item = &GitRecord> {
+        let peers = self.peers.get_or_init(|| self.record.peers(self.store));
+        peers.iter().filter(|peer| peer.own.common_dir == self.folder)
+    }
+
+    fn has_live_peer(&self, area: &[u8]) -> bool {
+        self.peers().any(|peer| peer.own.area() == area && peer.ended.is_none())
+    }
+
+    fn id(&self, value: &Option<String>) -> Option<ObjectId> {
+        parse_id(value.as_ref()?.as_bytes(), self.views[0].hash)
+    }
+
+    fn of_shared_ref(&self, it: &Move, name: &[u8]) -> io::Result<Option<Owner>> {
+        if it.is_remote() {
+            return Ok(None);
+        }
+        let (before, after) = (self.id(&it.before), self.id(&it.after));
+        let is_own_work = self.own_area.map_or(Ok(false), |area| self.has_committed(area, after))?;
+        if !is_own_work && self.peers().any(|peer| peer.ended.is_some() && peer.owns_up_to(it)) {
+            return Ok(Some(Owner::Other));
+        }
+        for area in self.other_areas() {
+            let has_it = |view: &View| view.head(area).is_ok_and(|(branch, _)| branch == name);
+            let (had, has) = (has_it(&self.views[0]), has_it(&self.views[1]));
+            let is_logged = self.has_logged(area, after)?;
+            let is_peers = ((had || has) && is_logged || self.has_committed(area, after)? && !is_own_work)
+                && self.has_live_peer(area);
+            match self.checkout(area)? {
+                _ if is_peers => return Ok(Some(Owner::Other)),
+                Checkout::Gone if had && !is_own_work => return Ok(Some(Owner::Other)),
+                Checkout::At(_) if it.before.is_none() && (has || is_logged && !is_own_work) => {
+                    return Ok(Some(Owner::Other));
+                }
+                // `git branch -m`
+                Checkout::At(_) if had && it.after.is_none() && self.views[1].head(area)?.1 == before => {
+                    return Ok(self.has_logged(area, before)?.then_some(Owner::Other));
+                }
+                Checkout::At(dir) if (had || has) && is_logged && self.bears_out(&dir, [before, after]) => {
+                    let has_peer = self.peers().any(|peer| peer.own.area() == area);
+                    return Ok(Some(if has_peer { Owner::Other } else { Owner::Operator }));
+                }
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn of_stash(&self, it: &Move, id: &str) -> io::Result<Option<Owner>> {
+        let stash = parse_id(id.as_bytes(), self.views[0].hash).and_then(|id| self.objects.commit(id));
+        let Some((id, commit)) = stash else { return Ok(None) };
+        let entry =
+            self.views[usize::from(it.after.is_some())].stashes()?.into_iter().find(|it| it.new == id);
+        let message = entry.map(|entry| entry.message).unwrap_or_default();
+        for area in self.other_areas() {
+            let Checkout::At(dir) = self.checkout(area)? else { continue };
+            let branch = self.views[1].head(area)?.0;
+            let made_on = [b"n ", branch.strip_prefix(b"refs/heads/").unwrap_or(&branch), b":"].concat();
+            let ends = [commit.parents.first().copied(), Some(id)];
+            // One that is dropped must have been applied there.
+            let is_applied =
+                || self.changes(ends).is_some_and(|it| !it.is_empty()) && self.bears_out(&dir, ends);
+            if if it.after.is_some() { message.contains_str(made_on) } else { is_applied() } {
+                return Ok(Some(Owner::Other));
+            }
+        }
+        Ok(None)
+    }
+
+    fn of_other_worktree(&self, it: &Move) -> io::Result<Option<Owner>> {
+        let [old, new] = &self.views;
+        let checkout = self.checkout(&it.area)?;
+        let is_theirs = match (&it.part, &checkout) {
+            (_, Checkout::Gone) => true,
+            _ if !new.has(&it.area)? => false,
+            (Part::File(path), _) if it.area == MAIN && !is_of_an_operation(path) => false,
+            (Part::Ref(name), _) if name == b"HEAD" => {
+                let ends = [old.head(&it.area)?.1, new.head(&it.area)?.1];
+                let is_shown = matches!(&checkout, Checkout::At(dir) if self.bears_out(dir, ends));
+                (is_shown || self.has_peer_that_owns(it)) && self.has_logged(&it.area, ends[1])?
+            }
+            _ if self.has_peer_that_owns(it) => true,
+            (Part::Index, Checkout::At(dir)) => self.is_staged_from(dir, &it.area)?,
+            (_, checkout) => matches!(checkout, Checkout::At(_)),
+        };
+        Ok(is_theirs.then_some(Owner::Other))
+    }
+
+    fn has_peer_that_owns(&self, it: &Move) -> bool {
+        self.has_live_peer(&it.area) || self.peers().any(|peer| peer.owns_up_to(it))
+    }
+
+    /// Whether the worktree's HEAD came to this commit. It proves nothing, but git would have logged that.
+    fn has_logged(&self, area: &[u8], id: Option<ObjectId>) -> io::Result<bool> {
+        let log = self.views[1].log(area, b"HEAD")?;
+        let is_unlogged = log.is_empty() && self.views[0].log(area, b"HEAD")?.is_empty();
+        let new = missing(log, &self.views[0].log(area, b"HEAD")?);
+        Ok(id.is_some() && (is_unlogged || new.iter().any(|entry| Some(entry.new) == id)))
+    }
+
+    fn has_committed(&self, area: &[u8], id: Option<ObjectId>) -> io::Result<bool> {
+        let log = self.views[1].log(area, b"HEAD")?;
+        Ok(log.iter().any(|entry| Some(entry.new) == id && entry.message.starts_with(b"commit")))
+    }
+
+    fn checkout(&self, area: &[u8]) -> io::Result<Checkout> {
+        let git_dir = disk::join(self.folder, area);
+        let named = |view: &View| {
+            let text = view.read(area, "gitdir").ok()??;
+            disk::resolve(&git_dir, text.trim_ascii_end())
+        };
+        let is_out_of_reach = |path: &[u8]| !self.evidence.judge.granted.covers(disk::as_path(path));
+        if area == MAIN {
+            let dir = self.folder.strip_suffix(b"/.git").filter(|dir| is_out_of_reach(dir));
+            return Ok(dir.map_or(Checkout::Unproven, |dir| Checkout::At(dir.to_vec())));
+        }
+        let mut pointers = self.views.iter().filter_map(named).filter(|pointer| is_out_of_reach(pointer));
+        if let Some(pointer) =
+            pointers.find(|pointer| git::pointer_target(pointer).as_ref() == Some(&git_dir))
+        {
+            return Ok(Checkout::At(disk::split(&pointer).0.to_vec()));
+        }
+        // Had the session rewritten the pointer, any folder that never was would seem to be gone.
+        let launch = View::new(self.views[0].listings, self.record.first.root(self.folder))?;
+        let is_gone = |pointer: Vec<u8>| {
+            let found = disk::parent_of(&pointer).and_then(|(dir, name)| disk::stat(dir, name));
+            is_out_of_reach(&pointer) && matches!(disk::present(found), Ok(None))
+        };
+        let pointer = named(&launch).or_else(|| named(&self.views[0]));
+        Ok(if pointer.is_some_and(is_gone) { Checkout::Gone } else { Checkout::Unproven })
+    }
+
+    fn changes(&self, commits: [Option<ObjectId>; 2]) -> Option<Vec<(Vec<u8>, Option<Leaf>)>> {
+        let tree = |id: Option<ObjectId>| Some(self.objects.commit(id?)?.1.tree);
+        let changes = self.objects.changes([tree(commits[0])?, tree(commits[1])?])?;
+        Some(changes.into_iter().map(|(path, [_, after])| (path.into(), after)).collect())
+    }
+
+    /// Whether the files of a checkout went from one commit to the other.
+    fn bears_out(&self, dir: &[u8], commits: [Option<ObjectId>; 2]) -> bool {
+        self.changes(commits).is_some_and(|all| all.iter().all(|(path, leaf)| self.holds(dir, path, *leaf)))
+    }
+
+    /// Whether all that is newly staged in a worktree is in its files or in its HEAD.
+    fn is_staged_from(&self, dir: &[u8], area: &[u8]) -> io::Result<bool> {
+        let (Some(old), Some(new)) = (self.views[0].staged(area)?, self.views[1].staged(area)?) else {
+            return Ok(false);
+        };
+        let known: BTreeSet<_> = old.iter().map(|entry| (&entry.path, entry.id)).collect();
+        let head = self.views[1].head(area)?.1.and_then(|id| self.objects.commit(id));
+        let mut added = new.iter().filter(|it| it.stage == 0 && !known.contains(&(&it.path, it.id)));
+        Ok(!new.is_empty()
+            && added.all(|entry| {
+                let committed =
+                    head.as_ref().and_then(|(_, head)| self.objects.entry(head.tree, &entry.path)?);
+                let leaf = EntryMode::try_from(entry.mode).ok().map(|mode| (mode, entry.id));
+                entry.id.is_empty_blob() || committed == leaf || self.holds(dir, &entry.path, leaf)
+            }))
+    }
+
+    fn holds(&self, dir: &[u8], path: &[u8], leaf: Option<Leaf>) -> bool {
+        let path = disk::join(dir, path);
+        if self.evidence.judge.granted.covers(disk::as_path(&path)) {
+            return false;
+        }
+        let found = disk::parent_of(&path).and_then(|(dir, name)| Ok((disk::stat(&dir, name)?, dir, name)));
+        let ((mode, id), (meta, dir, name)) = match (leaf, found) {
+            (Some(leaf), Ok(found)) => (leaf, found),
+            (None, found) => return found.map_or(true, |(meta, ..)| meta.is_dir()),
+            (Some(_), Err(_)) => return false,
+        };
+        let content = match mode.is_link() {
+            _ if mode.is_commit() => return meta.is_dir(),
+            true => rustix::fs::readlinkat(dir, name, Vec::new()).map(|target| target.into_bytes()).ok(),
+            false => disk::open_in(dir, name).and_then(|file| disk::read_opened(file, MAX_COMPARED)).ok(),
+        };
+        let is_it = |content: &[u8]| self.objects.id_of(Kind::Blob, content) == Some(id);
+        let is_pointed_to = || {
+            let size = format!("\nsize {}\n", meta.size);
+            self.objects
+                .find(id)
+                .is_some_and(|(_, it)| it.starts_with(LFS_POINTER) && it.ends_with(size.as_bytes()))
+        };
+        content.is_some_and(|content| is_it(&content) || is_it(&content.replace("\r\n", "\n")))
+            || is_pointed_to()
+    }
+}
+
+/// Whether a file of the main git folder is its worktree's alone.
+fn is_of_an_operation(path: &[u8]) -> bool {
+    path.first().is_some_and(u8::is_ascii_uppercase)
+        || ["rebase-", "sequencer/", "info/sparse-checkout"].iter().any(|it| path.starts_with(it.as_bytes()))
+}
+
+impl Own {
+    /// The session's own area in a git folder, if it has one there.
+    fn area_in(&self, folder: &[u8]) -> Option<&[u8]> {
+        match disk::beneath(&self.common_dir, folder) {
+            Some(b"") => Some(self.area()),
+            Some(rest) => (super::view::split_area(rest).0 == self.area()).then_some(MAIN),
+            None => Some(MAIN),
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! What became of git's state during one session.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::{fs, io};
+
+use agent_shim_fs::{disk, files};
+use anyhow::{Context, Result};
+use gix::ObjectId;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::keeper::{Keeper, State};
+use super::listing::Listings;
+use super::moves::{Move, Owner, moves, net};
+use super::owner::{Evidence, attribute};
+use super::scan::Care;
+use super::view::{MAIN, View};
+use crate::findings::{Ends, GitSummary, RefMove};
+use crate::format::{Stored, Tag, Writer};
+use crate::node::Hash;
+use crate::store::{Area, Store};
+
+const TAG: Tag = b"agent-shim git record 1\n";
+
+/// The session's own repository. Its paths are empty if there is none.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Own {
+    pub common_dir: Vec<u8>,
+    pub git_dir: Vec<u8>,
+    /// As they were at launch.
+    pub object_dirs: Vec<Vec<u8>>,
+}
+
+impl Own {
+    pub fn area(&self) -> &[u8] {
+        disk::beneath(&self.common_dir, &self.git_dir).unwrap_or(MAIN)
+    }
+
+    pub(super) fn object_dirs_of(&self, folder: &[u8]) -> Vec<Vec<u8>> {
+        if folder == self.common_dir { self.object_dirs.clone() } else { vec![disk::join(folder, "objects")] }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GitRecord {
+    session: String,
+    pub own: Own,
+    pub max_size: u64,
+    pub(super) first: State,
+    pub(super) last: State,
+    /// Oldest first.
+    pub moves: Vec<Move>,
+    started: Timestamp,
+    pub(super) ended: Option<Timestamp>,
+}
+
+impl GitRecord {
+    /// Captures the session's own git folder and the `nested` ones, and saves the record.
+    pub fn begin(
+        store: &mut Store,
+        session: &str,
+        own: Own,
+        nested: Vec<Vec<u8>>,
+        max_size: u64,
+    ) -> Result<(Self, Keeper)> {
+        let folders = [own.common_dir.clone()].into_iter().filter(|dir| !dir.is_empty()).chain(nested);
+        let (started, mut keeper) = (Timestamp::now(), Keeper::open(store, folders, max_size));
+        let first = keeper.capture(store, Care::Refs)?;
+        keeper.save(store);
+        let (session, last) = (session.to_owned(), first.clone());
+        let record = Self { session, own, max_size, first, last, moves: Vec::new(), started, ended: None };
+        record.save(store)?;
+        Ok((record, keeper))
+    }
+
+    /// One for the same folders, in a process that does not have the first.
+    pub fn keeper(&self, store: &Store) -> Keeper {
+        Keeper::open(store, self.first.folders.iter().map(|(path, _)| path.clone()), self.max_size)
+    }
+
+    /// Captures the state again, and returns the moves since the last time. They are the end of `moves`.
+    pub fn advance(
+        &mut self,
+        store: &mut Store,
+        keeper: &mut Keeper,
+        care: Care,
+        evidence: Evidence,
+    ) -> Result<&[Move]> {
+        let (now, known) = (keeper.capture(store, care)?, self.moves.len());
+        if now != self.last {
+            let evidence = Evidence { was_idle: evidence.was_idle && !now.is_late, ..evidence };
+            let found = moves(store, &self.last, &now)
+                .and_then(|mut found| attribute(store, self, evidence, &mut found).map(|()| found));
+            self.moves.extend(found.context("cannot read git's state")?);
+            self.last = now;
+        }
+        Ok(&self.moves[known..])
+    }
+
+    /// The last [`Self::advance`]. It saves the record and the keeper.
+    pub fn finish(&mut self, store: &mut Store, keeper: &mut Keeper, evidence: Evidence) -> Result<()> {
+        self.advance(store, keeper, Care::Files, evidence)?;
+        self.ended = Some(Timestamp::now());
+        keeper.save(store);
+        Ok(self.save(store)?)
+    }
+
+    /// Where the shared refs stood at launch.
+    pub fn tips_at_launch(&self, store: &Store) -> io::Result<Vec<ObjectId>> {
+        let listings = Listings::new(store);
+        let stack = View::new(&listings, self.first.root(&self.own.common_dir))?.stack(MAIN)?;
+        Ok(stack.refs.values().filter_map(|target| target.id()).collect())
+    }
+
+    pub fn summary(&self, store: &Store) -> io::Result<GitSummary> {
+        let (listings, own) = (Listings::new(store), &self.own);
+        let head = |state: &State| {
+            let (_, id) = View::new(&listings, state.root(&own.common_dir))?.head(own.area())?;
+            io::Result::Ok(id.map(|id| id.to_string()))
+        };
+        let (before, after) = (head(&self.first)?, head(&self.last)?);
+        let refs = net(self.moves.iter().filter(|it| it.folder == own.common_dir).cloned()).into_iter();
+        let refs = refs.filter_map(|it| {
+            let (name, foreign) = (it.ref_name(own.area())?.to_string(), it.owner != Owner::Session);
+            Some(RefMove { name, before: it.before, after: it.after, foreign })
+        });
+        let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
+        Ok(GitSummary { head, refs: refs.collect() })
+    }
+
+    /// Whether this session brought the same part to the same place.
+    pub(super) fn owns_up_to(&self, other: &Move) -> bool {
+        let is_same =
+            |it: &&Move| (&it.folder, &it.area, &it.part) == (&other.folder, &other.area, &other.part);
+        let is_ours = |it: &Move| it.is_own_work && it.after == other.after;
+        self.moves.iter().filter(is_same).any(is_ours)
+    }
+
+    /// The sessions in other worktrees of the same repository that have not ended, or did after this one began.
+    pub(super) fn peers(&self, store: &Store) -> Vec<Self> {
+        let all =
+            files::entries(&Area::GitRecords.path(&store.state)).filter_map(|it| Self::read(&it.path()).ok());
+        let is_peer = |other: &Self| {
+            other.own.common_dir == self.own.common_dir
+                && other.own.git_dir != self.own.git_dir
+                && other.ended.is_none_or(|ended| ended > self.started)
+        };
+        all.filter(is_peer).collect()
+    }
+
+    pub fn save(&self, store: &Store) -> io::Result<()> {
+        let path = store.path(Area::GitRecords, &self.session);
+        store.replace(&path, |file| Writer::begin(file, TAG)?.append(self, &mut Vec::new()))
+    }
+
+    /// `None` for a session that had no repository, or that an earlier version ran.
+    pub fn load(store: &Store, session: &str) -> Result<Option<Self>> {
+        let path = store.path(Area::GitRecords, session);
+        let record = path.exists().then(|| Self::read(&path)).transpose();
+        record.with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        Stored::open(&[TAG], path)?.first()
+    }
+
+    /// Adds the contents that pruning must spare for a session, with their sizes.
+    pub fn add_needs(store: &Store, session: &str, needs: &mut HashMap<Hash, u64>) -> Result<()> {
+        let Some(record) = Self::load(store, session)? else { return Ok(()) };
+        if store.path(Area::Snapshots, session).exists() {
+            [&record.first, &record.last].iter().try_for_each(|state| state.add_needs(store, needs))?;
+        }
+        Ok(Move::add_needs(&record.moves, store, needs)?)
+    }
+
+    /// Removes the record of a session that has neither a snapshot nor a record of its files.
+    pub fn discard_if_orphaned(state: &Path, session: &str) {
+        if ![Area::Snapshots, Area::Records].iter().any(|area| area.path(state).join(session).exists()) {
+            let _ = fs::remove_file(Area::GitRecords.path(state).join(session));
+        }
+    }
+}
