@@ -2,6 +2,7 @@
 
 mod cache;
 mod places;
+mod repository;
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};

@@ -37,7 +37,8 @@ fn in_each(layouts: &[(&str, &str)], make: fn() -> Machine, test: impl Fn(Machin
 #[track_caller]
 fn state(machine: &Machine, dir: &str) -> String {
     let script = format!(
-        "set -e; cd {dir}; git fsck --no-dangling >&2; git for-each-ref; git rev-parse HEAD --symbolic-full-name HEAD
+        "set -e; cd {dir}; git fsck --no-dangling >&2; git for-each-ref refs/heads refs/remotes refs/tags
+        git rev-parse HEAD --symbolic-full-name HEAD
         git stash list --format='%H %gs'; git ls-files --stage; git status --short; git config --local --list | sort"
     );
     machine.sh(&script).succeeds().stdout
@@ -56,10 +57,7 @@ fn comes_back(machine: &Machine, script: &str) {
     assert_eq!(both(), before, "{script}");
     shim(machine, "undo last").succeeds().says("nothing to undo");
     shim(machine, "undo last --redo").succeeds();
-    assert_eq!(
-        state(machine, ".").lines().take(5).collect::<Vec<_>>(),
-        Vec::from_iter(after.0.lines().take(5))
-    );
+    assert_eq!(both(), after, "{script}");
     shim(machine, "undo last").succeeds();
     assert_eq!(both(), before, "{script}");
 }

@@ -3,6 +3,7 @@
 mod files;
 mod lock;
 mod refs;
+mod settings;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
@@ -159,7 +160,7 @@ impl<'s> Site<'s> {
             views.insert(root, View::new(self.now.listings, root)?);
         }
         let (mut restored, mut objects) = (Vec::new(), HashMap::new());
-        let (mut updates, mut revived) = (BTreeMap::<&[u8], Updates>::new(), Vec::new());
+        let (mut updates, mut settings) = (BTreeMap::<&[u8], Updates>::new(), Vec::new());
         for it in moves {
             let (to, from) = (&views[&it.roots[0]], &views[&it.roots[1]]);
             let updates = updates.entry(&it.area).or_default();
@@ -193,7 +194,7 @@ impl<'s> Site<'s> {
                     outcome(self.put(&disk::join(&it.area, path), to.find(&it.area, path)?.as_ref()))
                 }
                 (Part::Ref(name), _) => {
-                    revived.extend(it.after.is_none().then_some((&name[..], to)));
+                    settings.extend((it.before.is_none() || it.after.is_none()).then_some((&name[..], to)));
                     outcome(self.plan_ref(&it.area, name, to, updates))
                 }
                 (Part::Stash(id), _) => outcome(self.plan_stash(id, to, updates)),
@@ -211,7 +212,7 @@ impl<'s> Site<'s> {
                 it.outcome = failure.cloned().map_or(Outcome::Done, Outcome::Left);
             }
         }
-        self.put_settings(&revived)?;
+        self.put_settings(&settings)?;
         restored.reverse();
         Ok(restored)
     }
@@ -278,8 +279,8 @@ impl<'s> Site<'s> {
     fn plan_stash(&self, id: &str, to: &View, updates: &mut Updates) -> io::Result<()> {
         let (planned, wanted) = (self.planned(MAIN, STASH, updates)?, to.stashes()?);
         let mut log = planned.target.map_or(Vec::new(), |_| planned.log);
-        log.retain(|entry| entry.new.to_string() != id);
-        log.extend(wanted.iter().filter(|entry| entry.new.to_string() == id).cloned());
+        log.retain(|entry| entry.new != id);
+        log.extend(wanted.iter().filter(|entry| entry.new == id).cloned());
         // Several can be made in one second, so they take the order that they had. Newer ones stay on top.
         log.sort_by_key(|entry| wanted.iter().position(|it| it.new == entry.new).unwrap_or(usize::MAX));
         let mut below = self.now.hash.null();

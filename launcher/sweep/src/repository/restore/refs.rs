@@ -6,12 +6,12 @@ use std::io;
 use agent_shim_fs::disk;
 use agent_shim_fs::git::refs::{LogEntry, Target};
 use agent_shim_fs::git::reftable::Addition;
-use agent_shim_fs::git::{config, refs, reftable};
+use agent_shim_fs::git::{refs, reftable};
 use gix::bstr::{BString, ByteSlice};
 
 use super::lock::{Lock, remove_empty_dirs};
 use super::{CHANGED_MEANWHILE, Site};
-use crate::repository::view::{MAIN, View};
+use crate::repository::view::MAIN;
 
 /// What a ref is to be, with its whole log.
 #[derive(Clone)]
@@ -34,7 +34,7 @@ impl Site<'_> {
     }
 
     /// The lock, if the file is still as the plan saw it.
-    fn lock(&self, area: &[u8], name: impl AsRef<[u8]>) -> io::Result<Lock> {
+    pub fn lock(&self, area: &[u8], name: impl AsRef<[u8]>) -> io::Result<Lock> {
         let lock = Lock::take(&self.path(area, &name))?;
         if lock.read() == self.now.read(area, name)? {
             Ok(lock)
@@ -106,35 +106,5 @@ impl Site<'_> {
                 }
             }),
         }
-    }
-
-    /// Git drops the settings of a branch or a remote along with its refs.
-    pub fn put_settings(&self, restored: &[(&[u8], &View)]) -> io::Result<()> {
-        let (mut sections, mut seen) = (Vec::new(), HashSet::new());
-        for (name, to) in restored {
-            let remote = name.strip_prefix(b"refs/remotes/").and_then(|rest| rest.split_once_str("/"));
-            let branch = name.strip_prefix(b"refs/heads/").map(|branch| ("branch", branch));
-            let Some(header) = branch.or(remote.map(|(remote, _)| ("remote", remote))) else { continue };
-            let text_in = |view: &View| {
-                let all = view.config.iter().filter_map(|config| config.sections_by_name(header.0)).flatten();
-                let named =
-                    all.filter(|section| section.header().subsection_name() == Some(header.1.as_bstr()));
-                named.flat_map(|section| Vec::from(section.to_bstring())).collect::<Vec<_>>()
-            };
-            if seen.insert(header) && text_in(self.now).is_empty() {
-                let text = text_in(to);
-                // Other settings are for the sweep of files to put back.
-                let is_harmless = config::risky_settings(&text).is_some_and(|risky| risky.is_empty());
-                sections.extend(text.lines().filter(|_| is_harmless).flat_map(|line| [line, b"\n"].concat()));
-            }
-        }
-        let Some(entry) = self.now.find(MAIN, "config")?.filter(|_| !sections.is_empty() && !self.is_dry)
-        else {
-            return Ok(());
-        };
-        let lock = self.lock(MAIN, "config")?;
-        let text = lock.read().ok_or_else(|| io::Error::other("git's config is no regular file"))?;
-        rustix::fs::fchmod(&lock.file, rustix::fs::Mode::from_raw_mode(entry.permissions))?;
-        lock.write(&[text.trim_ascii_end(), b"\n", &sections].concat())
     }
 }
