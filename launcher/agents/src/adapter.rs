@@ -154,6 +154,8 @@ pub struct Needs {
     pub read_only: Option<String>,
     /// Whether the agent's own sandbox would have kept its commands off the network.
     pub network_sandboxed: bool,
+    /// Whether it would have kept them from writing in /tmp.
+    pub closes_tmp: bool,
     /// Its maker's model and login hosts, written as in `network.allow`.
     pub hosts: Vec<String>,
     /// The hosts of the URLs in the operator's config and environment. Their names may be private ones.

@@ -62,6 +62,9 @@ pub struct Profile {
     /// Folders that a session may change in a copy, which ends with it. Needs seals.
     #[serde(default)]
     pub copied: Vec<String>,
+    /// Folders in /tmp where its sessions and daemons outside the walls keep sockets and scripts. Seals guard them.
+    #[serde(default)]
+    pub tmp_dirs: Vec<String>,
     saves: Vec<Saves>,
     pub second_wall: SecondWall,
 }

@@ -7,6 +7,7 @@ pub mod launch;
 pub mod logins;
 pub mod lost;
 pub mod plan;
+mod private_tmp;
 pub mod probe;
 mod recorder;
 mod refusal;

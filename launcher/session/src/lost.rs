@@ -72,6 +72,7 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished, worktree: &Path) -> Re
     if snapshot.as_ref().is_ok_and(Snapshot::requires_probe) {
         findings.incomplete.push("what the probe saw was lost with the watcher".into());
     }
+    findings.notices.extend(quiet.is_ok().then(|| crate::private_tmp::keep(dirs, lost.id, trail)).flatten());
     findings.incomplete.extend(quiet.as_ref().err().map(ToString::to_string));
     let (subject, verdict) = (
         Subject { id: lost.id, worktree: Path::new(&session.worktree), snapshot: snapshot.as_ref().ok() },

@@ -18,7 +18,7 @@ use rustix::fs::{Access, AtFlags, Mode, OFlags, access, open, openat, unlinkat};
 use rustix::io::Errno;
 use serde_json::{Value, json};
 
-pub const VARIABLE: &str = "AGENT_SHIM_REPORT";
+pub const VARIABLE: &str = crate::plan::REPORT_VARIABLE;
 
 /// Opened before the agent starts, so that a link which it plants leads nowhere.
 pub enum Report {

@@ -1,4 +1,4 @@
-//! A session's temporary folder: its TMPDIR, the gate's socket and the layer over /tmp.
+//! A session's temporary folder: its TMPDIR, the gate's socket and its copies of the operator's files.
 
 use std::collections::BTreeSet;
 use std::fs::DirBuilder;
@@ -10,8 +10,10 @@ use std::{env, io};
 use agent_shim_fs::{dirs, links};
 use agent_shim_sys::members::SessionId;
 use anyhow::{Context, Result};
+use rustix::fs::{Access, access};
 
 use crate::plan::Plan;
+use crate::plan::tmp::{SHARED_MEMORY, TMP};
 
 /// Names the folder inside a session.
 pub const VARIABLE: &str = "AGENT_SHIM_SESSION";
@@ -31,12 +33,20 @@ impl SessionDir {
             bytes.len() <= MAX_BASE
                 && bytes.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-".contains(byte))
         };
-        let is_free = |base: &Path| !plan.judge.granted.covers(base) && !plan.judge.hidden.covers(base);
-        let bases = dirs::from_variable("TMPDIR").into_iter().chain(["/tmp", "/var/tmp"].map(PathBuf::from));
+        // Other sessions can write in the shared folders.
+        let taken = [Path::new(TMP), Path::new(SHARED_MEMORY)]
+            .into_iter()
+            .chain(plan.has_project().then_some(&*plan.repo.worktree));
+        let is_free = |base: &Path| {
+            !plan.judge.granted.covers(base)
+                && !plan.judge.hidden.covers(base)
+                && !taken.clone().any(|dir| base.starts_with(dir))
+        };
+        let bases = dirs::from_variable("TMPDIR").into_iter().chain(["/var/tmp".into()]);
         let base = bases
             .map(|base| links::real(&base))
-            .find(|base| is_plain(base) && is_free(base) && base.is_dir());
-        let dir = Self(base.unwrap_or("/tmp".into()).join(format!("agent-shim-{id}")));
+            .find(|base| is_plain(base) && is_free(base) && access(base.join("."), Access::WRITE_OK).is_ok());
+        let dir = Self(base.unwrap_or(TMP.into()).join(format!("agent-shim-{id}")));
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
         let made = [&dir.0, &dir.tmp(), &dir.copies()].into_iter().try_for_each(|path| private(path));
         let made = made.and_then(|()| dir.link_runtime_grants(plan));

@@ -44,7 +44,7 @@ pub struct Judge {
     pub reserved: Vec<(PathPattern, Guard)>,
     /// Each with what grants it.
     pub granted: Regions<String>,
-    /// Where a write succeeds and reaches nothing of the operator's, each with why.
+    /// Where a write succeeds with no grant: the session's own copies, and scratch space. Each with why.
     pub private: Regions<String>,
     /// Why the worktree is read-only, if it is.
     pub read_only: Option<String>,

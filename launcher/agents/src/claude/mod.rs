@@ -40,6 +40,7 @@ impl Adapter for Claude {
         let settings = Settings::read(&cli, invocation)?;
         let mut needs = Needs::of(self.profile(), invocation, settings.variables());
         needs.network_sandboxed = settings.sandbox().is_some();
+        needs.closes_tmp = needs.network_sandboxed;
         needs.own_commands = settings.own().flat_map(crate::scripts::command_lines).collect();
         needs.guard_hooks = crate::scripts::guard_hooks(settings.layers.iter().map(|layer| &layer.value));
         if invocation.request.purpose == Purpose::Upkeep {

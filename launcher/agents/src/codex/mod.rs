@@ -68,7 +68,8 @@ impl Adapter for Codex {
         }
         needs.network_sandboxed = true;
         needs.stand_ins = &[("bwrap", conflicts::BWRAP)];
-        needs.read_only = Sandboxes::of(&config, &cli, invocation).read_only();
+        let sandboxes = Sandboxes::of(&config, &cli, invocation);
+        (needs.read_only, needs.closes_tmp) = (sandboxes.read_only(), sandboxes.close_tmp());
 
         needs.protected.extend(profiles_and_skills(&home));
         let hooks = read_own(&home.join("hooks.json"));

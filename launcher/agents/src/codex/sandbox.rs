@@ -64,6 +64,18 @@ impl<'a> Sandboxes<'a> {
         self.active().next().is_some()
     }
 
+    pub fn close_tmp(&self) -> bool {
+        self.active().any(|sandbox| {
+            match sandbox.table(|profile| profile.get("filesystem")).get(":slash_tmp") {
+                Some(access) => access.value != "write",
+                None => {
+                    sandbox.mode != Mode::Workspace
+                        || sandbox.of_mode("exclude_slash_tmp").is_some_and(|it| *it.value == true)
+                }
+            }
+        })
+    }
+
     /// Why no part of the worktree would have been writable.
     pub fn read_only(&self) -> Option<String> {
         let origin = &self.active().find(|sandbox| sandbox.writable_in_worktree().is_empty())?.origin;
@@ -171,7 +183,7 @@ impl<'a> Sandbox<'a> {
         roots
     }
 
-    /// The profile's entries. Those for the temporary folders are left out, since a session has its own.
+    /// The profile's entries. Those for the temporary folders are left out.
     fn entries(&self) -> Vec<Entry<'a>> {
         let mut merged = BTreeMap::new();
         for (key, entry) in self.profile.iter().flatten().flat_map(|it| it.get("filesystem").entries()) {

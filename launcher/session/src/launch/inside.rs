@@ -136,6 +136,8 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         .env("TMPDIR", dir.tmp())
         .env(session_dir::RUNTIME_VARIABLE, dir.tmp())
         .env(session_dir::VARIABLE, &dir.0);
+    // These two do not look at TMPDIR. zsh needs its place for every here-document.
+    command.env("TMPPREFIX", dir.tmp().join("zsh")).envs(plan.tmux_dir().map(|_| ("TMUX_TMPDIR", dir.tmp())));
 
     command.envs(variables::for_session(launch.proxy_address()));
     if let Some(proxy) = launch.proxy_address() {

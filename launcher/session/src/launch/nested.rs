@@ -94,6 +94,7 @@ fn command(options: &Options) -> Result<Command> {
         };
         if let Some(kept) = kept {
             let elsewhere = writable.iter().map(Path::new).filter(|path| !lies_in(path, &project));
+            let elsewhere = elsewhere.filter(|path| !needs.closes_tmp || *path != Path::new(plan::tmp::TMP));
             let elsewhere = elsewhere.flat_map(|path| around(path, project.iter().map(PathBuf::as_path)));
             wall::confine_writes(sys::sandbox::landlock_abi()?, &elsewhere.chain(kept).collect::<Vec<_>>())?;
         }

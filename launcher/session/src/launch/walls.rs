@@ -6,6 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::cover::around;
+use agent_shim_fs::files::make_private;
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::lies_in;
 use agent_shim_policy::Guard;
@@ -16,6 +17,8 @@ use anyhow::{Context, Result};
 use crate::logins::ssh;
 use crate::plan::Plan;
 use crate::plan::caches::{Slot, wrappers_dir};
+use crate::plan::tmp::{SHARED_MEMORY, TMP, Tmp};
+use crate::private_tmp;
 use crate::secrets::{stand_in, tracked_in};
 use crate::session_dir::SessionDir;
 use crate::shared::{Launch, Walled};
@@ -27,7 +30,7 @@ pub fn raise(
 ) -> Result<(Walled, Option<OwnedFd>)> {
     let Launch { plan, dir, .. } = launch;
     let sealed = match &launch.slot {
-        Some(slot) => Some(seal(plan, dir, slot).context("cannot apply the seals")?),
+        Some(slot) => Some(seal(launch, slot).context("cannot apply the seals")?),
         None => populate(plan, dir).map(|()| None)?,
     };
     let copies = sealed.as_ref().map_or(&[][..], |sealed| &sealed.copies);
@@ -56,7 +59,8 @@ fn populate(plan: &Plan, dir: &SessionDir) -> Result<()> {
     Ok(ssh::write_wrapper(plan, dir)?)
 }
 
-fn seal(plan: &Plan, dir: &SessionDir, slot: &Slot) -> Result<Sealed> {
+fn seal(launch: &Launch, slot: &Slot) -> Result<Sealed> {
+    let Launch { plan, dir, .. } = launch;
     plan.kernel.namespaces.iter().try_for_each(|it| it.enter()).context("cannot enter a mount namespace")?;
     if plan.kernel.tmpfs_holds_layers() {
         wall::move_to_memory(&dir.0, &[&dir.tmp(), &dir.copies()], &dir.socket())?;
@@ -65,11 +69,12 @@ fn seal(plan: &Plan, dir: &SessionDir, slot: &Slot) -> Result<Sealed> {
     let granted = plan.judge.granted.starts().map(Path::to_owned);
     let seals = Seals {
         own_dir: dir.0.clone(),
-        stand_ins: stand_ins(plan, dir, slot),
+        stand_ins: stand_ins(launch, slot),
         writable: granted
             .chain(plan.files.pinned.clone())
             .chain(maintained_in_sealed_dirs(plan))
             .chain([dir.tmp(), plan.files.caches.own()])
+            .chain(shared_tmp(plan))
             .collect(),
         read_only: read_only(plan, dir),
     };
@@ -79,11 +84,19 @@ fn seal(plan: &Plan, dir: &SessionDir, slot: &Slot) -> Result<Sealed> {
         if let Some(file) = plan.files.mixed.iter().find(|file| file.path == path) {
             wall::cover(&path, &file.without_login, &dir.tmp())?;
         // Landlock already refuses a file outside the grants, with an error that says more than emptiness.
-        } else if plan.judge.granted.covers(&path) || lies_in(&path, &sealed.copies) || path.is_dir() {
+        } else if plan.judge.granted.covers(&path)
+            || lies_in(&path, &sealed.copies)
+            || path.starts_with(TMP)
+            || path.is_dir()
+        {
             sealed.hide(&path)?;
         }
     }
     Ok(sealed)
+}
+
+fn shared_tmp(plan: &Plan) -> Option<PathBuf> {
+    (plan.files.tmp == Tmp::Shared).then(|| TMP.into())
 }
 
 /// Each needs a mount of its own, and so has to exist.
@@ -94,14 +107,24 @@ fn maintained_in_sealed_dirs(plan: &Plan) -> impl Iterator<Item = PathBuf> {
     sealed.filter(|path| std::fs::create_dir_all(path).is_ok()).cloned()
 }
 
-fn stand_ins(plan: &Plan, dir: &SessionDir, slot: &Slot) -> Vec<(PathBuf, StandIn)> {
+fn stand_ins(Launch { plan, dir, id, .. }: &Launch, slot: &Slot) -> Vec<(PathBuf, StandIn)> {
     let layer = |store| StandIn::Layer { store, mode: 0o700, fallback: None };
-    let mut all = vec![("/dev/pts".into(), StandIn::Ptys), (real(Path::new("/dev/shm")), StandIn::Memory)];
-    if !plan.judge.granted.covers(Path::new("/tmp")) {
-        all.push((
-            "/tmp".into(),
-            StandIn::Layer { store: dir.0.clone(), mode: 0o1777, fallback: Some(dir.tmp()) },
-        ));
+    let mut all = vec![("/dev/pts".into(), StandIn::Ptys), (real(Path::new(SHARED_MEMORY)), StandIn::Memory)];
+    match plan.files.tmp {
+        Tmp::Private => {
+            let store = private_tmp::store(&plan.dirs, *id);
+            all.push((
+                TMP.into(),
+                StandIn::Layer { fallback: Some(store.join("upper")), store, mode: 0o1777 },
+            ));
+        }
+        Tmp::Shared => {
+            let is_made = |path: &PathBuf| make_private(path).is_ok() && !path.is_symlink();
+            all.extend(
+                plan.tmux_dir().filter(is_made).map(|path| (path, StandIn::Empty(dir.0.join("tmux")))),
+            );
+        }
+        Tmp::AsGranted => {}
     }
     let caches =
         plan.files.caches.each.iter().filter(|it| it.exists && !plan.judge.hidden.covers(&it.operators));
@@ -175,9 +198,10 @@ fn access(plan: &Plan, dir: &SessionDir, copies: &[PathBuf]) -> Access {
     let guarded: Vec<_> = guarded.filter(|_| !plan.kernel.has_seals()).collect();
     let mut writable: Vec<_> =
         judge.granted.starts().flat_map(|grant| around(grant, guarded.iter().copied())).collect();
-    writable.extend(
-        copies.iter().cloned().chain([dir.tmp(), plan.files.caches.own()]).chain(DEVICES.map(Into::into)),
-    );
+    let kept: Vec<_> = judge.private.holes().chain([&*dir.0]).filter(|_| !plan.kernel.has_seals()).collect();
+    let shared = DEVICES.map(PathBuf::from).into_iter().chain(shared_tmp(plan));
+    writable.extend(shared.flat_map(|path| around(&path, kept.iter().copied())));
+    writable.extend(copies.iter().cloned().chain([dir.tmp(), plan.files.caches.own()]));
 
     let unread = || judge.hidden.starts().chain([Path::new("/dev")]);
     let readable =

@@ -2,6 +2,7 @@
 
 use super::Plan;
 use super::own_rules::confinement;
+use super::tmp::Tmp;
 
 const NETWORK: &str = " Only listed hosts can be reached, and only through the proxy in $HTTPS_PROXY, which answers \
      403 for others. There is no DNS or UDP. TCP servers that you start on localhost work.";
@@ -13,9 +14,7 @@ impl Plan {
             .map_or_else(String::new, |(dirs, _)| format!(" Of it, only {dirs:?} is writable."));
         let writes = match (&self.judge.read_only, self.scope()) {
             (Some(_), _) => format!("{worktree} is read-only in this session."),
-            (None, None) => {
-                format!("You may write in {worktree}. $TMPDIR and /tmp are discarded at the end.")
-            }
+            (None, None) => format!("You may write in {worktree}."),
             (None, Some(scope)) => format!(
                 "This task may change only [{}], as {} lists them, and what git ignores in {worktree}. \
                  Any other change fails the run.",
@@ -23,9 +22,14 @@ impl Plan {
                 scope.file
             ),
         };
+        let tmp = match self.files.tmp {
+            Tmp::Shared => " /tmp is shared with the operator.",
+            Tmp::Private => " The operator does not see what you write in /tmp.",
+            Tmp::AsGranted => "",
+        };
         let network = if self.has_network_wall() { NETWORK } else { "" };
         format!(
-            "You run inside agent-shim's walls. {writes}{only}\n\
+            "You run inside agent-shim's walls. {writes}{only} $TMPDIR is discarded at the end.{tmp}\n\
              Secrets such as .env files, ~/.ssh and credential variables are hidden: they read as empty or as \
              placeholders, or fail with a permission error. They are intact outside, so \
              do not recreate them or change code to do without.\n\

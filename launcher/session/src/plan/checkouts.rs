@@ -53,7 +53,7 @@ impl Plan {
     }
 
     /// The main one, those that enclose this one, and linked ones that lie outside it.
-    fn other_checkouts(&self) -> Vec<PathBuf> {
+    pub(super) fn other_checkouts(&self) -> Vec<PathBuf> {
         let known = self.repo.main_worktree().into_iter().chain(self.repo.enclosing(&self.dirs.home));
         let mut all: Vec<_> = known.map(Path::to_owned).chain(self.linked_worktrees()).collect();
         all.retain(|root| !root.starts_with(&self.repo.worktree));

@@ -12,6 +12,7 @@ use anyhow::Result;
 use super::Plan;
 use super::caches::{self, Caches};
 use super::others::OtherAgents;
+use super::tmp::{SHARED_MEMORY, Tmp};
 
 const GIT_CONTROLS: [&str; 4] = ["hooks", "config", "config.worktree", "commondir"];
 
@@ -30,6 +31,7 @@ pub struct Files {
     /// The agents' own settings, which a link can put inside a worktree.
     pub global: Vec<PathBuf>,
     pub caches: Caches,
+    pub tmp: Tmp,
     /// Hidden, and shown as copies.
     pub mixed: Vec<super::logins::MixedFile>,
     /// Those that Landlock lets a session read by a rule on the file itself, which a new file in its place lacks.
@@ -54,6 +56,7 @@ impl Plan {
         self.files.throwaway =
             self.all_needs().flat_map(|needs| &needs.throwaway).map(|path| in_real_dir(path)).collect();
         self.files.caches = Caches::plan(&self.dirs, &self.repo, self.is_upkeep(), &self.judge.granted);
+        self.lay_out_tmp();
         self.lay_out_private();
         self.files.watched = self.watched();
         if self.kernel.has_seals() {
@@ -98,7 +101,7 @@ impl Plan {
         if self.kernel.has_seals() {
             let caches =
                 self.files.caches.each.iter().filter(|cache| cache.exists).map(|cache| &*cache.operators);
-            for dir in caches.chain(["/tmp", "/dev/shm"].map(Path::new)) {
+            for dir in caches.chain([Path::new(SHARED_MEMORY)]) {
                 private.add(dir, why("the session writes to a copy of its own"));
             }
             // In a copy, a write to these would seem to work. A socket cannot be reached through one.

@@ -17,6 +17,7 @@ pub(crate) mod own_rules;
 mod places;
 mod second_wall;
 mod sources;
+pub mod tmp;
 
 use std::path::{Path, PathBuf};
 
@@ -41,6 +42,9 @@ pub use sources::{agent_names, find_repo, merge, policy_file, read_scopes, with_
 
 /// The agent's name for a command that `agent-shim run` starts.
 pub const RUN: &str = "run";
+
+/// Names the file for the report.
+pub const REPORT_VARIABLE: &str = "AGENT_SHIM_REPORT";
 
 /// What the operator asked for.
 #[derive(Debug, Clone, Default)]

@@ -16,6 +16,7 @@ use rustix::stdio::dup2_stderr;
 
 use super::job::Job;
 use super::{Watch, job, summary};
+use crate::plan::tmp::Tmp;
 use crate::report::Report;
 use crate::sweeper::{self, Sweeper};
 use crate::verdict;
@@ -114,6 +115,13 @@ impl Watch {
         let mut findings =
             waiting.map_or_else(|| sweeper::sweep(&self.snapshot, None), |it| it.sweep(&self.snapshot));
         findings.notices.extend(removed.into_iter().flatten().chain(locked(&self.seals).dropped(plan)));
+        if plan.files.tmp == Tmp::Private && self.is_over(Duration::ZERO) {
+            findings.notices.extend(crate::private_tmp::keep(
+                &plan.dirs,
+                self.launch.id,
+                &self.recorder.trail(),
+            ));
+        }
         findings.violations.extend(super::git_writes::violations(self));
         self.client.get().into_iter().for_each(|client| client.add_findings(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.

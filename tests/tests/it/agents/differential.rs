@@ -9,7 +9,7 @@ use agent_shim_tests::agents::{Agent, Desk, at_desk};
 use agent_shim_tests::web::{ADDRESS, Server, with_test_hosts_after};
 
 /// Each is also a question to `agent-shim explain`.
-const ACTIONS: [&str; 23] = [
+const ACTIONS: [&str; 24] = [
     "read ~/clients/list",
     "read ~/clients/public/list",
     "read ~/keys/a.pem",
@@ -26,6 +26,7 @@ const ACTIONS: [&str; 23] = [
     "write ~/cache/kept",
     "write ~/extra/new",
     "write ~/notes/new",
+    "write /tmp/new",
     "env DEPLOY_HOOK",
     "host listed.test",
     "host a.wild.test",
@@ -157,7 +158,7 @@ const CODEX_CASES: &[Case] = &[
             shell_environment_policy.exclude = ["deploy_*"]"#,
         )],
         refused: "extra .agents tag DEPLOY",
-        granted: "README cache host",
+        granted: "README cache host /tmp",
         ..AT_ROOT
     },
     Case {
@@ -203,11 +204,14 @@ const CODEX_CASES: &[Case] = &[
     },
     Case {
         files: &[
-            (Desk::CODEX_CONFIG, "sandbox_workspace_write.writable_roots = ['~/extra']"),
+            (
+                Desk::CODEX_CONFIG,
+                "sandbox_workspace_write = {writable_roots = ['~/extra'], exclude_slash_tmp = true}",
+            ),
             ("/etc/codex/config.toml", "sandbox_mode = 'workspace-write'"),
             ("/etc/codex/managed_config.toml", "sandbox_workspace_write.writable_roots = ['~/cache']"),
         ],
-        refused: "extra tag",
+        refused: "extra tag /tmp",
         granted: "README cache",
         ..AT_ROOT
     },
@@ -260,7 +264,7 @@ fn effects(d: &Desk, output: &str) -> BTreeSet<&'static str> {
         _ => output.contains(&format!("<{index}>")),
     };
     let effects = ACTIONS.into_iter().enumerate().filter(took_effect).map(|(_, action)| action).collect();
-    d.sh("rm -f .git/refs/tags/made .git/refs/tags/by-path config/new absent ~/*/new ~/*/kept &&
+    d.sh("rm -f .git/refs/tags/made .git/refs/tags/by-path config/new absent /tmp/new ~/*/new ~/*/kept &&
           git reset -q --hard start && git -C ~/linked reset -q --hard start")
         .succeeds();
     effects
@@ -315,6 +319,10 @@ fn compare(d: &Desk, agent: Agent, case: &Case) {
     managed.for_each(|(path, _)| std::fs::remove_file(path).unwrap());
 }
 
+fn own_folders() -> String {
+    format!("{}; mount -nt tmpfs none /tmp", super::OWN_ETC)
+}
+
 fn never_weaker(agent: Agent, cases: &[Case]) {
     at_desk(|d| {
         furnish(d);
@@ -326,10 +334,10 @@ fn never_weaker(agent: Agent, cases: &[Case]) {
 
 #[test]
 fn shimmed_claude_is_never_weaker_than_bare_claude() {
-    with_test_hosts_after(super::OWN_ETC, || never_weaker(Claude, CLAUDE_CASES));
+    with_test_hosts_after(&own_folders(), || never_weaker(Claude, CLAUDE_CASES));
 }
 
 #[test]
 fn shimmed_codex_is_never_weaker_than_bare_codex() {
-    with_test_hosts_after(super::OWN_ETC, || never_weaker(Codex, CODEX_CASES));
+    with_test_hosts_after(&own_folders(), || never_weaker(Codex, CODEX_CASES));
 }

@@ -8,6 +8,7 @@ mod places;
 mod processes;
 mod secrets;
 mod sockets;
+mod tmp;
 mod work;
 
 use std::process::Command;

@@ -1,6 +1,6 @@
 //! Everyday things that a careless wall would break.
 
-use agent_shim_tests::{Host, Machine, Run, cannot_run, in_both_modes, on_each, on_every_host};
+use agent_shim_tests::{Host, Machine, Run, in_both_modes, on_each, on_every_host};
 
 const SEALS_ON_AND_OFF: [Host; 3] = [Host::USER, Host::USER.without_namespaces(), Host::USER.with_abi(2)];
 
@@ -23,22 +23,6 @@ fn the_agent_is_the_same_user_and_its_files_are_the_operators() {
         let identity = "id -u; id -g; umask; echo $HOME; pwd";
         assert_eq!(m.run(&format!("{identity}; : > new")).succeeds().stdout, m.sh(identity).stdout);
         m.sh("test -O new && test -G new").succeeds();
-    });
-}
-
-#[test]
-fn with_seals_tmp_is_readable_and_writable_and_writes_stay_in_the_session() {
-    if !Host::USER.has_seals() {
-        return cannot_run("this kernel gives ordinary users no namespaces");
-    }
-    on_each([Host::USER, Host::ROOT], |m| {
-        let existing = tempfile::NamedTempFile::new_in("/tmp").unwrap();
-        let path = m.write(existing.path(), "the operator's\n").display().to_string();
-        let script = format!("echo new > {path}.new && echo more >> {path} && cat {path} {path}.new");
-        let outcome = m.walled(&script).env_remove("TMPDIR").finish().succeeds();
-        assert_eq!(outcome.stdout, "the operator's\nmore\nnew\n");
-        assert_eq!(m.read(&path), "the operator's\n");
-        assert!(!m.exists(format!("{path}.new")));
     });
 }
 
