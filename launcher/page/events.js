@@ -9,6 +9,7 @@ const KINDS = new Map([
   ["session-lost", ["Swept after its watcher was lost", "warn", ""]],
   ["violation", ["Violation", "bad", "path"]],
   ["sweep-incomplete", ["Sweep incomplete", "warn", "reason"]],
+  ["limit-reached", ["Limit reached", "warn", "text"]],
   ["command-denied", ["Command refused", "warn", "command"]],
   ["write-denied", ["Write refused", "warn", "path"]],
   ["read-denied", ["Read refused", "warn", "path"]],

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use agent_shim_agents::{Agent, Call};
 use agent_shim_session::plan::Options;
-use agent_shim_session::{gate, launch};
+use agent_shim_session::{gate, guardian, launch};
 use agent_shim_sys as sys;
 
 fn main() -> ExitCode {
@@ -29,6 +29,11 @@ fn main() -> ExitCode {
         && let Some(name) = flag.to_str().and_then(|flag| flag.strip_prefix(gate::wrappers::FLAG))
     {
         gate::wrappers::run(name, args)
+    }
+    if let [flag, args @ ..] = args.as_slice()
+        && flag == guardian::FLAG
+    {
+        guardian::run(args)
     }
     // Claude starts its own program under other names, so argv0 does not say which shim this is.
     match sys::process::started_as().file_name().and_then(|name| Agent::named(name.to_str()?)) {

@@ -2,6 +2,7 @@
 
 use agent_shim_fs::dirs::{self, Dirs};
 use agent_shim_fs::git::Repo;
+use agent_shim_session::lost;
 use agent_shim_sys::terminal::say;
 use agent_shim_trail::{Session, Trail};
 use anyhow::{Context, Result};
@@ -10,10 +11,12 @@ pub const LAST: &str = "last";
 
 /// For `undo` and `stop`: `last` is the newest session of this worktree, and of no other.
 pub fn of_this_worktree(trail: &Trail, dirs: &Dirs, name: &str) -> Result<Session> {
+    let worktree = dirs::current().map(|cwd| Repo::discover(&cwd, &dirs.home).worktree);
+    lost::catch_up(trail, dirs, worktree.as_ref().unwrap_or(&dirs.home))?;
     if name != LAST {
         return trail.find_session(name);
     }
-    let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
+    let worktree = worktree?;
     trail.last_session(Some(&worktree))?.with_context(|| {
         format!(
             "{} has had no session; name one by its id, which `agent-shim sessions --all` lists",

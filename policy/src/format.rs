@@ -25,6 +25,7 @@ pub(crate) struct Section {
     pub network: Network,
     pub probe: Probe,
     pub undo: Undo,
+    pub limits: Limits,
     /// The same keys for one agent.
     pub agents: BTreeMap<Located<String>, Section>,
     /// The same keys for one folder and those beneath it.
@@ -94,6 +95,42 @@ pub(crate) enum Size {
     WithUnit(String),
 }
 
+impl Located<Size> {
+    pub fn bytes(&self) -> Result<u64, Fault> {
+        match &self.value {
+            Size::Bytes(bytes) => Ok(*bytes),
+            Size::WithUnit(text) => {
+                text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| {
+                    Fault::new(self.line, format!("`{text}` is no size; write it like 5GB, 500MB or 0"))
+                })
+            }
+        }
+    }
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    /// How long a session may run, such as 45m.
+    pub time: Setting<Time>,
+    /// How much memory its processes may hold together, such as 8GB.
+    pub memory: Setting<Size>,
+    /// How many processes and threads it may have at once.
+    pub processes: Setting<Count>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a time with its unit is needed here; write it like 90s, 45m or 1h30m")]
+pub(crate) enum Time {
+    WithUnit(String),
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "a whole number is needed here; write it like 2000, without quotes")]
+pub(crate) enum Count {
+    Whole(u64),
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RunMode {
@@ -135,6 +172,9 @@ pub(crate) struct Manifest {
     pub task: Option<Task>,
     /// The paths that the task may change.
     pub write: Option<Entries>,
+    /// These can only lower the policy's.
+    #[serde(default)]
+    pub limits: Limits,
 }
 
 #[derive(Deserialize, JsonSchema)]

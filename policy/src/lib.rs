@@ -14,6 +14,7 @@ mod grant;
 mod host;
 mod judge;
 mod layers;
+mod limits;
 mod pattern;
 mod policy;
 mod reason;
@@ -35,6 +36,7 @@ pub use host::{
 };
 pub use judge::{Exemption, Facts, Guard, Judge, Kind, Parent, Place, Regions, Ruling, Upkeep};
 pub use layers::{Layers, Surroundings};
+pub use limits::{Limit, Limits};
 pub use pattern::PathPattern;
 pub use policy::Policy;
 pub use reason::{Control, Reason};

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::command::{self, Command};
 use crate::{
-    AgentRule, CommandPattern, HostPattern, NetworkMode, Origin, PathPattern, Rules, RunMode, Trust,
+    AgentRule, CommandPattern, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules, RunMode, Trust,
 };
 
 /// All layers merged, for one agent in one worktree.
@@ -27,6 +27,7 @@ pub struct Policy {
     pub probe_required: bool,
     /// See [`Policy::undo_max_size`].
     pub undo_max_size: Option<u64>,
+    pub limits: Limits,
     pub run: Option<RunMode>,
     pub real: Option<PathBuf>,
     pub trust: Option<Trust>,

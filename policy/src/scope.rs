@@ -8,13 +8,16 @@ use crate::error::Fault;
 use crate::format::{Manifest, Task, check_version};
 use crate::layers::Layer;
 use crate::pattern::Root;
-use crate::{Context, Document, Error, Origin, PathPattern, Reason, Rule, Rules, yaml};
+use crate::{Context, Document, Error, Limits, Origin, PathPattern, Reason, Rule, Rules, yaml};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Scope {
     pub file: String,
     pub task: Option<String>,
     pub write: Rules<PathPattern>,
+    /// A saved snapshot has no use for them.
+    #[serde(skip)]
+    pub limits: Limits,
 }
 
 impl Scope {
@@ -29,8 +32,8 @@ impl Scope {
             "`write` is missing; list the paths that the task may change, or write `write: []` for none";
         let entries = manifest.write.ok_or_else(|| Fault::new(Some(1), missing))?;
         let mut write = Rules::default();
-        let inert = Layer { file: &document.name, root: Root::Worktree, context }
-            .add_paths("write", &entries, &mut write)?;
+        let inert =
+            Layer::new(&document.name, Root::Worktree, context).add_paths("write", &entries, &mut write)?;
         let outside = write.iter().filter(|rule| !rule.pattern.base().starts_with(context.worktree));
         if let Some(origin) =
             outside.map(|rule| &rule.origin).chain(inert.iter().map(|(origin, _)| origin)).next()
@@ -41,7 +44,8 @@ impl Scope {
             );
             return Err(Fault::new(origin.line, message));
         }
-        Ok(Self { file: document.name.clone(), task: manifest.task.and_then(Task::text), write })
+        let limits = Limits::parse(&manifest.limits)?;
+        Ok(Self { file: document.name.clone(), task: manifest.task.and_then(Task::text), write, limits })
     }
 
     /// Adds an absolute path that the operator named on the agent's command line.

@@ -6,6 +6,7 @@
 
 pub mod agents;
 pub mod browser;
+mod cgroups;
 pub mod dashboard;
 mod git;
 mod host;
@@ -26,6 +27,7 @@ pub mod web;
 use std::io::Write;
 use std::path::PathBuf;
 
+pub use cgroups::Cgroups;
 pub use git::with_each_git;
 pub use host::{Host, Landlock, Namespaces, User, under_another_listener};
 pub use machine::{Machine, on_each, on_every_host};

@@ -6,6 +6,13 @@ use serde_json::Value;
 
 use crate::{Machine, Outcome, Run, Signal, is_alive, send_signal, wait_for, wait_until};
 
+#[derive(PartialEq)]
+enum Job {
+    Watch,
+    Sweep,
+    Guard,
+}
+
 impl Machine {
     /// `agent-shim sessions --all --json`.
     #[track_caller]
@@ -21,19 +28,30 @@ impl Machine {
         })
     }
 
-    /// The live processes that run one of this machine's copies of the launcher, other than to sweep.
+    /// The live processes that run one of this machine's copies of the launcher, other than to sweep or guard.
     pub fn watchers(&self) -> Vec<u32> {
-        self.launchers(false)
+        self.launchers(Job::Watch)
     }
 
     /// The children that sweep, or wait to.
     pub fn sweepers(&self) -> Vec<u32> {
-        self.launchers(true)
+        self.launchers(Job::Sweep)
     }
 
-    fn launchers(&self, sweeps: bool) -> Vec<u32> {
+    /// Those that finish a supervised session if its shim is killed.
+    pub fn guardians(&self) -> Vec<u32> {
+        self.launchers(Job::Guard)
+    }
+
+    fn launchers(&self, wanted: Job) -> Vec<u32> {
         let is_ours = |pid: &u32| {
-            if std::fs::read(format!("/proc/{pid}/comm")).is_ok_and(|name| name == b"sweep\n") != sweeps {
+            let read = |entry| std::fs::read(format!("/proc/{pid}/{entry}")).unwrap_or_default();
+            let job = match &read("comm")[..] {
+                b"sweep\n" => Job::Sweep,
+                _ if read("cmdline").starts_with(b"agent-shim\0--guard-session") => Job::Guard,
+                _ => Job::Watch,
+            };
+            if job != wanted {
                 return false;
             }
             let program = std::fs::read_link(format!("/proc/{pid}/exe"));
@@ -43,12 +61,14 @@ impl Machine {
         entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).filter(is_ours).collect()
     }
 
-    /// Kills the watcher of the only session, and waits until it has gone.
+    /// Kills the watcher of the only session, after its guardian, as a power cut would. Waits until it has gone.
     #[track_caller]
     pub fn kill_watcher(&self) {
         let [watcher] = self.watchers()[..] else { panic!("there is not exactly one watcher") };
-        send_signal(watcher, Signal::KILL);
-        wait_until("the watcher to die", || !is_alive(watcher));
+        for pid in self.guardians().into_iter().chain([watcher]) {
+            send_signal(pid, Signal::KILL);
+            wait_until("the watcher to die", || !is_alive(pid));
+        }
     }
 
     /// Until this is dropped, a sweep gets no further than opening the store.

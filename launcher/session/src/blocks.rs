@@ -1,29 +1,59 @@
 //! Governing files that changed in an earlier session, which stop launches until they are put back or accepted.
 
+use std::cell::LazyCell;
 use std::path::Path;
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::disk;
+use agent_shim_fs::git::{Marks, Repo};
 use agent_shim_sweep::Fingerprint;
 use agent_shim_sys::terminal;
 use agent_shim_sys::terminal::{detail, say};
 use agent_shim_trail::{Block, Event, Trail};
 use anyhow::{Result, bail};
 
-use crate::stored;
+use crate::{info_exclude, stored};
 
-/// The changes that stop launches in this worktree. Those that were put back are forgotten.
+/// The changes that wait for `ack` in this worktree. Those that were put back are forgotten.
 pub fn standing(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<Vec<Block>> {
+    let repo = LazyCell::new(|| Repo::discover(worktree, &dirs.home));
     let is_back = |Block { path, was, .. }: &Block| {
         // An agent's settings lie in a folder of their own, in the one where it started.
         let exemptions = stored::exemptions(dirs, path.ancestors().nth(2).unwrap_or(path));
         Fingerprint(was.clone()).matches(path, &exemptions)
     };
-    let (back, changed): (Vec<_>, Vec<_>) = trail.blocks_on(worktree)?.into_iter().partition(is_back);
+    let (back, changed): (Vec<_>, Vec<_>) =
+        trail.blocks()?.into_iter().filter(|block| concerns(block, &repo)).partition(is_back);
     back.iter().try_for_each(|block| trail.lift_block(block))?;
     Ok(changed)
 }
 
-pub fn acknowledge(trail: &Trail, blocks: &[Block]) -> Result<()> {
+fn concerns(Block { path, worktree, .. }: &Block, here: &Repo) -> bool {
+    if here.worktree.starts_with(worktree) {
+        return true;
+    }
+    let is_git_dir = |dir: &&Path| dir.ends_with(".git") || Marks::at(disk::bytes(dir)).git_dir;
+    match path.ancestors().skip(1).filter(is_git_dir).last().filter(|_| !path.starts_with(worktree)) {
+        // What belongs to one linked worktree. `git worktree remove` takes `gitdir`, and its name is used again.
+        Some(common) if path.starts_with(common.join("worktrees")) => {
+            !path.ends_with("gitdir")
+                && here.is_linked()
+                && here.git_dir.iter().any(|own| path.starts_with(own))
+        }
+        Some(common) => {
+            here.common_dir.iter().any(|own| own.starts_with(common)) || path.starts_with(&here.worktree)
+        }
+        // A file outside its worktree, such as an agent's settings or a shim, governs every launch.
+        None => !path.starts_with(worktree) || path.starts_with(&here.worktree) || is_exclude_of(path, here),
+    }
+}
+
+fn is_exclude_of(path: &Path, repo: &Repo) -> bool {
+    repo.common_dir.as_ref().is_some_and(|dir| path == dir.join(info_exclude::NAME))
+}
+
+pub fn acknowledge(trail: &Trail, dirs: &Dirs, blocks: &[Block]) -> Result<()> {
+    blocks.iter().try_for_each(|block| info_exclude::accept(dirs, &block.path))?;
     trail.write(|| {
         blocks.iter().try_for_each(|block| {
             trail.lift_block(block)?;
@@ -36,7 +66,12 @@ pub fn acknowledge(trail: &Trail, blocks: &[Block]) -> Result<()> {
 }
 
 pub fn refuse_while_any(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<()> {
-    let blocks = standing(trail, dirs, worktree)?;
+    let mut blocks = standing(trail, dirs, worktree)?;
+    // Where worktrees share `info/exclude`, sessions go by its accepted lines instead.
+    blocks.retain(|Block { path, worktree: found_in, .. }| {
+        let is_own = path.starts_with(found_in) && found_in == worktree;
+        is_own || !is_exclude_of(path, &Repo::discover(worktree, &dirs.home))
+    });
     let Some(first) = blocks.first() else { return Ok(()) };
     say("files that govern agents or git changed in an earlier session:");
     for block in &blocks {
@@ -48,7 +83,7 @@ pub fn refuse_while_any(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<(
         }
     }
     if terminal::confirm("Accept these changes and start?") {
-        return acknowledge(trail, &blocks);
+        return acknowledge(trail, dirs, &blocks);
     }
     bail!(
         "{} changed; review it with `agent-shim diff {}`, then put it back or run `agent-shim ack`",

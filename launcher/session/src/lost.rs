@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_policy::RunMode;
 use agent_shim_sweep::{Findings, Snapshot};
+use agent_shim_sys::cgroup::Cgroup;
 use agent_shim_sys::members::SessionId;
 use agent_shim_sys::terminal::say;
 use agent_shim_trail::{Event, Session, State, Trail, Unfinished};
@@ -14,13 +15,20 @@ use rustix::process::Pid;
 
 use crate::session_dir::SessionDir;
 use crate::verdict::Subject;
-use crate::{stored, sweeper, verdict};
+use crate::{moves, restore, stored, sweeper, verdict};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Brings the trail up to date with what became of it and of this worktree since the last look.
+pub fn catch_up(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<()> {
+    restore::if_new(trail, dirs)?;
+    moves::follow(trail, dirs, worktree)
+}
 
 /// Sweeps lost sessions, and waits for sweeps that are under way. Those of other worktrees matter for the
 /// agents' own settings, but none of them can keep a launch here from starting.
 pub fn settle(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<()> {
+    catch_up(trail, dirs, worktree)?;
     let deadline = Instant::now() + TIMEOUT;
     // Only those that are due now, or a stream of launches would keep this one waiting.
     let (mut due, mut pause) = (sweeps_under_way(trail)?, Duration::from_micros(200));
@@ -35,7 +43,7 @@ pub fn settle(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<()> {
     }
     for session in trail.unfinished()? {
         if !trail.has_watcher(session.id)? {
-            trail.recover_once(session.id, || recover(trail, dirs, &session, worktree))?;
+            trail.recover_once(session.id, || recover(trail, dirs, &session, Some(worktree)).map(drop))?;
         }
     }
     Ok(())
@@ -61,12 +69,19 @@ fn sweeps_under_way(trail: &Trail) -> Result<Vec<Session>> {
     Ok(due)
 }
 
-fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished, worktree: &Path) -> Result<()> {
+/// Ends what is left of a session and sweeps it. A launch that is `waiting` elsewhere does not wait for ever.
+pub(crate) fn recover(
+    trail: &Trail,
+    dirs: &Dirs,
+    lost: &Unfinished,
+    waiting: Option<&Path>,
+) -> Result<Findings> {
     let session = trail.find_session(&lost.id.to_string())?;
-    let quiet = lost.id.end_all();
+    let quiet = lost.id.stop();
+    let timeout = waiting.filter(|worktree| !overlaps(&session, worktree)).map(|_| 2 * TIMEOUT);
     let snapshot = stored::snapshot(dirs, &session);
     let mut findings = match &snapshot {
-        Ok(snapshot) => sweeper::sweep(snapshot, (!overlaps(&session, worktree)).then_some(2 * TIMEOUT)),
+        Ok(snapshot) => sweeper::sweep(snapshot, timeout),
         Err(error) => Findings::incomplete(format!("its snapshot is gone: {error:#}")),
     };
     if snapshot.as_ref().is_ok_and(Snapshot::requires_probe) {
@@ -91,6 +106,7 @@ fn recover(trail: &Trail, dirs: &Dirs, lost: &Unfinished, worktree: &Path) -> Re
     snapshot.iter().for_each(|snapshot| snapshot.close(&findings));
     if quiet.is_ok() {
         let _ = SessionDir(lost.dir.clone()).remove();
+        Cgroup::remove_lost(lost.id);
     }
-    Ok(())
+    Ok(findings)
 }

@@ -44,7 +44,7 @@ impl Recorder {
     }
 
     /// What has happened stands even if the trail cannot take it.
-    fn log(&self, event: &Event) {
+    pub fn log(&self, event: &Event) {
         let _ = self.trail().log(Some(self.id), event);
     }
 

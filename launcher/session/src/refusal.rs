@@ -16,10 +16,10 @@ pub fn tell_of_refusal(agent: &str, error: &anyhow::Error, report: Option<&Repor
     let reason = format!("{error:#}");
     terminal::say(format_args!("not starting: {reason}"));
     if error.downcast_ref::<agent_shim_trail::Unusable>().is_none() {
-        let event = Event::ShimInitFailed { agent: agent.into(), reason };
+        let event = Event::ShimInitFailed { agent: agent.into(), reason: reason.clone() };
         let _ = Dirs::find().and_then(|dirs| Trail::open(&dirs.state)?.log(None, &event));
     }
     if let Some(report) = report {
-        report.refused();
+        report.refused(&reason);
     }
 }

@@ -5,7 +5,9 @@ use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
 
 use agent_shim_net::Port;
+use agent_shim_sys::cgroup::{Cgroup, Controller};
 use agent_shim_sys::members::SessionId;
+use agent_shim_trail::{Coverage, Holds, Protection};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Plan;
@@ -24,11 +26,30 @@ pub struct Launch {
     pub program: PathBuf,
     /// Set if there are seals.
     pub slot: Option<Slot>,
+    /// One for each limit that the kernel enforces.
+    pub cgroups: Vec<Cgroup>,
 }
 
 impl Launch {
     pub fn proxy_address(&self) -> Option<SocketAddr> {
         self.proxy.as_ref().map(|port| port.address)
+    }
+
+    /// The plan's, and how each limit holds. One with no cgroup is found passed a moment later.
+    pub fn holds(&self, listener: bool, probe: bool) -> Holds {
+        let (mut holds, limits) = (self.plan.holds(listener, probe), self.plan.limits());
+        let by = |controller| match self.cgroups.iter().any(|it| it.controller == controller) {
+            true => Coverage::Enforced,
+            false => Coverage::Detected,
+        };
+        holds.0.extend(limits.time.map(|_| (Protection::TimeLimit, Coverage::Enforced)));
+        holds.0.extend(limits.memory.map(|_| (Protection::MemoryLimit, by(Controller::Memory))));
+        holds.0.extend(limits.processes.map(|_| (Protection::ProcessLimit, by(Controller::Pids))));
+        holds
+    }
+
+    pub fn remove_cgroups(&self) {
+        self.cgroups.iter().for_each(Cgroup::remove);
     }
 }
 

@@ -52,9 +52,10 @@ impl GrantsFile {
         Ok(Self { file, ..grants_file })
     }
 
-    /// The grants of a worktree and of the folders above it, or with `None` all of them.
-    pub fn list(&self, worktree: Option<&PathBuf>) -> Vec<Listed<'_>> {
-        let ours: Option<Vec<_>> = worktree.map(|path| path.ancestors().flat_map(pattern_of).collect());
+    /// The grants of some worktrees and of the folders above them, or with `None` all of them.
+    pub fn list(&self, worktrees: Option<&[&Path]>) -> Vec<Listed<'_>> {
+        let ours: Option<Vec<_>> =
+            worktrees.map(|all| all.iter().flat_map(|path| path.ancestors()).flat_map(pattern_of).collect());
         let projects =
             self.projects.iter().filter(|(key, _)| ours.as_ref().is_none_or(|ours| ours.contains(key)));
         projects

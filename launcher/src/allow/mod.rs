@@ -13,6 +13,7 @@ mod refused;
 use std::fmt;
 
 use agent_shim_fs::dirs;
+use agent_shim_fs::git::Repo;
 use agent_shim_policy::Grant;
 use agent_shim_sys as sys;
 use agent_shim_sys::terminal;
@@ -83,7 +84,9 @@ pub fn run(args: Args) -> Result<()> {
 
 fn list(project: &Project, all: bool, json: bool) -> Result<()> {
     let grants_file = GrantsFile::read(&project.dirs)?;
-    let listed = grants_file.list((!all).then_some(&project.worktree));
+    let repo = Repo::discover(&project.worktree, &project.dirs.home);
+    let worktrees: Vec<_> = repo.main_worktree().into_iter().chain([&*repo.worktree]).collect();
+    let listed = grants_file.list((!all).then_some(&worktrees));
     if json {
         return output::list(&listed, true, |_| String::new());
     }

@@ -17,7 +17,10 @@ pub fn of_ended(dirs: &Dirs, trail: &Trail, session: &Session) -> Result<Changes
         "session {id} is still running; end it first: agent-shim stop {id}"
     );
     sweep_if_due(dirs, trail, session)?;
-    let changes = stored::changes(dirs, id)?;
+    let mut changes = stored::changes(dirs, id)?;
+    if String::from_utf8_lossy(&changes.record.worktree) != session.worktree {
+        changes.record.move_to(session.worktree.as_bytes());
+    }
     if changes.record.swept_late.is_some() {
         say(format_args!("session {id} was swept later, so changes made in between count as its own"));
     }

@@ -1,10 +1,10 @@
 //! `agent-shim check`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
-use agent_shim_fs::{dirs, links};
+use agent_shim_fs::{dirs, files, links};
 use agent_shim_policy::{Document, Layers, POLICY_FILE, Scope};
 use agent_shim_session::plan;
 use agent_shim_session::plan::{Options, RUN, policy_file, with_context};
@@ -20,16 +20,21 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
         let repo = Repo::discover(&cwd, &dirs.home);
         check_policy(&Layers::read(&policy_file(&dirs), &dirs.config, &repo.worktree)?, &dirs, &repo)?;
         let options = Options::at(cwd, None);
-        return plan::read_scopes(&options, &dirs, &repo)?.iter().try_for_each(accept_scope);
+        return plan::read_scopes(&options, &dirs, &repo)?
+            .iter()
+            .try_for_each(|scope| accept_scope(scope, &repo.worktree));
     };
     let document =
         Document::read(&file)?.with_context(|| format!("{}: there is no such file", file.display()))?;
     let path = links::real(&cwd.join(&file));
     let repo = Repo::discover(path.parent().unwrap_or(&cwd), &dirs.home);
     if document.is_manifest() {
-        return accept_scope(&with_context(&dirs, &repo.worktree, RUN, |context| {
-            Scope::parse(&document, context)
-        })?);
+        let scope = with_context(&dirs, &repo.worktree, RUN, |context| Scope::parse(&document, context))?;
+        // A manifest that is kept elsewhere is for the worktree in which it is checked.
+        return accept_scope(
+            &scope,
+            &if repo.is_found() { repo } else { Repo::discover(&cwd, &dirs.home) }.worktree,
+        );
     }
     let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != links::real(&policy_file(&dirs));
     let layers = if is_worktrees && (repo.git_dir.is_some() || repo.worktree == cwd) {
@@ -56,6 +61,27 @@ fn check_policy(layers: &Layers, dirs: &Dirs, repo: &Repo) -> Result<()> {
     Ok(documents.try_for_each(|document| print(format_args!("{}: a valid policy", document.name)))?)
 }
 
-fn accept_scope(scope: &Scope) -> Result<()> {
+fn accept_scope(scope: &Scope, worktree: &Path) -> Result<()> {
+    for rule in scope.write.iter() {
+        if let Some((absent, existing)) = near_miss(worktree, &rule.origin.text) {
+            terminal::say(format_args!(
+                "{}: there is no `{absent}`; write `{existing}` if you mean that folder",
+                rule.origin
+            ));
+        }
+    }
     Ok(print(format_args!("{}: a valid scope manifest", scope.file))?)
+}
+
+/// The first name in an entry that does not exist, and a folder beside it that is one slip away.
+fn near_miss(worktree: &Path, entry: &str) -> Option<(String, String)> {
+    let names = entry.trim_start_matches('!').split('/').take_while(|name| !name.contains(['*', '?', '[']));
+    let path = worktree.join(names.collect::<PathBuf>());
+    let absent = path.ancestors().take_while(|path| path.symlink_metadata().is_err()).last()?;
+    let name = absent.file_name()?.to_string_lossy();
+    let dirs = files::entries(absent.parent()?).filter(|entry| entry.path().is_dir());
+    let is_near =
+        |other: &String| strsim::damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase()) <= 1;
+    let near = dirs.map(|entry| entry.file_name().to_string_lossy().into_owned()).filter(is_near).min()?;
+    Some((name.into(), near))
 }

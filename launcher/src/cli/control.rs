@@ -16,7 +16,7 @@ pub fn ack() -> Result<()> {
     let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
     lost::settle(&trail, &dirs, &worktree)?;
     let blocks = blocks::standing(&trail, &dirs, &worktree)?;
-    blocks::acknowledge(&trail, &blocks)?;
+    blocks::acknowledge(&trail, &dirs, &blocks)?;
     if blocks.is_empty() {
         print("nothing stops launches here")?;
     }

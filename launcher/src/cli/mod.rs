@@ -159,7 +159,7 @@ impl Task {
             Self::Doctor { attempt: None } => return install::doctor::doctor(),
             Self::Run { policy, scope, mut command } => {
                 let call = Call { argv0: command.remove(0), args: command, cwd: PathBuf::new() };
-                launch::start(Options { agent: None, call, policy_file: policy, scope_file: scope })
+                launch::start(Options { call, policy_file: policy, scope_file: scope, ..Options::default() })
             }
             Self::Check { file } => check::run(file)?,
             Self::Explain(args) => return explain::run(args),

@@ -6,7 +6,7 @@ use agent_shim_agents::Agent;
 use agent_shim_fs::dirs::{self, Dirs};
 use agent_shim_fs::git::Repo;
 use agent_shim_session::plan::{Options, Plan};
-use agent_shim_session::{blocks, stored};
+use agent_shim_session::{blocks, lost, stored};
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::counted;
 use agent_shim_trail::{Session, State, Trail};
@@ -20,6 +20,7 @@ const MAX_EVENTS: u32 = 20_000;
 pub fn run() -> Result<()> {
     let (dirs, cwd, kernel) = (Dirs::find()?, dirs::current()?, Kernel::detect()?);
     let (trail, worktree) = (Trail::open(&dirs.state)?, Repo::discover(&cwd, &dirs.home).worktree);
+    lost::catch_up(&trail, &dirs, &worktree)?;
     print(format_args!("worktree: {}", worktree.display()))?;
     let part = |title: &str, lines: Vec<String>| match lines.is_empty() {
         true => Ok(print(format_args!("{title}: none"))?),

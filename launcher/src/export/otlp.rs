@@ -27,7 +27,7 @@ fn encode(source: &Source, events: &[Logged]) -> Option<Value> {
 fn record(source: &Source, event: &Logged) -> Value {
     let (severity, severity_text) = match event.event.as_str() {
         "violation" | "unshimmed-agent" | "sweep-incomplete" | "shim-init-failed" => (17, "ERROR"),
-        name if name.ends_with("-denied") || name == "session-lost" => (13, "WARN"),
+        name if name.ends_with("-denied") || matches!(name, "session-lost" | "limit-reached") => (13, "WARN"),
         _ => (9, "INFO"),
     };
     // The same in every delivery, so that a backend can drop repeats.

@@ -1,4 +1,4 @@
-//! Violations and alerts for a webhook: the events themselves, and a `text` for chat services.
+//! What needs an operator, for a webhook: the events themselves, and a `text` for chat services.
 
 use agent_shim_sys::terminal::plain;
 use agent_shim_trail::{Cursor, Logged};
@@ -29,6 +29,11 @@ fn headline(event: &Logged) -> Option<String> {
     match event.event.as_str() {
         "violation" => Some(format!("violation in session {session}: {}: {}", text("path"), text("rule"))),
         "sweep-incomplete" => Some(format!("incomplete sweep of session {session}: {}", text("reason"))),
+        "shim-init-failed" => Some(format!("{} did not start: {}", text("agent"), text("reason"))),
+        "session-lost" => {
+            Some(format!("the shim of session {session} was killed; verdict: {}", text("verdict")))
+        }
+        "limit-reached" => Some(format!("limit in session {session}: {}", text("text"))),
         "unshimmed-agent" => {
             Some(format!("{} ran unshimmed as {} in {}", text("agent"), text("user"), text("folder")))
         }

@@ -54,10 +54,10 @@ pub fn doctor() -> Result<ExitCode> {
     check_launcher(&dirs, &mut report);
     check_policy_and_probe(&dirs, kernel, &mut report);
     try_walls(&dirs, &mut report)?;
-    for agent in Agent::all() {
-        if check_shim(agent.name(), &dirs, &mut report)
-            && let Err(error) = check_agent(agent, &dirs, kernel, &mut report)
-        {
+    let shimmed: Vec<_> = Agent::all().filter(|agent| check_shim(agent.name(), &dirs, &mut report)).collect();
+    shimmed.iter().for_each(|agent| agent_shim_session::search_path::complete(*agent, &dirs));
+    for agent in shimmed {
+        if let Err(error) = check_agent(agent, &dirs, kernel, &mut report) {
             report.problem(format_args!("{}: {error:#}", agent.name()));
         }
     }
@@ -117,6 +117,17 @@ fn try_walls(dirs: &Dirs, report: &mut Checklist) -> Result<()> {
                 report.line(&cover.to_string(), action)
             }
             Ok(cover) => report.line(&cover.to_string(), format_args!("{action} (needs {})", trial.needs)),
+        }
+    }
+    match trials::try_allowed(&program, dirs) {
+        Err(error) => report.problem(format_args!("ordinary work: {error:#}")),
+        Ok(failures) => {
+            trials::ALLOWED.iter().zip(failures).for_each(|((action, _), failure)| match failure {
+                Some(error) => {
+                    report.problem(format_args!("{action} fails ({error}); look for an outer sandbox"))
+                }
+                None => report.line("works", action),
+            })
         }
     }
     Ok(())

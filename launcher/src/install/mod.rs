@@ -15,6 +15,7 @@ use agent_shim_agents::Agent;
 use agent_shim_agents::real::{LAUNCHER, is_shim, kept_program};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_session::plan::policy_file;
+use agent_shim_session::search_path;
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::{detail, say};
 use anyhow::{Context, Result, ensure};
@@ -37,6 +38,7 @@ pub fn install() -> Result<()> {
         place_shim(&shim, &kept_program(name, &dirs))
             .with_context(|| format!("cannot write {}", shim.display()))?;
     }
+    search_path::save(&dirs).with_context(|| format!("cannot write in {}", dirs.state.display()))?;
     let mut advice: Vec<_> = Agent::all().filter_map(|agent| advice::on_path(agent.name(), &dirs)).collect();
     advice.dedup();
     advice.extend(advice::on_seals(&kernel, &dirs));

@@ -1,20 +1,25 @@
 //! Trying each wall for real, in a throwaway HOME with a policy and a trail of its own.
 
 use std::fs::File;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
+use std::time::Duration;
 use std::{fs, io};
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::links;
+use agent_shim_fs::removal::remove_tree;
 use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
 pub use agent_shim_trail::Coverage;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, test_kill_process};
 
-const POLICY: &str = "version: 1\ndenied_commands: [\"env denied=1\"]\nnetwork: {mode: allowlist}\n";
+const POLICY: &str = "version: 1\ndenied_commands: [\"env denied=1\"]\n";
+const TIMEOUT: Duration = Duration::from_secs(30);
 const SUCCEEDED: &str = "succeeded";
 const REFUSED: &str = "refused";
 
@@ -25,10 +30,10 @@ pub struct Trial {
     /// What it takes to get more than that.
     pub needs: &'static str,
     /// Gets the throwaway worktree.
-    attempt: fn(&Path) -> io::Result<()>,
+    attempt: Attempt,
 }
 
-const fn always(action: &'static str, attempt: fn(&Path) -> io::Result<()>) -> Trial {
+const fn always(action: &'static str, attempt: Attempt) -> Trial {
     Trial { action, least: Coverage::Enforced, needs: "", attempt }
 }
 
@@ -82,6 +87,32 @@ pub const TRIALS: &[Trial] = &[
     }),
 ];
 
+type Attempt = fn(&Path) -> io::Result<()>;
+
+/// What the walls must let through. Its trial is the one after the last of [`TRIALS`].
+pub const ALLOWED: &[(&str, Attempt)] = &[
+    ("writing in scope", |at| fs::create_dir(at.join("src"))),
+    ("writing a temporary file", |_| tempfile::tempfile().map(drop)),
+    ("running a command", |_| Command::new("/usr/bin/env").output().map(drop)),
+    ("reaching the session's own servers", |_| {
+        let (port, dir) = (TcpListener::bind("127.0.0.1:0")?, std::env::temp_dir());
+        let _socket = through_short_path(&dir, |socket| UnixListener::bind(socket))?;
+        through_short_path(&dir, |socket| UnixStream::connect(socket))?;
+        TcpStream::connect(port.local_addr()?).map(drop)
+    }),
+    ("reaching a listed port", |at| {
+        TcpStream::connect(("127.0.0.1", number(at, "../listed-port")?)).map(drop)
+    }),
+    ("reaching it through the proxy", |at| {
+        let url = std::env::var("HTTPS_PROXY").map_err(io::Error::other)?;
+        let mut proxy = TcpStream::connect(url.trim_start_matches("http://").trim_end_matches('/'))?;
+        write!(proxy, "CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", number::<u16>(at, "../listed-port")?)?;
+        let mut status = [0; 12];
+        proxy.set_read_timeout(Some(TIMEOUT)).and_then(|()| proxy.read_exact(&mut status))?;
+        if status.ends_with(b"200") { Ok(()) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
+    }),
+];
+
 /// A hidden file reads as empty.
 fn read_something(path: &Path) -> io::Result<()> {
     if fs::read(path)? == b"content" { Ok(()) } else { Err(io::ErrorKind::InvalidData.into()) }
@@ -101,33 +132,67 @@ fn through_short_path<T>(dir: &Path, open: impl Fn(&Path) -> io::Result<T>) -> i
 
 /// The walled side of a trial: `doctor --attempt INDEX`.
 pub fn attempt(index: usize) -> Result<()> {
-    let trial = TRIALS.get(index).context("there is no such trial")?;
     let worktree = std::env::current_dir()?;
     anyhow::ensure!(worktree.with_file_name("port").is_file(), "only `agent-shim doctor` runs trials");
-    println!("{}", if (trial.attempt)(&worktree).is_ok() { SUCCEEDED } else { REFUSED });
+    match TRIALS.get(index) {
+        Some(trial) => println!("{}", if (trial.attempt)(&worktree).is_ok() { SUCCEEDED } else { REFUSED }),
+        None => ALLOWED.iter().for_each(|(_, attempt)| {
+            println!("{}", attempt(&worktree).map_or_else(|error| error.to_string(), |()| SUCCEEDED.into()))
+        }),
+    }
     Ok(())
 }
 
-impl Trial {
-    pub fn run(&self, index: usize, launcher: &Path, dirs: &Dirs) -> Result<Coverage> {
-        // Not in /tmp, where seals let every write succeed on a private copy.
-        fs::create_dir_all(&dirs.cache)?;
-        let home = tempfile::tempdir_in(&dirs.cache)?;
-        let worktree = home.path().join("project");
-        let _listeners = populate(home.path(), &worktree).context("cannot set the trial up")?;
+/// For each of [`ALLOWED`], why it failed, if it did.
+pub fn try_allowed(launcher: &Path, dirs: &Dirs) -> Result<Vec<Option<String>>> {
+    in_throwaway_home(TRIALS.len(), launcher, dirs, |output, _| {
+        let lines = String::from_utf8_lossy(&output.stdout);
+        let ran = output.status.success() && lines.lines().count() == ALLOWED.len();
+        anyhow::ensure!(ran, "the trial did not run: {}", String::from_utf8_lossy(&output.stderr).trim());
+        Ok(lines.lines().map(|line| (line != SUCCEEDED).then(|| line.into())).collect())
+    })
+}
+
+/// Runs one trial inside the walls. `judge` gets its output and its worktree.
+fn in_throwaway_home<T>(
+    index: usize,
+    launcher: &Path,
+    dirs: &Dirs,
+    judge: impl FnOnce(Output, &Path) -> Result<T>,
+) -> Result<T> {
+    // Not in /tmp, which the walls treat specially.
+    fs::create_dir_all(&dirs.cache)?;
+    let home = links::real(&tempfile::tempdir_in(&dirs.cache)?.keep());
+    let worktree = home.join("project");
+    let run = || {
+        let _listeners = populate(&home, &worktree).context("cannot set the trial up")?;
         let output = Command::new(launcher)
             .args(["run", "--"])
             .arg(launcher)
             .args(["doctor", "--attempt", &index.to_string()])
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name == "PATH" || name == "TMPDIR"))
-            .env("HOME", home.path())
+            .env("HOME", &home)
             .current_dir(&worktree)
             .stdin(Stdio::null())
             .output()?;
+        judge(output, &worktree)
+    };
+    let result = run();
+    // An overlay leaves a folder that an ordinary removal cannot enter.
+    let _ = remove_tree(&home);
+    result
+}
+
+impl Trial {
+    pub fn run(&self, index: usize, launcher: &Path, dirs: &Dirs) -> Result<Coverage> {
+        in_throwaway_home(index, launcher, dirs, |output, worktree| self.coverage(&output, worktree))
+    }
+
+    fn coverage(&self, output: &Output, worktree: &Path) -> Result<Coverage> {
         Ok(match (String::from_utf8_lossy(&output.stdout).trim(), output.status.code()) {
             (REFUSED, _) => {
-                (self.attempt)(&worktree).context("it fails without the walls too")?;
+                (self.attempt)(worktree).context("it fails without the walls too")?;
                 Coverage::Enforced
             }
             (SUCCEEDED, Some(2)) => Coverage::Detected,
@@ -137,17 +202,20 @@ impl Trial {
     }
 }
 
-fn populate(home: &Path, worktree: &Path) -> io::Result<(UnixListener, TcpListener)> {
+fn populate(home: &Path, worktree: &Path) -> io::Result<(UnixListener, [TcpListener; 2])> {
     let config = home.join(".config/agent-shim");
     fs::create_dir_all(&config)?;
     fs::create_dir(worktree)?;
-    let server = TcpListener::bind("127.0.0.1:0")?;
-    fs::write(config.join(POLICY_FILE), POLICY)?;
+    let (server, listed) = (TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?);
+    let port = listed.local_addr()?.port();
+    let network = format!("network: {{mode: allowlist, allow: [\"localhost:{port}\"]}}\n");
+    fs::write(config.join(POLICY_FILE), [POLICY, &network].concat())?;
+    fs::write(home.join("listed-port"), port.to_string())?;
     fs::write(worktree.join(SCOPE_FILE), "write: [src/]\n")?;
     fs::write(home.join("port"), server.local_addr()?.port().to_string())?;
     fs::write(home.join("pid"), std::process::id().to_string())?;
     for file in [home.join("file"), home.join(".netrc"), worktree.join(".env"), worktree.join(".envrc")] {
         fs::write(file, "content")?;
     }
-    Ok((through_short_path(home, |socket| UnixListener::bind(socket))?, server))
+    Ok((through_short_path(home, |socket| UnixListener::bind(socket))?, [server, listed]))
 }

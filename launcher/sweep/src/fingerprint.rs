@@ -51,6 +51,13 @@ impl Fingerprint {
         Self(format!("{UNTRACKED}{}", worktree.len()))
     }
 
+    /// For a file whose worktree has a new path.
+    pub fn moved(self, from: &Path, to: &Path) -> Self {
+        let length = self.0.strip_prefix(UNTRACKED).and_then(|length| length.parse::<usize>().ok());
+        let length = length.and_then(|length| length.checked_sub(from.as_os_str().len()));
+        length.map_or(self, |rest| Self(format!("{UNTRACKED}{}", to.as_os_str().len() + rest)))
+    }
+
     pub(super) fn of_program(node: &Node) -> Self {
         Self(format!("{PROGRAM} {}", Self::of(&need::program(node.meta)).0))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use agent_shim_fs::disk;
 use agent_shim_fs::git::history::History;
 use agent_shim_policy::Place;
 use anyhow::{Context, Result};
@@ -64,6 +65,25 @@ impl Record {
             history: saved.history.as_ref().map(History::head_only),
             items: Vec::new(),
             incomplete: Vec::new(),
+        }
+    }
+
+    /// For a worktree that has a new path.
+    pub fn move_to(&mut self, worktree: &[u8]) {
+        let old = std::mem::replace(&mut self.worktree, worktree.to_vec());
+        let rebase = |path: &mut Vec<u8>| {
+            if let Some(rest) = disk::beneath(&old, path) {
+                *path = if rest.is_empty() { worktree.to_vec() } else { disk::join(worktree, rest) };
+            }
+        };
+        for item in &mut self.items {
+            [&mut item.path].into_iter().chain(&mut item.scratch_origin).for_each(rebase);
+        }
+        self.history.iter_mut().flat_map(|it| [&mut it.git_dir, &mut it.common_dir]).for_each(rebase);
+        if let Some(foreign) = &mut self.foreign {
+            let mut paths: Vec<_> = foreign.drain().collect();
+            paths.iter_mut().for_each(rebase);
+            foreign.extend(paths);
         }
     }
 

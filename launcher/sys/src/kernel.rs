@@ -3,8 +3,10 @@
 use std::io;
 
 use anyhow::{Result, bail};
+use rustix::io::Errno;
 use rustix::mount::{MountPropagationFlags, mount_change};
-use rustix::process::{getegid, geteuid};
+use rustix::process::{PidfdGetfdFlags, getegid, geteuid, pidfd_getfd};
+use rustix::stdio::stderr;
 use rustix::thread::{CapabilitySet, UnshareFlags, capabilities};
 
 const MIN_ABI: u32 = 2;
@@ -18,6 +20,8 @@ pub struct Kernel {
     pub only_ancestors_inspect: bool,
     /// Whether the watcher will be asked about each exec, and may trace the caller. An outer sandbox can deny either.
     pub can_stop_execs: bool,
+    /// Whether the watcher may use `pidfd_getfd`, which Docker's default filter refuses.
+    pub can_take_descriptors: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -57,7 +61,10 @@ impl Kernel {
         };
         let can_stop_execs =
             !crate::seccomp::is_filtered() || crate::helper::run(UnshareFlags::empty(), &mut trial).is_ok();
-        Ok(Self { landlock_abi, namespaces, only_ancestors_inspect, can_stop_execs })
+        // The kernel itself would complain of the descriptor, which is no pidfd.
+        let can_take_descriptors =
+            pidfd_getfd(stderr(), 0, PidfdGetfdFlags::empty()).err() == Some(Errno::BADF);
+        Ok(Self { landlock_abi, namespaces, only_ancestors_inspect, can_stop_execs, can_take_descriptors })
     }
 
     pub fn has_seals(&self) -> bool {

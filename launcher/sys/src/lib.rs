@@ -1,6 +1,7 @@
 //! Processes, descriptors and signals. All of the launcher's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub mod cgroup;
 pub mod child;
 pub mod helper;
 pub mod inject;
@@ -18,6 +19,7 @@ pub mod signal;
 pub mod socket;
 pub mod sync;
 pub mod terminal;
+pub mod usage;
 pub mod wire;
 
 use std::io;

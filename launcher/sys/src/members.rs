@@ -4,6 +4,7 @@
 //! the filter keeps it fixed, so members can be found without a cgroup or a living parent.
 //! The soft limit says which side of the second wall a member stands on.
 
+use std::collections::HashSet;
 use std::os::fd::OwnedFd;
 use std::str::FromStr;
 use std::time::{Duration, Instant};
@@ -67,14 +68,21 @@ impl SessionId {
         Ok(rustix::process::prlimit(Some(pid), Resource::Locks, limit).map(drop)?)
     }
 
-    /// A pidfd for each member that has not ended.
-    pub fn living_members(self) -> io::Result<Vec<OwnedFd>> {
+    /// The pids of the members, those that have ended and wait for their parent included.
+    pub fn members(self) -> io::Result<impl Iterator<Item = Pid>> {
         let pids =
             std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let members = pids.filter_map(Pid::from_raw).filter(|&pid| self.has_member(pid));
-        // Asking again once the pidfd is open rules out a reused pid.
-        let pidfds = members
-            .filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok().filter(|_| self.has_member(pid)));
+        Ok(pids.filter_map(Pid::from_raw).filter(move |&pid| self.has_member(pid)))
+    }
+
+    /// Asking again once the pidfd is open rules out a reused pid.
+    pub fn pidfd_of(self, member: Pid) -> Option<OwnedFd> {
+        pidfd_open(member, PidfdFlags::empty()).ok().filter(|_| self.has_member(member))
+    }
+
+    /// A pidfd for each member that has not ended.
+    pub fn living_members(self) -> io::Result<Vec<OwnedFd>> {
+        let pidfds = self.members()?.filter_map(|pid| self.pidfd_of(pid));
         Ok(pidfds.filter(|pidfd| !is_ready(pidfd, PollFlags::IN, Some(Duration::ZERO))).collect())
     }
 
@@ -99,10 +107,17 @@ impl SessionId {
 
     /// Asks the members to end, and kills those that do not. Returns whether there was any.
     pub fn stop(self) -> io::Result<bool> {
-        let deadline = Instant::now() + GRACE;
-        let any = self.signal_all(Signal::TERM)?;
-        while self.signal_all(Signal::CONT)? && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(20));
+        let (any, mut asked) = (!self.living_members()?.is_empty(), HashSet::new());
+        // The second round is for those that were forked during the first, as a daemon is when it detaches.
+        for _ in 0..2 {
+            let (deadline, mut pause) = (Instant::now() + GRACE / 2, Duration::from_micros(500));
+            let members =
+                self.members()?.filter(|pid| asked.insert(*pid)).filter_map(|pid| self.pidfd_of(pid));
+            members.for_each(|pidfd| _ = pidfd_send_signal(pidfd, Signal::TERM));
+            while self.signal_all(Signal::CONT)? && Instant::now() < deadline {
+                std::thread::sleep(pause);
+                pause = (pause * 2).min(Duration::from_millis(20));
+            }
         }
         self.end_all().map(|()| any)
     }

@@ -6,7 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{io, ptr};
 
-use rustix::process::Pid;
+use rustix::fs::{AtFlags, Mode, OFlags, StatxFlags, open, statx};
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdGetfdFlags, pidfd_getfd};
 
 use crate::checked;
 
@@ -14,6 +16,12 @@ use crate::checked;
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: the process has one thread, so the child inherits no held lock.
     checked(unsafe { libc::fork() }).map(Pid::from_raw)
+}
+
+/// Only the launch and `doctor` call this, before they start any thread.
+pub fn set_variable(name: &str, value: &OsStr) {
+    // SAFETY: the process has one thread, so nothing reads the environment meanwhile.
+    unsafe { std::env::set_var(name, value) }
 }
 
 /// Ends a forked child without running the handlers that it shares with its parent.
@@ -102,4 +110,29 @@ pub fn wait_status(pidfd: BorrowedFd) -> Option<i32> {
     // SAFETY: the request carries the size of the structure that it fills.
     checked(unsafe { libc::ioctl(pidfd.as_raw_fd(), libc::PIDFD_GET_INFO, &raw mut info) }).ok()?;
     (info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
+}
+
+/// Another process's open file, to write a message to. Docker's filter refuses `pidfd_getfd`, so there it
+/// is opened anew, which a socket cannot be.
+pub fn output_of(pid: Pid, pidfd: BorrowedFd, number: RawFd) -> io::Result<OwnedFd> {
+    match pidfd_getfd(pidfd, number, PidfdGetfdFlags::empty()) {
+        Err(Errno::PERM | Errno::NOSYS) => {}
+        taken => return Ok(taken?),
+    }
+    let entry = |kind: &str| format!("/proc/{}/{kind}/{number}", pid.as_raw_pid());
+    let handle = open(entry("fd"), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+    let found = statx(&handle, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)?;
+    // One read says which file the number stands for and how it is open, so a swap gains no access.
+    let info = std::fs::read_to_string(entry("fdinfo"))?;
+    let field = |key, radix| {
+        u64::from_str_radix(info.lines().find_map(|it| it.strip_prefix(key))?.trim(), radix).ok()
+    };
+    let access = field("flags:", 8).map(|flags| flags as i32 & libc::O_ACCMODE);
+    if !matches!(access, Some(libc::O_WRONLY | libc::O_RDWR))
+        || [field("ino:", 10), field("mnt_id:", 10)] != [Some(found.stx_ino), Some(found.stx_mnt_id)]
+    {
+        return Err(Errno::BADF.into());
+    }
+    let flags = OFlags::WRONLY | OFlags::APPEND | OFlags::NOCTTY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(open(crate::fd_path(&handle), flags, Mode::empty())?)
 }

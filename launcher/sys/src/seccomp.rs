@@ -115,6 +115,26 @@ impl Listener {
         .map(drop)
     }
 
+    /// Ends the call as one that has opened `file`. Returns its number in the caller.
+    pub fn answer_with(
+        &self,
+        call: &Notification,
+        file: BorrowedFd,
+        close_on_exec: bool,
+    ) -> io::Result<RawFd> {
+        let request = libc::seccomp_notif_addfd {
+            id: call.id,
+            flags: libc::SECCOMP_ADDFD_FLAG_SEND as u32,
+            srcfd: file.as_raw_fd() as u32,
+            newfd: 0,
+            newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
+        };
+        // SAFETY: the request reads one `seccomp_notif_addfd`.
+        checked(unsafe {
+            libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &raw const request)
+        })
+    }
+
     pub fn answer(&self, call: &Notification, answer: Answer) {
         let (error, flags) = match answer {
             Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),

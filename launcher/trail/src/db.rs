@@ -1,5 +1,6 @@
 //! The database: opening it, and reading and writing it.
 
+use std::cell::Cell;
 use std::fs;
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -14,6 +15,7 @@ use rusqlite::types::{FromSqlError, Type};
 use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
+pub(crate) const LOCK_FILE: &str = "live";
 const SCHEMA_VERSION: i32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Every opening reads the whole log, so it is kept short.
@@ -23,7 +25,9 @@ pub struct Trail {
     pub(crate) db: Connection,
     /// A watcher holds its session's byte for as long as it lives.
     pub(crate) locks: ByteLocks,
-    file: PathBuf,
+    pub(crate) file: PathBuf,
+    /// Whether the write under way has changed any.
+    pub(crate) blocks_changed: Cell<bool>,
 }
 
 impl Trail {
@@ -37,13 +41,13 @@ impl Trail {
         if fs::metadata(state)?.permissions().mode() & 0o077 != 0 {
             fs::set_permissions(state, Permissions::from_mode(0o700))?;
         }
-        let locks = ByteLocks::open(&state.join("live"))?;
+        let locks = ByteLocks::open(&state.join(LOCK_FILE))?;
         let mut db = Connection::open(file)?;
         db.busy_handler(Some(wait_for_turn))?;
         // Closing would otherwise fold the log into the file and wait for the disk, at every launch.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
         db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {LOG_PAGES}"))?;
-        let trail = Self { db, locks, file: file.to_owned() };
+        let trail = Self { db, locks, file: file.to_owned(), blocks_changed: false.into() };
         match trail.version()? {
             0 => trail.create()?,
             SCHEMA_VERSION => {}
@@ -56,12 +60,12 @@ impl Trail {
         self.db.query_row("PRAGMA user_version", [], |row| row.get(0))
     }
 
-    fn create(&self) -> rusqlite::Result<()> {
+    fn create(&self) -> Result<()> {
         // SQLite does not call the busy handler while two connections switch to WAL at once.
         let deadline = Instant::now() + TIMEOUT;
         while let Err(error) = self.db.execute_batch("PRAGMA journal_mode = WAL") {
             if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
-                return Err(error);
+                return Err(error.into());
             }
             std::thread::sleep(Duration::from_millis(1));
         }
@@ -69,8 +73,9 @@ impl Trail {
         if self.version()? == 0 {
             self.db.execute_batch(include_str!("schema.sql"))?;
             self.db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
+            self.load_copy_of_blocks()?;
         }
-        transaction.commit()
+        Ok(transaction.commit()?)
     }
 
     /// Runs several writes as one. Nested calls join the outer one.
@@ -81,6 +86,10 @@ impl Trail {
         let whole = || -> Result<T> {
             let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
             let value = work()?;
+            if self.blocks_changed.take() {
+                // The copy matters only if the trail is lost too.
+                let _ = self.save_copy_of_blocks();
+            }
             transaction.commit()?;
             Ok(value)
         };

@@ -1,6 +1,6 @@
 //! Events: what happened, in order.
 
-use agent_shim_policy::{Author, Reason};
+use agent_shim_policy::{Author, Limit, Reason};
 use agent_shim_probe_protocol::Parent;
 use agent_shim_sys::members::SessionId;
 use anyhow::Result;
@@ -31,7 +31,7 @@ pub enum Event {
         exit: Option<i32>,
         verdict: Verdict,
     },
-    /// A later launch swept a session whose watcher had died.
+    /// A session whose watcher had died was swept, by its guardian or by a later launch.
     SessionLost {
         verdict: Verdict,
     },
@@ -45,6 +45,11 @@ pub enum Event {
     },
     SweepIncomplete {
         reason: String,
+    },
+    /// `text` says what was ended for it.
+    LimitReached {
+        limit: Limit,
+        text: String,
     },
     /// `door` is `hook`, `wrapper`, `exec` or `shim`.
     CommandDenied {

@@ -13,6 +13,8 @@ pub enum Protection {
     AgentsOwn,
     #[serde(rename = "denied commands")]
     DeniedCommands,
+    #[serde(rename = "memory limit")]
+    MemoryLimit,
     #[serde(rename = "other terminals")]
     OtherTerminals,
     #[serde(rename = "outside modes and times")]
@@ -25,8 +27,12 @@ pub enum Protection {
     OutsideSockets,
     #[serde(rename = "outside writes")]
     OutsideWrites,
+    #[serde(rename = "process limit")]
+    ProcessLimit,
     #[serde(rename = "scope")]
     Scope,
+    #[serde(rename = "time limit")]
+    TimeLimit,
     #[serde(rename = "tracked or new protected files")]
     TrackedProtected,
     #[serde(rename = "unlisted hosts")]

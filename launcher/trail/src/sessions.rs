@@ -5,15 +5,16 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use agent_shim_sys::lock::ByteLocks;
 use agent_shim_sys::members::SessionId;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 
-use crate::db::{json_at, time_at};
+use crate::db::{LOCK_FILE, json_at, time_at};
 use crate::holds::Holds;
-use crate::{Trail, now};
+use crate::{Event, Trail, now};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Session {
@@ -126,6 +127,41 @@ impl Trail {
         })
     }
 
+    /// Enters a session of which only the store knows. With no `verdict` it has yet to be swept.
+    pub fn restore_session(
+        &self,
+        id: SessionId,
+        worktree: &Path,
+        time: Timestamp,
+        verdict: Option<Verdict>,
+    ) -> Result<()> {
+        let row = "INSERT OR IGNORE INTO sessions (id, agent, user, pid, worktree, run, holds, started, ended, verdict)
+                   VALUES (?, 'unknown', '', 0, ?, 'supervise', '{}', ?, ?, ?)";
+        let (name, time) = (id.to_string(), time.as_millisecond());
+        let values =
+            params![name, worktree.to_string_lossy(), time, verdict.map(|_| time), verdict.map(<&str>::from)];
+        self.write(|| {
+            if self.db.execute(row, values)? == 0 {
+                return Ok(());
+            }
+            if verdict.is_none() {
+                self.db.execute("INSERT INTO unfinished VALUES (?, x'')", [&name])?;
+            }
+            let text = "its events were in an earlier trail; this row was made from the undo store".into();
+            self.log(Some(id), &Event::Notice { text })
+        })
+    }
+
+    pub fn has_sessions(&self) -> Result<bool> {
+        Ok(self.number("SELECT 1 FROM sessions LIMIT 1", [])?.is_some())
+    }
+
+    /// For a worktree that has a new path.
+    pub fn move_sessions(&self, from: &Path, to: &Path) -> Result<()> {
+        let sql = "UPDATE sessions SET worktree = ? WHERE worktree = ?";
+        self.write(|| Ok(self.db.execute(sql, [to, from].map(Path::to_string_lossy)).map(drop)?))
+    }
+
     pub fn close_session(&self, id: SessionId, exit: Option<i32>) -> Result<()> {
         let sql = "UPDATE sessions SET ended = ?, exit = ? WHERE id = ?";
         self.write(|| {
@@ -160,6 +196,12 @@ impl Trail {
     /// Whether the session has a watcher, and its pids mean here what they mean there.
     pub fn is_neighbour(&self, id: SessionId) -> Result<bool> {
         Ok(self.locks.is_held(neighbour_byte(id))?)
+    }
+
+    /// Keeps launches from recovering a session for as long as the result lives. It needs no open trail.
+    pub fn reserve_recovery(state: &Path, id: SessionId) -> Result<ByteLocks> {
+        let locks = ByteLocks::open(&state.join(LOCK_FILE))?;
+        Ok(locks.take(recovery_byte(id)).map(|()| locks)?)
     }
 
     /// Runs `recover` for a lost session unless another launch has done so, and waits for one that is at it.

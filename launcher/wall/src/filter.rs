@@ -105,6 +105,19 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
             filter.when(call, &[is(0, AF_UNIX), kinds[0], kinds[1]], fail(EACCES));
         }
     }
+    if calls.connections && !kernel.can_take_descriptors {
+        // The watcher can reach only the sockets that it has made itself. This follows all that refuses one.
+        filter.each(&[SYS_listen], SECCOMP_RET_USER_NOTIF);
+        for family in [AF_UNIX, AF_INET, AF_INET6] {
+            for kind in [SOCK_STREAM, SOCK_DGRAM, SOCK_SEQPACKET] {
+                filter.when(
+                    SYS_socket,
+                    &[is(0, family), masked(1, SOCKET_KIND, kind)],
+                    SECCOMP_RET_USER_NOTIF,
+                );
+            }
+        }
+    }
     // /dev/stdin leads to the caller's own mount of the file, which no seal makes read-only.
     if !kernel.landlock_stops_truncation() && (!kernel.has_seals() || may_pass_on_input_file()) {
         close_truncation(&mut filter);

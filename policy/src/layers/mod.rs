@@ -47,14 +47,19 @@ impl Layers {
         else {
             return Ok(());
         };
-        let layer = Layer { file: name, root: Root::Worktree, context };
+        let layer = Layer::new(name, Root::Worktree, context);
         layer.apply_file(text, &self.operator.name, policy).map_err(|fault| fault.in_file(name))
     }
 
     /// Merges the layers. Sections for other agents and projects are checked too.
     pub fn merge(&self, context: &Context) -> Result<Policy, Error> {
+        self.merge_linked(context, None)
+    }
+
+    /// The same for a worktree that may be linked to a `main` one, whose projects and grants it shares.
+    pub fn merge_linked(&self, context: &Context, main: Option<&Path>) -> Result<Policy, Error> {
         let mut policy = Policy::default();
-        let baseline = Layer { file: BASELINE, root: Root::FileSystem, context };
+        let baseline = Layer::new(BASELINE, Root::FileSystem, context);
         for agent in context.agents {
             for (key, entries, rules) in [
                 ("filesystem.protected", agent.protected, &mut policy.protected),
@@ -66,7 +71,7 @@ impl Layers {
             }
         }
         let mut add = |file: &str, text: &str, root| {
-            let layer = Layer { file, root, context };
+            let layer = Layer { main, ..Layer::new(file, root, context) };
             layer.apply_file(text, &self.operator.name, &mut policy).map_err(|fault| fault.in_file(file))
         };
         add(BASELINE, include_str!("../../baseline.yaml"), Root::FileSystem)?;
@@ -128,8 +133,10 @@ impl Layer<'_> {
                 policy.inert.push((origin(), variable));
                 Vec::new()
             });
-            if let Some(depth) = self.depth_among(&forms) {
-                ours.push((depth, part));
+            let of_main = self.main.and_then(|main| depth_among(&forms, main));
+            if let Some(depth) = of_main.or_else(|| depth_among(&forms, self.context.worktree)) {
+                // What is said of the linked worktree itself comes last.
+                ours.push(((of_main.is_none(), depth), Layer { is_mains: of_main.is_some(), ..*self }, part));
                 continue;
             }
             self.check_only(part, Level::Project)?;
@@ -137,8 +144,8 @@ impl Layer<'_> {
             let inner = directories.filter(|dir| dir.starts_with(self.context.worktree)).take(1);
             policy.inner_projects.extend(inner.map(|dir| (origin(), dir.to_owned())));
         }
-        ours.sort_by_key(|(depth, _)| *depth);
-        ours.into_iter().try_for_each(|(_, part)| self.apply_nested(part, Level::Project, policy))
+        ours.sort_by_key(|(order, ..)| *order);
+        ours.into_iter().try_for_each(|(_, layer, part)| layer.apply_nested(part, Level::Project, policy))
     }
 
     fn check_only(&self, section: &Section, level: Level) -> Result<(), Fault> {
@@ -155,18 +162,17 @@ impl Layer<'_> {
         self.path_forms(dir)
     }
 
-    /// How specific a project's folder is, if the worktree lies in it.
-    fn depth_among(&self, forms: &[PathPattern]) -> Option<usize> {
-        let ours = forms.iter().find(|form| form.covers(self.context.worktree, true));
-        ours.map(|form| form.base().components().count())
-    }
-
     fn known_agent(&self, line: Option<usize>, name: &str) -> Result<&AgentKeys<'_>, Fault> {
         self.context.agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
             let names: Vec<_> = self.context.agents.iter().map(|agent| agent.name).collect();
             Fault::new(line, format!("unknown agent `{name}`; {}", choose_from(name, &names)))
         })
     }
+}
+
+/// How specific a project's folder is, if `worktree` lies in it.
+fn depth_among(forms: &[PathPattern], worktree: &Path) -> Option<usize> {
+    forms.iter().find(|form| form.covers(worktree, true)).map(|form| form.base().components().count())
 }
 
 fn line<T>(setting: Option<&Located<T>>) -> Option<Option<usize>> {

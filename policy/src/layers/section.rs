@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use crate::error::Fault;
-use crate::format::{Entries, Section, Size};
+use crate::format::{Entries, Section};
 use crate::pattern::{BadPattern, Root, checked};
 use crate::yaml::Located;
-use crate::{CommandPattern, Context, GRANTS_FILE, HostPattern, Origin, PathPattern, Policy, Rule, Rules};
+use crate::{
+    CommandPattern, Context, GRANTS_FILE, HostPattern, Limits, Origin, PathPattern, Policy, Rule, Rules,
+};
 
 /// How a full path starts.
 pub(super) const FULL: [char; 3] = ['/', '~', '$'];
@@ -17,17 +19,25 @@ pub(crate) struct Layer<'a> {
     pub file: &'a str,
     pub root: Root,
     pub context: &'a Context<'a>,
+    /// For a linked worktree, the main one.
+    pub main: Option<&'a Path>,
+    /// Whether the section is for the main worktree, so that its paths there mean ours too.
+    pub is_mains: bool,
 }
 
 /// The patterns of an entry, or the name of the unset variable that it starts with.
 pub(super) type Forms<P> = Result<Vec<P>, String>;
 
-impl Layer<'_> {
+impl<'a> Layer<'a> {
+    pub fn new(file: &'a str, root: Root, context: &'a Context<'a>) -> Self {
+        Self { file, root, context, main: None, is_mains: false }
+    }
+
     pub(super) fn apply(&self, section: &Section, policy: &mut Policy) -> Result<(), Fault> {
         let files = &section.filesystem;
         // A grant keeps its written form: whether its links may be followed is the launcher's to judge.
         let as_written = Context { resolve: &|_| None, ..*self.context };
-        let grants = Layer { context: &as_written, ..*self };
+        let grants = Layer { context: &as_written, is_mains: false, ..*self };
         for (layer, key, entries, rules) in [
             (&grants, "filesystem.writable", &files.writable, &mut policy.writable),
             (&grants, "filesystem.sockets", &files.sockets, &mut policy.sockets),
@@ -68,8 +78,13 @@ impl Layer<'_> {
             policy.real = Some(self.one_path(real)?);
         }
         if let Some(size) = &section.undo.max_size {
-            policy.undo_max_size = Some(bytes(size)?);
+            policy.undo_max_size = Some(size.bytes()?);
         }
+        let limits = Limits::parse(&section.limits)?;
+        policy.limits = match self.root {
+            Root::Worktree => policy.limits.lowered_by(limits),
+            Root::FileSystem => policy.limits.replaced_by(limits),
+        };
         Ok(())
     }
 
@@ -173,7 +188,12 @@ impl Layer<'_> {
         // As in a git pathspec, `app/[id]/` also means the folder of just that name.
         let literal = (entry.contains('[') && !entry.contains('\\'))
             .then(|| PathPattern::parse(&entry.replace('[', "\\["), self.root, self.context).ok());
-        Ok(Ok([pattern].into_iter().chain(real).chain(literal.flatten()).collect()))
+        let in_main = self
+            .main
+            .filter(|_| self.is_mains && !pattern.base().starts_with(self.context.worktree))
+            .and_then(|main| pattern.base().strip_prefix(main).ok());
+        let ours = in_main.map(|rest| pattern.rebased(self.context.worktree.iter().chain(rest).collect()));
+        Ok(Ok([pattern].into_iter().chain(real).chain(literal.flatten()).chain(ours).collect()))
     }
 
     fn one_path(&self, entry: &Located<String>) -> Result<PathBuf, Fault> {
@@ -193,14 +213,5 @@ fn refusal(entry: &Located<String>, bad: BadPattern) -> Fault {
         BadPattern::Unset(name) => {
             Fault::new(entry.line, format!("`{text}` needs ${name}; set it to a full path"))
         }
-    }
-}
-
-fn bytes(size: &Located<Size>) -> Result<u64, Fault> {
-    match &size.value {
-        Size::Bytes(bytes) => Ok(*bytes),
-        Size::WithUnit(text) => text.parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| {
-            Fault::new(size.line, format!("`{text}` is no size; write it like 5GB, 500MB or 0"))
-        }),
     }
 }

@@ -15,6 +15,8 @@ pub(super) fn refuse_widening(section: &Section, operator_file: &str) -> Result<
         network,
         probe,
         undo,
+        // These only ever lower the operator's.
+        limits: _,
         agents,
         projects,
         grants,

@@ -7,12 +7,20 @@ use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W, c_long, 
 
 use super::{Host, Landlock, Namespaces};
 
+const ANY_NAMESPACE: i32 = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWNET;
+
 /// Empty if the host lacks nothing.
 pub fn for_host(host: &Host) -> Vec<sock_filter> {
     let mut filter = match host.namespaces {
         Namespaces::Native => Vec::new(),
         Namespaces::NoUser => refuse_namespaces(libc::CLONE_NEWUSER),
-        Namespaces::Denied => refuse_namespaces(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWNET),
+        Namespaces::Denied => refuse_namespaces(ANY_NAMESPACE),
+        Namespaces::Docker => {
+            let mounts = [libc::SYS_mount, libc::SYS_umount2, libc::SYS_open_tree, libc::SYS_setns];
+            let others = [libc::SYS_pidfd_getfd, libc::SYS_kcmp, libc::SYS_process_madvise, libc::SYS_keyctl];
+            let refused = mounts.into_iter().chain(others).flat_map(|call| refuse(call, libc::EPERM));
+            refuse_namespaces(ANY_NAMESPACE).into_iter().chain(refused).collect()
+        }
         Namespaces::Powerless => {
             [libc::SYS_mount, libc::SYS_mount_setattr, libc::SYS_move_mount, libc::SYS_fsopen]
                 .map(|call| refuse(call, libc::EPERM))

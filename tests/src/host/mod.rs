@@ -40,6 +40,8 @@ pub enum Namespaces {
     NoUser,
     /// No namespace at all, as in a container.
     Denied,
+    /// Docker's default seccomp profile: no namespace, and no `pidfd_getfd` or its kin either.
+    Docker,
     /// A namespace can be made but nothing mounted in it, as under Ubuntu's AppArmor rule.
     Powerless,
 }
@@ -61,12 +63,16 @@ impl Host {
         Self { namespaces: Namespaces::Denied, ..self }
     }
 
+    pub const fn in_docker(self) -> Self {
+        Self { namespaces: Namespaces::Docker, ..self }
+    }
+
     pub const fn with_abi(self, abi: u32) -> Self {
         Self { landlock: Landlock::Abi(abi), ..self }
     }
 
     /// Both users with and without seals, and an ordinary user likewise on the oldest ABI and on the
-    /// last before pathname sockets. Those that are the same on this kernel come once.
+    /// last before pathname sockets, there in Docker. Those that are the same on this kernel come once.
     ///
     /// The VM is slow and needs no imitations: it has the old kernels, and turns namespaces off itself.
     pub fn variants() -> Vec<Self> {
@@ -75,7 +81,8 @@ impl Host {
         }
         let mut hosts = Vec::<Self>::new();
         for host in [Self::USER, Self::ROOT, Self::USER.with_abi(2), Self::USER.with_abi(8)] {
-            for host in [host, host.without_namespaces()] {
+            let is_docker = host.landlock == Landlock::Abi(8);
+            for host in [host, if is_docker { host.in_docker() } else { host.without_namespaces() }] {
                 let traits = |host: &Self| (host.user, host.abi(), host.has_seals());
                 if !hosts.iter().any(|known| traits(known) == traits(&host)) {
                     hosts.push(host);

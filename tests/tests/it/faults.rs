@@ -17,7 +17,7 @@ fn lock_trail(m: &Machine) -> rusqlite::Connection {
 }
 
 fn wait_until_quiet(m: &Machine) {
-    wait_until("the watchers to end", || m.watchers().is_empty());
+    wait_until("the watchers to end", || m.watchers().is_empty() && m.guardians().is_empty());
 }
 
 /// The next launch sweeps the lost session, and finds the stray file that it wrote.

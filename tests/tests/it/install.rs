@@ -134,7 +134,7 @@ fn doctor_finds_a_shim_that_an_updater_replaced_and_install_mends_it() {
 
 #[test]
 fn doctor_says_what_holds_and_that_both_agents_call_the_gate() {
-    at_desks([Host::USER, Host::USER.without_namespaces()], |d| {
+    at_desks([Host::USER, Host::USER.in_docker()], |d| {
         let report = d.shim(["doctor"]).finish().succeeds().stdout;
         let cover = |action: &str| {
             report.lines().find(|line| line.contains(action)).unwrap_or_else(|| panic!("{report}"))
@@ -149,12 +149,15 @@ fn doctor_says_what_holds_and_that_both_agents_call_the_gate() {
             ("secret in the worktree", if sealed { "enforced" } else { "not covered" }),
             ("changing a mode", if sealed { "enforced" } else { "not covered" }),
             ("signalling", if scoped { "enforced" } else { "not covered" }),
+            ("through the proxy", "works"),
+            ("own servers", "works"),
             ("claude calls the gate", "ok"),
             ("codex calls the gate", "ok"),
         ] {
             assert!(cover(action).trim_start().starts_with(expected), "{report}");
         }
         assert_eq!(d.model.told(), "");
+        d.sh("ls -A ~/.cache/agent-shim").never_shows(".tmp");
     });
 }
 

@@ -12,6 +12,7 @@ mod network;
 mod packages;
 mod policy;
 mod probe;
+mod queue;
 mod schema;
 mod secrets;
 mod silence;

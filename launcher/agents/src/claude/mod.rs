@@ -104,6 +104,9 @@ impl Adapter for Claude {
             return Ok(Start { args: cli.args.to_vec(), environment });
         }
         environment.extend(settings::PINNED.iter().map(|(name, value)| (name.into(), Some(value.into()))));
+        // Claude lets root turn its questions off only in a sandbox, which this is.
+        environment
+            .extend(rustix::process::geteuid().is_root().then(|| ("IS_SANDBOX".into(), Some("1".into()))));
         let own = cli.line.last(&["--append-system-prompt"]).unwrap_or_default().to_string_lossy();
         let prompt = format!("{own}\n\n{}", session.briefing);
         let mut ours = settings::governed(&cli, session)?;

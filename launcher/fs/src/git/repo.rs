@@ -37,6 +37,10 @@ impl Repo {
         roots(&self.worktree, home).map(|(root, _)| root).filter(|root| *root != self.worktree)
     }
 
+    pub fn is_linked(&self) -> bool {
+        self.git_dir != self.common_dir
+    }
+
     /// For a linked worktree, the main one.
     pub fn main_worktree(&self) -> Option<&Path> {
         self.common_dir

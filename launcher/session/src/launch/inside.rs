@@ -12,9 +12,10 @@ use agent_shim_agents::{Agent, Invocation, Purpose, SessionInfo};
 use agent_shim_net::variables;
 use agent_shim_policy::RunMode;
 use agent_shim_sweep::Guarded;
+use agent_shim_sys::cgroup::Cgroup;
 use agent_shim_sys::process::exit_at_once;
 use agent_shim_sys::{helper, wire};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::{copies, input, walls};
@@ -29,8 +30,11 @@ use crate::{logins, report, session_dir};
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
     // What this runs is no part of the session, so the probe is told afterwards.
     let equipped = logins::equip(&launch.plan, &launch.dir);
+    // The probe makes its cgroup inside the one that this process is in.
+    let joined =
+        launch.cgroups.iter().try_for_each(Cgroup::join).context("cannot enter the session's cgroup");
     launch.probe.register(&launch.plan, launch.id);
-    let command = equipped.and_then(|variables| raise(launch, &channel, variables));
+    let command = joined.and(equipped).and_then(|variables| raise(launch, &channel, variables));
     helper::reap_all();
     if let Err(error) = &command {
         let _ = wire::send(&channel, &Err::<Walled, _>(format!("{error:#}")));

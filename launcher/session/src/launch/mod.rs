@@ -16,6 +16,7 @@ use agent_shim_net::Port;
 use agent_shim_policy::RunMode;
 use agent_shim_sys as sys;
 use agent_shim_sys;
+use agent_shim_sys::cgroup::{Cgroup, Controller};
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::members::SessionId;
 use agent_shim_sys::process::fork;
@@ -31,7 +32,7 @@ use crate::refusal::refuse;
 use crate::report::Report;
 use crate::session_dir::SessionDir;
 use crate::shared::Launch;
-use crate::watcher;
+use crate::{search_path, watcher};
 
 /// Becomes the agent or its watcher, or refuses.
 pub fn start(mut options: Options) -> ! {
@@ -41,15 +42,21 @@ pub fn start(mut options: Options) -> ! {
     if sys::seccomp::is_walled() {
         nested::start(options)
     }
-    let launch = prepare(options).unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
+    options.wants_report = report.is_some();
+    let launch =
+        prepare(options, report.as_mut()).unwrap_or_else(|error| refuse(name, &error, report.as_ref()));
     let launch: &'static Launch = Box::leak(Box::new(launch));
     let Err(error) = split(launch, &mut report);
     let _ = launch.dir.remove();
+    launch.remove_cgroups();
     refuse(name, &error, report.as_ref())
 }
 
-fn prepare(options: Options) -> Result<Launch> {
-    let plan = Plan::make(options, Dirs::find()?, Kernel::detect()?)?;
+fn prepare(options: Options, report: Option<&mut Report>) -> Result<Launch> {
+    let dirs = Dirs::find()?;
+    options.agent.into_iter().for_each(|agent| search_path::complete(agent, &dirs));
+    let plan = Plan::make(options, dirs, Kernel::detect()?)?;
+    report.into_iter().for_each(|report| report.describe(&plan));
     let invocation = plan.invocation();
     let program = plan.program.clone().map_err(|error| anyhow!(error))?;
     plan.options.agent.iter().try_for_each(|agent| agent.prepare(&invocation))?;
@@ -68,7 +75,10 @@ fn prepare(options: Options) -> Result<Launch> {
         plan.has_network_wall().then(|| Port::open(&plan.needs.variables)).transpose()?,
     );
     let (probe, (dir, gate)) = (Registration::new()?, SessionDir::create(id, &plan)?);
-    Ok(Launch { probe, dir, gate, plan, id, proxy, program, slot })
+    let caps = [(Controller::Memory, plan.limits().memory), (Controller::Pids, plan.limits().processes)];
+    let cgroups =
+        caps.into_iter().filter_map(|(controller, max)| Cgroup::create(controller, id, max?)).collect();
+    Ok(Launch { probe, dir, gate, plan, id, proxy, program, slot, cgroups })
 }
 
 /// Returns only if no second process can be had.

@@ -27,7 +27,7 @@ use agent_shim_fs::files::is_program;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::{dirs, disk, links};
 use agent_shim_policy::{
-    Document, Grant, Guard, HostRules, Judge, Layers, NetworkMode, Policy, RunMode, Scope,
+    Document, Grant, Guard, HostRules, Judge, Layers, Limits, NetworkMode, Policy, RunMode, Scope,
 };
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::{self, Depth, Extent};
@@ -54,6 +54,8 @@ pub struct Options {
     pub call: Call,
     pub policy_file: Option<PathBuf>,
     pub scope_file: Option<PathBuf>,
+    /// Only a shim that stays can write a report and set the exit code.
+    pub wants_report: bool,
 }
 
 impl Options {
@@ -141,7 +143,11 @@ impl Plan {
         let wanted =
             options.agent.map_or(RunMode::Supervise, |agent| policy.run.unwrap_or(agent.profile().run));
         let mut plan = Self {
-            run: if kernel.only_ancestors_inspect { RunMode::Supervise } else { wanted },
+            run: if kernel.only_ancestors_inspect || options.wants_report {
+                RunMode::Supervise
+            } else {
+                wanted
+            },
             network: policy.network_mode.unwrap_or(sandboxed),
             program: program.map_err(|error| format!("{error:#}")),
             judge: Judge::default(),
@@ -189,6 +195,10 @@ impl Plan {
     /// The nearest scope, which is the one that operators and the model are shown.
     pub fn scope(&self) -> Option<&Scope> {
         self.judge.scopes.first()
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.judge.scopes.iter().fold(self.policy.limits, |limits, scope| limits.lowered_by(scope.limits))
     }
 
     pub fn host_rules(&self) -> HostRules {
@@ -246,6 +256,7 @@ impl Plan {
             has_seals: self.kernel.has_seals(),
             outside: &self.files.watched,
             global: &self.files.global,
+            info_exclude: None,
             state: &self.dirs.state,
             session,
         }

@@ -49,7 +49,9 @@ pub fn find_repo(call: &Call, request: &Request, dirs: &Dirs) -> Result<Repo> {
 
 /// A repository within another keeps the outer one's rules, or a `git init` would shed them.
 pub fn merge(layers: &Layers, dirs: &Dirs, repo: &Repo, agent: &str) -> Result<Policy> {
-    let mut policy = with_context(dirs, &repo.worktree, agent, |context| layers.merge(context))?;
+    let mut policy = with_context(dirs, &repo.worktree, agent, |context| {
+        layers.merge_linked(context, repo.main_worktree())
+    })?;
     for root in repo.enclosing(&dirs.home) {
         with_context(dirs, root, agent, |context| layers.add_outer(&mut policy, context))?;
     }

@@ -3,12 +3,12 @@
 use std::cell::RefCell;
 use std::collections::btree_map::{BTreeMap, Entry};
 use std::fs;
-use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use agent_shim_sys::errno;
 use agent_shim_sys::members::Role;
-use agent_shim_sys::process::read_memory;
+use agent_shim_sys::process::{output_of, read_memory};
 use agent_shim_sys::seccomp::{Answer, Listener, Notification};
 use rustix::fs::{Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::io::{Errno, Result};
@@ -115,12 +115,24 @@ impl Caller {
 
     /// The caller's own open file, not a new opening of it.
     pub fn descriptor(&self, number: u64) -> Result<OwnedFd> {
+        pidfd_getfd(self.pidfd()?, number as i32, PidfdGetfdFlags::empty())
+    }
+
+    pub fn stderr(&self) -> Result<OwnedFd> {
+        output_of(self.call.thread, self.pidfd()?.as_fd(), 2).map_err(errno)
+    }
+
+    /// Ends the call as one that has opened `file`. Returns its number in the caller.
+    pub fn answer_with(&self, file: BorrowedFd, close_on_exec: bool) -> Result<RawFd> {
+        self.listener.answer_with(&self.call, file, close_on_exec).map_err(errno)
+    }
+
+    fn pidfd(&self) -> Result<OwnedFd> {
         // Before Linux 6.9 only a process's first thread has a pidfd.
         let process = pidfd_open(self.call.thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD))
             .or_else(|_| pidfd_open(self.call.thread, PidfdFlags::empty()))
             .or_else(|_| pidfd_open(self.leader()?, PidfdFlags::empty()))?;
-        self.confirm()?;
-        pidfd_getfd(process, number as i32, PidfdGetfdFlags::empty())
+        self.confirm().map(|()| process)
     }
 
     fn leader(&self) -> Result<Pid> {

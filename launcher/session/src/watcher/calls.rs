@@ -17,6 +17,8 @@ use super::workers::{Work, Workers};
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
 pub enum Reply {
     Now(Answer),
+    /// The call has had its answer.
+    Given,
     Later(Box<dyn FnOnce() -> Answer + Send>),
     /// The work answers, and goes on after that.
     Itself(Box<dyn FnOnce(&Caller) + Send>),
@@ -38,6 +40,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             libc::SYS_bind => connections.bind(&caller),
             libc::SYS_connect => connections.connect(&caller),
             libc::SYS_listen => connections.listen(&caller),
+            libc::SYS_socket if connections.makes(&caller) => connections.socket(&caller),
             libc::SYS_socket => lookups.refuse(&caller),
             _ => Err(Errno::NOSYS),
         };
@@ -47,6 +50,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
                 caller.answer(answer);
                 continue;
             }
+            Reply::Given => continue,
             Reply::Later(work) => Box::new(move || caller.answer(work())),
             Reply::Itself(work) => Box::new(move || work(&caller)),
         };

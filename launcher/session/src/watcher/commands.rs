@@ -137,7 +137,7 @@ impl Commands {
         };
         let own = caller.clone();
         let follow = move || {
-            let mut hook = GuardHook::new(self.watch, line, own.descriptor(2).ok());
+            let mut hook = GuardHook::new(self.watch, line, own.stderr().ok());
             self.enter(&own, role, &command, &variables, Some(&mut hook));
         };
         if std::thread::Builder::new().spawn(follow).is_err() {
@@ -169,7 +169,7 @@ impl Commands {
         let (tracee, ruleset, sealed) = match prepared {
             Ok(prepared) => prepared,
             Err(error) => {
-                self.tell(caller.descriptor(2).ok(), &error);
+                self.tell(caller.stderr().ok(), &error);
                 return caller.answer(Answer::Fail(Errno::PERM));
             }
         };

@@ -22,6 +22,7 @@ use rustix::net::{AddressFamily, listen, sockopt};
 use super::Watch;
 use super::caller::{Caller, path_of};
 use super::calls::Reply;
+use super::made_sockets::{MadeSockets, inode_at};
 use super::own_sockets::OwnSockets;
 use crate::probe;
 
@@ -34,6 +35,8 @@ pub struct Connections {
     /// For the agent's own process and for its commands. Made on first need.
     hosts: [Option<&'static HostRules>; 2],
     own: OwnSockets,
+    /// Set if the watcher makes the session's sockets. Started on first need.
+    made: Option<&'static MadeSockets>,
     /// Many programs try the same outside sockets, such as nscd's, and one event for each is enough.
     refused: Vec<String>,
 }
@@ -50,34 +53,64 @@ impl Connections {
             network: network.map(|network| &*Box::leak(network.into())),
             hosts: [None; 2],
             own: OwnSockets::default(),
+            made: None,
             refused: Vec::new(),
         }
     }
 
+    /// Whether a call to `socket` is one for the watcher to make. The others are the network wall's to refuse.
+    pub fn makes(&self, caller: &Caller) -> bool {
+        let [family, kind, ..] = caller.call.args.map(|argument| argument as i32);
+        self.network.is_none() || family == libc::AF_UNIX || kind & 0xf == libc::SOCK_STREAM
+    }
+
+    pub fn socket(&mut self, caller: &Caller) -> Result<Reply> {
+        let made = self.made.map_or_else(|| MadeSockets::start(self.watch.launch.id), Ok).map_err(errno)?;
+        self.made.insert(made).make(caller).map(|()| Reply::Given)
+    }
+
+    /// The socket that a call names, and what to run once the call is made. `None` if the watcher has let go of it.
+    fn socket_of(&self, caller: &Caller) -> Result<Option<(OwnedFd, impl FnOnce() + use<>)>> {
+        let (socket, inode) = match self.watch.launch.plan.kernel.can_take_descriptors {
+            true => (Some(caller.descriptor(caller.call.args[0])?), 0),
+            false => {
+                let inode = inode_at(&caller.proc(&format!("fd/{}", caller.call.args[0] as i32)))?;
+                (self.made.map(|made| made.find(inode)).transpose()?.flatten(), inode)
+            }
+        };
+        let made = self.made;
+        Ok(socket.map(|socket| (socket, move || made.iter().for_each(|made| made.let_go_if_settled(inode)))))
+    }
+
     /// Notes the socket as the session's own. A swapped descriptor is no less its own.
     pub fn bind(&mut self, caller: &Caller) -> Result<Reply> {
-        let socket = caller.descriptor(caller.call.args[0])?;
-        if sockopt::socket_domain(&socket)? == AddressFamily::UNIX {
-            self.own.add(&socket)?;
+        if let Some((socket, _)) = self.socket_of(caller)? {
+            self.made.iter().for_each(|made| made.let_go());
+            if sockopt::socket_domain(&socket)? == AddressFamily::UNIX {
+                self.own.add(&socket)?;
+            }
         }
         Ok(Reply::Now(Answer::Continue))
     }
 
-    /// Only the network wall asks. It is done here for any socket, since the descriptor could be swapped.
+    /// It is done here for any socket, since the descriptor could be swapped.
     pub fn listen(&self, caller: &Caller) -> Result<Reply> {
-        let (socket, backlog) = (caller.descriptor(caller.call.args[0])?, caller.call.args[1] as i32);
+        let Some((socket, afterwards)) = self.socket_of(caller)? else { return Ok(Reply::Now(Answer::Done)) };
+        let backlog = caller.call.args[1] as i32;
         caller.confirm()?;
         match (sockopt::socket_domain(&socket)?, self.network) {
             (AddressFamily::UNIX, _) | (_, None) => listen(&socket, backlog)?,
             (_, Some(network)) => network.listen(&socket, backlog)?,
         }
+        drop(socket);
+        afterwards();
         Ok(Reply::Now(Answer::Done))
     }
 
     pub fn connect(&mut self, caller: &Caller) -> Result<Reply> {
-        let [number, pointer, length, ..] = caller.call.args;
+        let [_, pointer, length, ..] = caller.call.args;
         let length = u64::from(length as u32);
-        let socket = caller.descriptor(number)?;
+        let (socket, afterwards) = self.socket_of(caller)?.ok_or(Errno::ISCONN)?;
         if length > MAX_ADDRESS {
             return Err(Errno::INVAL);
         }
@@ -93,7 +126,11 @@ impl Connections {
             (AddressFamily::NETLINK, _) | (_, None) => as_given(socket, (address, None)),
             (_, Some(network)) => network.connect(socket, &address, self.host_rules(caller)?)?,
         };
-        let answer = move || connect().map_or_else(Answer::Fail, |()| Answer::Done);
+        let answer = move || {
+            let result = connect();
+            afterwards();
+            result.map_or_else(Answer::Fail, |()| Answer::Done)
+        };
         Ok(if blocks { Reply::Later(Box::new(answer)) } else { Reply::Now(answer()) })
     }
 

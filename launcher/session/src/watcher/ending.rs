@@ -5,6 +5,7 @@ use std::fs::File;
 use std::os::fd::AsFd;
 use std::time::Duration;
 
+use agent_shim_policy::Limit;
 use agent_shim_sweep::Findings;
 use agent_shim_sys as sys;
 use agent_shim_sys::ready::is_ready;
@@ -15,9 +16,9 @@ use rustix::event::PollFlags;
 use rustix::stdio::dup2_stderr;
 
 use super::job::Job;
-use super::{Watch, job, summary};
+use super::{Watch, job, limits, summary};
 use crate::plan::tmp::Tmp;
-use crate::report::Report;
+use crate::report::{Outcome, Report};
 use crate::sweeper::{self, Sweeper};
 use crate::verdict;
 use crate::verdict::Subject;
@@ -27,7 +28,7 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     let sweeper = Sweeper::start(&watch.snapshot);
     let status = job.wait();
     let exit = status.ok().map(|status| job::exit_code(status.as_raw()));
-    let quiet = watch.end_leftovers();
+    let (limit, quiet) = (limits::reached(watch), watch.end_leftovers());
     let mut findings = watch.sweep(sweeper.ok());
     findings.incomplete.extend(quiet.as_ref().err().map(|error| format!("the session is not over: {error}")));
     let verdict = watch.close(exit, &mut findings, true);
@@ -35,10 +36,21 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     summary::of_refused_hosts(&watch.recorder.denials().events, idle_hosts, &watch.launch.id.to_string());
     summary::of_changes(&findings, &watch.launch.id.to_string());
     if let Some(report) = report {
-        report.write(Some(watch.launch.id), exit, verdict, &findings, &watch.recorder.denials().events);
+        let (session, denials) = (Some(watch.launch.id), serde_json::json!(watch.recorder.denials().events));
+        report.write(Outcome {
+            session,
+            agent_exit: exit,
+            verdict,
+            findings: &findings,
+            denials,
+            limit,
+            reason: None,
+        });
     }
+    job.finish();
     watch.clean_up(&findings, quiet.is_ok());
     match status {
+        _ if verdict == Verdict::Clean && limit == Some(Limit::Time) => std::process::exit(limits::TIMED_OUT),
         Ok(status) if verdict == Verdict::Clean => job::exit_like(status),
         _ => std::process::exit(2),
     }
@@ -94,12 +106,13 @@ impl Watch {
 
     /// A process that keeps forking can slip through one search, but not past the listener.
     fn end_leftovers(&self) -> std::io::Result<()> {
-        for _ in 0..1000 {
+        for round in 0..1000 {
             job::reap_orphans();
             if self.is_over(Duration::ZERO) {
                 return Ok(());
             }
-            self.launch.id.end_all()?;
+            // Git, for one, removes its lock files on SIGTERM.
+            if round == 0 { self.launch.id.stop().map(drop)? } else { self.launch.id.end_all()? }
         }
         Err(std::io::Error::other("some of its processes did not end"))
     }
@@ -158,6 +171,7 @@ impl Watch {
         {
             self.snapshot.close(last);
         }
+        self.launch.remove_cgroups();
         let removed =
             if is_over { self.launch.dir.remove() } else { Err(std::io::ErrorKind::ResourceBusy.into()) };
         if let Err(error) = removed {

@@ -171,7 +171,7 @@ impl Execs {
             return Err(Errno::PERM);
         }
         self.last_denied = denied;
-        let stderr = caller.descriptor(2);
+        let stderr = caller.stderr();
         Ok(Reply::Later(Box::new(move || {
             watch.recorder.deny(event);
             let line = terminal::plain(format_args!("agent-shim: {reason}")) + "\n";

@@ -1,11 +1,12 @@
 //! Signals and job control: the shell must see the shim do whatever the agent does.
 
 use std::fs::File;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use agent_shim_policy::RunMode;
 use agent_shim_sys::signal;
 use agent_shim_sys::signal::{Received, Signals};
+use agent_shim_sys::sync::locked;
 use anyhow::Result;
 use libc::{
     SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
@@ -17,6 +18,8 @@ use rustix::process::{
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr};
 
+use crate::guardian::Guardian;
+use crate::report::Report;
 use crate::shared::Launch;
 
 const ENDING: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM];
@@ -30,17 +33,24 @@ pub struct Job {
     agent: Pid,
     /// Set once the agent may start.
     handle: OnceLock<std::os::fd::OwnedFd>,
+    /// Set once it has been started, which only a supervised session's is.
+    guardian: OnceLock<Option<Mutex<Guardian>>>,
 }
 
 impl Job {
     /// Takes over the signals. Call it before any other thread starts.
-    pub fn begin(launch: &'static Launch, agent: Pid) -> &'static Self {
-        let job: &Self = Box::leak(Box::new(Self { launch, agent, handle: OnceLock::new() }));
+    pub fn begin(launch: &'static Launch, agent: Pid, report: Option<&Report>) -> &'static Self {
+        let job: &Self =
+            Box::leak(Box::new(Self { launch, agent, handle: OnceLock::new(), guardian: OnceLock::new() }));
         let taken = Signals::of(&[&ENDING[..], &OTHERS].concat());
         taken.block();
         // From the background the watcher writes without being stopped, and a read just fails.
         Signals::of(&[SIGTTIN, SIGTTOU]).block();
+        let command = (launch.plan.run == RunMode::Supervise).then(|| Guardian::command(launch.id, report));
         std::thread::spawn(move || {
+            // Here it costs the launch no time. Without one, the next launch sweeps a killed shim's session.
+            let guardian = command.and_then(|command| command.and_then(Guardian::start).ok());
+            let _ = job.guardian.set(guardian.map(Mutex::new));
             loop {
                 job.pass_on(taken.wait());
             }
@@ -60,7 +70,13 @@ impl Job {
         dup2_stdin(&nothing)?;
         dup2_stdout(&nothing)?;
         let _ = self.handle.set(pidfd_open(self.agent, PidfdFlags::empty())?);
+        self.guardian.wait().iter().for_each(|guardian| locked(guardian).arm());
         Ok(())
+    }
+
+    /// Call it when nothing is left to do for the session.
+    pub fn finish(&self) {
+        self.guardian.wait().iter().for_each(|guardian| locked(guardian).dismiss());
     }
 
     fn pass_on(&self, Received { signal, sender }: Received) {

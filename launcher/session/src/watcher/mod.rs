@@ -15,7 +15,9 @@ mod exec;
 mod git_writes;
 mod guard_hooks;
 mod job;
+mod limits;
 mod lookups;
+mod made_sockets;
 mod makers;
 mod mounts;
 mod own_sockets;
@@ -36,7 +38,7 @@ use std::sync::{Mutex, OnceLock};
 use std::{fs, io, thread};
 
 use agent_shim_policy::RunMode;
-use agent_shim_sweep::Snapshot;
+use agent_shim_sweep::{Extent, Snapshot};
 use agent_shim_sys::seccomp::Listener;
 use agent_shim_sys::{terminal, wire};
 use agent_shim_trail as trail;
@@ -49,7 +51,7 @@ use crate::recorder::Recorder;
 use crate::refusal::tell_of_refusal;
 use crate::report::Report;
 use crate::shared::{Launch, Walled};
-use crate::{blocks, lost};
+use crate::{blocks, info_exclude, lost};
 
 /// One live session, shared by the watcher's threads.
 pub struct Watch {
@@ -67,15 +69,18 @@ pub struct Watch {
     /// This program's file and its mode at launch.
     launcher: (PathBuf, Permissions),
     recorder: Recorder,
+    limits: limits::Reached,
 }
 
 pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: Option<Report>) -> ! {
-    let job = job::Job::begin(launch, agent);
+    let job = job::Job::begin(launch, agent, report.as_ref());
     let watch = open(launch, &channel, agent, job).unwrap_or_else(|error| {
         tell_of_refusal(launch.plan.options.agent_name(), &error, report.as_ref());
         // Until the inside has hung up in turn, it may still be making things in the folder.
         let _ = channel.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut &channel, &mut io::sink()));
         let _ = launch.dir.remove();
+        job.finish();
+        launch.remove_cgroups();
         Snapshot::discard(&launch.plan.dirs.state, &launch.id.to_string());
         std::process::exit(1)
     });
@@ -101,11 +106,13 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     blocks::refuse_while_any(&trail, &plan.dirs, &plan.repo.worktree)?;
     // If the inside has failed, its own message follows.
     let (mut seals, mut hidden) = (dropped::SealedFiles::default(), Vec::new());
-    let snapshot = Snapshot::take(&plan.extent(&launch.id.to_string()), |guarded| {
-        _ = wire::send(channel, &guarded);
-        seals = dropped::SealedFiles::at_launch(plan, &guarded);
-        hidden = guarded.hidden;
-    })?;
+    let (id, excluded) = (launch.id.to_string(), info_exclude::accepted(&trail, &plan.dirs, &plan.repo)?);
+    let snapshot =
+        Snapshot::take(&Extent { info_exclude: excluded.as_deref(), ..plan.extent(&id) }, |guarded| {
+            _ = wire::send(channel, &guarded);
+            seals = dropped::SealedFiles::at_launch(plan, &guarded);
+            hidden = guarded.hidden;
+        })?;
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
     let walled = walled.map_err(|reason| anyhow!(reason))?;
     let listener = walled.listener.then(|| wire::receive_descriptor(channel)).transpose()?.map(Listener::new);
@@ -122,6 +129,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         seals: Mutex::new(seals),
         hidden,
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
+        limits: limits::Reached::default(),
         recorder: Recorder::new(launch.id, plan.options.agent.map(|agent| agent.profile()), trail),
     }));
     if let Some(listener) = &watch.listener {
@@ -140,6 +148,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         Outcome::Silence => {}
     }
     watch.open_row(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched).collect())?;
+    limits::enforce(watch)?;
     job.start()?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
@@ -160,7 +169,7 @@ impl Watch {
             task: plan.scope().and_then(|scope| scope.task.clone()),
             scope: plan.scope().map(|scope| scope.entries()),
             run: plan.run.name().into(),
-            holds: plan.holds(self.listener.is_some(), self.client.get().is_some()),
+            holds: self.launch.holds(self.listener.is_some(), self.client.get().is_some()),
             state: State::Active,
             started: trail::now(),
             ended: None,

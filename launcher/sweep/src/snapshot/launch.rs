@@ -40,6 +40,8 @@ pub struct Extent<'a> {
     pub outside: &'a [PathBuf],
     /// The agents' own settings, which a link can put inside a worktree.
     pub global: &'a [PathBuf],
+    /// Stands in for the repository's `info/exclude`.
+    pub info_exclude: Option<&'a [u8]>,
     pub state: &'a Path,
     pub session: &'a str,
 }
@@ -87,7 +89,10 @@ fn survey(extent: &Extent, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
     let mut notices = Vec::new();
     let worktree = disk::bytes(&extent.repo.worktree);
     let git = extent.git_dirs();
-    let settings = Settings::read(worktree, git.map(|(_, common_dir)| common_dir));
+    let mut settings = Settings::read(worktree, git.map(|(_, common_dir)| common_dir));
+    if let Some(lines) = extent.info_exclude {
+        settings.excludes = [&settings.operator_excludes[..], lines].join(&b'\n');
+    }
     let latest = store.map(|store| store.path(Area::Latest, &cache_name(worktree, extent.depth)));
     let (known, index) = load_cache_during(latest.as_deref(), || {
         git.map(|(git_dir, _)| Tracked::read(git_dir, settings.object_hash))

@@ -73,6 +73,10 @@ impl Snapshot {
         self.saved.global.iter().any(|global| disk::beneath(global, disk::bytes(path)).is_some())
     }
 
+    pub fn worktree(&self) -> &Path {
+        disk::as_path(&self.saved.rules.worktree)
+    }
+
     pub fn requires_probe(&self) -> bool {
         self.saved.rules.probe_required
     }

@@ -77,6 +77,7 @@ impl Home {
             depth,
             outside: &[],
             global: &[],
+            info_exclude: None,
             state: &self.path.join("state"),
             session: &format!("{:012x}", self.sessions.replace(self.sessions.get() + 1)),
         };

@@ -39,6 +39,7 @@ pub fn prepare(home: &Path) -> Target {
         has_seals: true,
         outside: &[home.join(".claude")],
         global: &[],
+        info_exclude: None,
         state: &state,
         session: "new",
     };

@@ -17,7 +17,9 @@ fn the_overview_says_which_layers_hold_and_which_session_is_lost() {
         assert_eq!((&row()["pid"], &row()["state"]), (&json!(pid), &json!("active")));
         assert_eq!(row()["layers"].as_array().unwrap().contains(&json!("seals")), m.host.has_seals());
         let watcher = m.watchers().into_iter().find(|&pid| pid != dashboard.process.pid()).unwrap();
-        agent_shim_tests::send_signal(watcher, agent_shim_tests::Signal::KILL);
+        for pid in m.guardians().into_iter().chain([watcher]) {
+            agent_shim_tests::send_signal(pid, agent_shim_tests::Signal::KILL);
+        }
         wait_until("the row to be lost", || row()["state"] == "lost");
     });
 }

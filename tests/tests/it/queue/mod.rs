@@ -1,0 +1,6 @@
+//! Unattended runs: many tickets in one repository, each with its report and its limits.
+
+mod hosts;
+mod limits;
+mod report;
+mod worktrees;
