@@ -78,6 +78,10 @@ denied_commands:
   - git push -f
   - git push --mirror
   - git push * +*
+  - git push --de*
+  - git push -d
+  - git push --pru*
+  - git push * :?*
   - curl * | sh
   - curl * | bash
   - wget * | sh

@@ -28,7 +28,13 @@ impl GitUndo {
 
     fn run(&mut self, store: &mut Store, is_dry: bool) -> Result<()> {
         if let Some(record) = &self.record {
-            self.parts = restore(store, &record.moves, self.selection, record.max_size, is_dry)?;
+            self.parts = restore(
+                store,
+                &[&record.moves[..], &record.repairs].concat(),
+                self.selection,
+                record.max_size,
+                is_dry,
+            )?;
         }
         Ok(())
     }

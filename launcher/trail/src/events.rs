@@ -84,6 +84,11 @@ pub enum Event {
     HostReached {
         host: String,
     },
+    /// A push that was let start. `head` is the commit that was checked out.
+    Push {
+        command: String,
+        head: Option<String>,
+    },
     Acknowledged {
         path: String,
     },

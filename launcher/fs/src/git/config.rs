@@ -1,13 +1,12 @@
-//! Git's configuration: which settings can run a program, and which ones the sweep itself needs.
+//! Git's configuration: one file of it, and which of its settings can run a program.
 
-use std::env;
+use std::path::{Path, PathBuf};
 
 use gix::bstr::{BString, ByteSlice};
-use gix::config::file::{Metadata, includes, init};
-use gix::config::path::interpolate;
-use gix::config::{File, Source};
+use gix::config::File;
+use gix::config::file::{Metadata, init};
 
-use crate::{dirs, disk, links};
+use crate::{disk, paths};
 
 pub const SIZE_LIMIT: u64 = 16 << 20;
 
@@ -84,63 +83,37 @@ pub fn risky_settings(text: &[u8]) -> Option<Vec<(String, BString)>> {
     Some(risky)
 }
 
-/// What the sweep takes from the operator's and the repository's configuration.
-pub struct Settings {
-    pub object_hash: gix::hash::Kind,
-    /// The text of the operator's ignore file.
-    pub operator_excludes: Vec<u8>,
-    /// The same, then the repository's `info/exclude`.
-    pub excludes: Vec<u8>,
-    /// Hook folders and included files, which are as potent as `.git/config` itself.
-    pub referenced: Vec<Vec<u8>>,
+/// Each key is in lower case, but for its subsection.
+pub fn entries(file: &File) -> Vec<(String, BString)> {
+    let mut all = Vec::new();
+    for section in file.sections() {
+        let header = section.header();
+        let name = header.name().to_string().to_ascii_lowercase();
+        let subsection = header.subsection_name().map(|sub| format!(".{sub}")).unwrap_or_default();
+        let whole = |key: &str| format!("{name}{subsection}.{}", key.to_ascii_lowercase());
+        all.extend(section.body().into_iter().map(|(key, value)| (whole(&key), value)));
+    }
+    all
 }
 
-impl Settings {
-    pub fn read(worktree: &[u8], common_dir: Option<&[u8]>) -> Self {
-        let home = env::home_dir().unwrap_or_default();
-        let xdg = dirs::Xdg::Config.dir(&home).join("git");
-        let located = |source: Source| {
-            Some(Metadata::from(source).at(source.storage_location(&mut |name| env::var_os(name))?))
-        };
-        let mut files = [Source::System, Source::Git, Source::User].into_iter().filter_map(located);
-        let includes = includes::Options::follow_without_conditional(Some(&home));
-        let options = init::Options { includes, lossy: true, ignore_io_errors: true };
-        let operator = File::from_paths_metadata_buf(&mut files, &mut Vec::new(), false, options);
-        let operator = operator.ok().flatten();
+pub fn is_remote_url(key: &str) -> bool {
+    key.starts_with("remote.") && (key.ends_with(".url") || key.ends_with(".pushurl"))
+}
 
-        let in_git = |name| disk::read(&disk::join(common_dir?, name), SIZE_LIMIT).ok();
-        let local = common_dir.and_then(read);
-        let locate = |base: &[u8], value: gix::config::Path| {
-            let context = interpolate::Context { home_dir: Some(&home), ..Default::default() };
-            disk::resolve(base, disk::bytes(&value.interpolate(context).ok()?))
-        };
-        let path_in = |file: &Option<File>, key: &str| locate(worktree, file.as_ref()?.path(key)?);
-        let operator_excludes = match path_in(&local, "core.excludesFile") {
-            Some(path) => disk::read(&path, SIZE_LIMIT).ok(),
-            None => {
-                let named = path_in(&operator, "core.excludesFile").map(|path| disk::as_path(&path).into());
-                // The operator's own file is often a link into their dotfiles.
-                disk::read(
-                    disk::bytes(&links::real(&named.unwrap_or_else(|| xdg.join("ignore")))),
-                    SIZE_LIMIT,
-                )
-                .ok()
-            }
-        }
-        .unwrap_or_default();
-        let excludes = [&operator_excludes[..], &in_git("info/exclude").unwrap_or_default()].join(&b'\n');
+/// Whether a push may go to what this setting names. That can be a path even where a remote's name is usual.
+pub fn is_push_address(key: &str) -> bool {
+    let (section, name) = (key.split('.').next().unwrap_or(key), key.rsplit('.').next().unwrap_or(key));
+    section != "submodule" && listed(&ADDRESSES, section, name)
+}
 
-        let hooks = path_in(&local, "core.hooksPath").or_else(|| path_in(&operator, "core.hooksPath"));
-        let included = local.iter().flat_map(File::sections).filter(|section| {
-            let name = section.header().name();
-            name.eq_ignore_ascii_case(b"include") || name.eq_ignore_ascii_case(b"includeif")
-        });
-        let included = included.flat_map(|section| section.values("path"));
-        let referenced =
-            hooks.into_iter().chain(included.filter_map(|value| locate(common_dir?, value.into())));
-        let referenced = referenced.filter(|path| disk::beneath(worktree, path).is_some()).collect();
-        Self { object_hash: object_hash(local.as_ref()), operator_excludes, excludes, referenced }
-    }
+/// Where git looks for a remote with this address, from the top of a worktree. Empty if it is on another host.
+pub fn local_remotes(address: &[u8], top: &Path, home: &Path) -> Vec<PathBuf> {
+    let path = match gix::url::parse(address.as_bstr()) {
+        Ok(url) if url.scheme == gix::url::Scheme::File => url.path,
+        _ => return Vec::new(),
+    };
+    let forms = [&path[..], &[path.trim_end_with(|last| last == '/'), b".git"].concat()].map(<[u8]>::to_vec);
+    forms.iter().map(|path| paths::typed(disk::as_path(path), top, home)).collect()
 }
 
 pub fn object_hash(config: Option<&File>) -> gix::hash::Kind {

@@ -5,7 +5,7 @@ use std::collections::{HashSet, VecDeque};
 use std::os::fd::AsFd;
 
 use gix::ObjectId;
-use gix::bstr::ByteSlice;
+use gix::bstr::{BString, ByteSlice};
 use gix::objs::Kind;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
@@ -89,6 +89,11 @@ impl History {
     }
 
     pub fn head_now(&self) -> Option<ObjectId> {
+        self.follow_head().1
+    }
+
+    /// The branch that is checked out, and its commit.
+    pub fn follow_head(&self) -> (BString, Option<ObjectId>) {
         let stacks = self.stacks();
         let find = |name: &[u8]| {
             let is_own = refs::is_per_worktree(name);
@@ -105,7 +110,7 @@ impl History {
                 }
             }
         };
-        refs::follow(b"HEAD", find).1
+        refs::follow(b"HEAD", find)
     }
 
     pub fn head_moved(&self) -> bool {
@@ -115,7 +120,8 @@ impl History {
     fn tips_now(&self) -> Vec<ObjectId> {
         let (mut tips, mut loose) = (Vec::from_iter(self.head_now()), HashSet::new());
         if let Some([_, common]) = self.stacks() {
-            return common.refs.values().filter_map(Target::id).chain(tips).collect();
+            let shared = common.refs.iter().filter(|(name, _)| name.starts_with(b"refs/"));
+            return shared.filter_map(|(_, target)| target.id()).chain(tips).collect();
         }
         self.each_file_in("refs", REF_LIMIT, |path, text| {
             loose.extend(disk::beneath(&self.common_dir, path).map(<[u8]>::to_vec));

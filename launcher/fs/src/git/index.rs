@@ -11,6 +11,7 @@ use gix::index::{State, decode};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
+use super::objects::Leaf;
 use crate::disk;
 
 const SIZE_LIMIT: u64 = 2 << 30;
@@ -127,12 +128,44 @@ pub struct Staged {
     pub id: ObjectId,
     /// Assume-unchanged, skip-worktree and intent-to-add.
     pub flags: [u8; 2],
-    /// The file's time in seconds when git last looked.
-    pub modified: u32,
+    /// What `stat` said of the file when git last looked.
+    pub stat: [u8; STAT_BYTES],
 }
 
 impl Staged {
     pub const INTENT_TO_ADD: u8 = 0x20;
+
+    /// One whose file git has yet to look at.
+    pub fn of(path: BString, (mode, id): Leaf) -> Self {
+        Self { path, stage: 0, mode: mode.kind() as u32, id, flags: [0; 2], stat: [0; STAT_BYTES] }
+    }
+
+    /// `None` in a conflict.
+    pub fn leaf(&self) -> Option<Leaf> {
+        Some((self.mode.try_into().ok().filter(|_| self.stage == 0)?, self.id))
+    }
+
+    /// The file's time, in seconds.
+    pub fn modified(&self) -> u32 {
+        u32::from_be_bytes(self.stat.as_chunks().0[2])
+    }
+
+    /// An index of these sorted entries.
+    pub fn write_all(entries: &[Self], hash: gix::hash::Kind) -> Option<Vec<u8>> {
+        let mut data = [&b"DIRC\0\0\0\x03"[..], &u32::try_from(entries.len()).ok()?.to_be_bytes()].concat();
+        for Self { path, stage, mode, id, flags: [valid, more], stat } in entries {
+            let (start, [high, low]) = (data.len(), (path.len().min(0xfff) as u16).to_be_bytes());
+            let flags =
+                [valid | stage << 4 | high | if *more == 0 { 0 } else { HAS_MORE_FLAGS }, low, *more, 0];
+            let flags = &flags[..if *more == 0 { 2 } else { 4 }];
+            data.extend([&stat[..24], &mode.to_be_bytes(), &stat[28..], id.as_slice(), flags, path].concat());
+            data.resize(start + (data.len() + 1 - start).next_multiple_of(8), 0);
+        }
+        let mut hasher = gix::hash::hasher(hash);
+        hasher.update(&data);
+        data.extend(hasher.try_finalize().ok()?.as_slice());
+        Some(data)
+    }
 
     /// The sorted entries of an index. `file` gives the content of a file beside it. `None` if it is damaged.
     pub fn parse_all(
@@ -164,15 +197,14 @@ impl Staged {
     }
 
     fn new(head: &[u8], path: &[u8], hash: gix::hash::Kind) -> Self {
-        let word = |position: usize| u32::from_be_bytes(head.as_chunks().0[position]);
         let (id, flags) = head[STAT_BYTES..].split_at(hash.len_in_bytes());
         Self {
             path: path.into(),
             stage: flags[0] >> 4 & 3,
-            mode: word(6),
+            mode: u32::from_be_bytes(head.as_chunks().0[6]),
             id: ObjectId::from_bytes_or_panic(id),
             flags: [flags[0] & 0x80, flags.get(2).copied().unwrap_or(0)],
-            modified: word(2),
+            stat: head.as_chunks().0[0],
         }
     }
 }

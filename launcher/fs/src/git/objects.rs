@@ -17,6 +17,7 @@ use gix::zlib::Inflate;
 
 use crate::disk;
 use crate::disk::Cursor;
+use crate::meta::Meta;
 
 /// Far beyond any real commit or tree.
 const SIZE_LIMIT: usize = 64 << 20;
@@ -136,6 +137,20 @@ impl<'f> Objects<'f> {
     pub fn holds_all(&self, index: &[u8]) -> bool {
         pack::index::File::from_data(index, Default::default(), self.hash)
             .is_ok_and(|index| (0..index.num_objects()).all(|at| self.holds(index.oid_at_index(at).into())))
+    }
+
+    /// Whether a file with this content is what git makes of a leaf, with either line ending or by way of LFS.
+    pub fn is_checkout_of(&self, (mode, id): Leaf, meta: Meta, content: &[u8]) -> bool {
+        let is_it = |content: &[u8]| self.id_of(Kind::Blob, content) == Some(id);
+        let is_pointed_to = || {
+            let mut hasher = gix::hash::hasher(gix::hash::Kind::Sha256);
+            hasher.update(content);
+            let line = hasher.try_finalize().map(|digest| format!("\noid sha256:{digest}\n"));
+            let pointer = self.find(id).filter(|(_, blob)| blob.starts_with(b"version https://git-lfs"));
+            pointer.zip(line.ok()).is_some_and(|((_, pointer), line)| pointer.contains_str(line))
+        };
+        (mode.is_link(), mode.is_executable()) == (!meta.is_file(), meta.is_file() && meta.mode & 0o100 != 0)
+            && (is_it(content) || is_it(&content.replace("\r\n", "\n")) || is_pointed_to())
     }
 
     pub fn id_of(&self, kind: Kind, data: &[u8]) -> Option<ObjectId> {

@@ -41,6 +41,11 @@ impl Repo {
         self.git_dir != self.common_dir
     }
 
+    /// The git folder and the common one.
+    pub fn git_dirs(&self) -> Option<(&[u8], &[u8])> {
+        Some((disk::bytes(self.git_dir.as_ref()?), disk::bytes(self.common_dir.as_ref()?)))
+    }
+
     /// For a linked worktree, the main one.
     pub fn main_worktree(&self) -> Option<&Path> {
         self.common_dir

@@ -36,7 +36,7 @@ pub fn is_part_of_commit(args: &[String]) -> bool {
 }
 
 /// Takes the arguments up to the subcommand, and moves `dir` to where they lead.
-fn subcommand<'a>(args: &mut impl Iterator<Item = &'a str>, dir: &mut PathBuf) -> Option<&'a str> {
+pub fn subcommand<'a>(args: &mut impl Iterator<Item = &'a str>, dir: &mut PathBuf) -> Option<&'a str> {
     loop {
         match args.next()? {
             "-C" | "--git-dir" => dir.push(args.next()?),

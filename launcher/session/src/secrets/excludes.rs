@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_fs::disk;
 use agent_shim_fs::git::Repo;
-use agent_shim_fs::git::config::Settings;
+use agent_shim_fs::git::Settings;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 const NAME: &str = "git-excludes";
 
 pub fn create(repo: &Repo, home: &Path, tmp: &Path, hidden: &[PathBuf]) -> io::Result<PathBuf> {
-    let settings = Settings::read(disk::bytes(&repo.worktree), repo.common_dir.as_deref().map(disk::bytes));
+    let settings = Settings::read(disk::bytes(&repo.worktree), repo.git_dirs());
     let text = [settings.operator_excludes, lines(hidden.iter(), home)].concat();
     fs::write(tmp.join(NAME), text).map(|()| tmp.join(NAME))
 }

@@ -125,6 +125,7 @@ impl Watch {
         let may_have_copies =
             !self.hidden.is_empty() && plan.kernel.has_seals() && self.is_over(Duration::ZERO);
         let removed = may_have_copies.then(|| super::stand_in_copies::remove(plan, &self.hidden));
+        super::remotes::confirm_fetches(self);
         let mut findings =
             waiting.map_or_else(|| sweeper::sweep(&self.snapshot, None), |it| it.sweep(&self.snapshot));
         findings.notices.extend(removed.into_iter().flatten().chain(locked(&self.seals).dropped(plan)));
@@ -136,6 +137,7 @@ impl Watch {
             ));
         }
         findings.violations.extend(super::git_writes::violations(self));
+        findings.violations.extend(super::ref_commands::violations());
         self.client.get().into_iter().for_each(|client| client.add_findings(&mut findings));
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;

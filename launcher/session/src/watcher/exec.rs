@@ -163,7 +163,9 @@ impl Execs {
             .denied_command(pipeline)
             .map(|rule| gate::denial(pipeline, rule, Door::Exec));
         let Some((event, reason)) = denial.or_else(|| self.judge_git(caller, &command)) else {
-            return self.allow(caller, command);
+            let check = super::ref_commands::Check::of(caller, &command);
+            let allowed = self.allow(caller, command)?;
+            return Ok(if let Some(check) = check { check.before(watch, allowed) } else { allowed });
         };
         caller.confirm()?;
         let denied = Some((caller.call.thread, command.args));

@@ -21,6 +21,8 @@ mod made_sockets;
 mod makers;
 mod mounts;
 mod own_sockets;
+mod ref_commands;
+mod remotes;
 mod replaced;
 mod reseal;
 mod seed;

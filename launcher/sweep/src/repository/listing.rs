@@ -51,14 +51,15 @@ impl Entry {
 pub type Differences = BTreeMap<BString, [Option<Entry>; 2]>;
 
 /// Reads listings from the store, each once.
+#[derive(Clone)]
 pub struct Listings<'s> {
     pub store: &'s Store,
-    known: RefCell<HashMap<Hash, Rc<[Entry]>>>,
+    known: Rc<RefCell<HashMap<Hash, Rc<[Entry]>>>>,
 }
 
 impl<'s> Listings<'s> {
     pub fn new(store: &'s Store) -> Self {
-        Self { store, known: RefCell::new([(EMPTY, Rc::default())].into()) }
+        Self { store, known: Rc::new(RefCell::new([(EMPTY, Rc::default())].into())) }
     }
 
     /// Sorted by name.
@@ -110,6 +111,30 @@ impl<'s> Listings<'s> {
             }
         }
         Ok(found.into_iter().collect())
+    }
+
+    /// Keeps a tree that is this one, but for these files.
+    pub fn with_files(&self, root: Hash, files: BTreeMap<Vec<u8>, Vec<u8>>) -> io::Result<Hash> {
+        let keep = |content: &[u8]| {
+            let hash = blake3::hash(content).into();
+            self.store.keep_bytes(&hash, content).map(|_| hash)
+        };
+        let mut entries: BTreeMap<_, _> =
+            self.get(root)?.iter().map(|it| (it.name.clone(), it.clone())).collect();
+        let mut deeper = BTreeMap::<_, BTreeMap<_, _>>::new();
+        for (name, content) in files {
+            if let Some((dir, rest)) = name.split_once_str("/") {
+                deeper.entry(dir.to_vec()).or_default().insert(rest.to_vec(), content);
+                continue;
+            }
+            let content = Content::Kept { hash: keep(&content)?, size: content.len() as u64 };
+            entries.insert(name.clone(), Entry { name, permissions: 0o644, content });
+        }
+        for (name, files) in deeper {
+            let content = Content::Dir(self.with_files(self.dir(root, &name)?, files)?);
+            entries.insert(name.clone(), Entry { name, permissions: 0o755, content });
+        }
+        keep(&postcard::to_stdvec(&entries.into_values().collect::<Vec<_>>()).map_err(io::Error::other)?)
     }
 
     /// Adds the kept contents that a tree is made of, with their sizes.

@@ -2,7 +2,8 @@
 //!
 //! A [`Keeper`] mirrors each git folder into the store as a tree of hashes ([`scan`], [`listing`]), so that a
 //! [`State`] is one hash for each. [`view`] reads such a tree as git would. [`moves`] says what differs between two,
-//! [`owner`] whose doing that was, and [`restore`] takes it back. A session's [`GitRecord`] holds all of that.
+//! [`owner`] whose doing that was, and [`restore`] takes it back. A session's [`GitRecord`] holds all of that,
+//! and [`verdict`] judges it.
 
 mod keeper;
 mod listing;
@@ -11,6 +12,7 @@ mod owner;
 mod record;
 mod restore;
 mod scan;
+mod verdict;
 mod view;
 
 pub use keeper::{Keeper, State};
@@ -19,3 +21,4 @@ pub use owner::{Evidence, other_checkouts};
 pub use record::{GitRecord, Own};
 pub use restore::{Outcome, Restored, Selection, restore};
 pub use scan::Care;
+pub use verdict::{Additions, Excuse, PathRules, Present};

@@ -56,6 +56,7 @@ pub struct Move {
     pub before: Option<String>,
     pub after: Option<String>,
     pub owner: Owner,
+    /// It is one of a record's `repairs`.
     pub violation: bool,
     /// It is the session's by more than doubt: of its own worktree or branch, or onto a commit that it made.
     pub(super) is_own_work: bool,
@@ -161,6 +162,8 @@ fn in_area([old, new]: [&View; 2], area: &[u8], differences: &Differences) -> io
             found.push((Part::File(path.to_vec()), [before, after].map(|end| end.as_ref().map(file_digest))));
         } else if path.starts_with(b"objects/") {
             lost_history |= before.is_some();
+        } else if before.is_none() && !is_elsewhere && is_named_as_branch(new, path)? {
+            found.push((Part::File(path.to_vec()), [None, after.as_ref().map(file_digest)]));
         } else if after.is_none() && !is_elsewhere && !is_disposable(path) {
             found.push((Part::File(path.to_vec()), [before.as_ref().map(file_digest), None]));
         }
@@ -168,6 +171,11 @@ fn in_area([old, new]: [&View; 2], area: &[u8], differences: &Differences) -> io
     found.extend(lost_history.then(|| (Part::History, [Some(String::new()), None])));
     found.retain(|(_, [before, after])| before != after);
     Ok(found)
+}
+
+/// Git would read it as a ref, and before the branch.
+fn is_named_as_branch(view: &View, path: &[u8]) -> io::Result<bool> {
+    Ok(!path.ends_with(b"HEAD") && view.target(MAIN, &disk::join(b"refs/heads", path))?.is_some())
 }
 
 fn top(path: &[u8]) -> &[u8] {
@@ -237,7 +245,7 @@ pub fn net(moves: impl IntoIterator<Item = Move>) -> Vec<Move> {
         match last.filter(|last| last.owner == next.owner && last.after == next.before) {
             Some(last) => {
                 (last.after, last.roots[1]) = (next.after, next.roots[1]);
-                last.violation |= next.violation;
+                last.is_own_work |= next.is_own_work;
             }
             None => {
                 latest.insert(key, joined.len());

@@ -13,8 +13,6 @@ use agent_shim_fs::{disk, files, git};
 use agent_shim_policy::Judge;
 use gix::ObjectId;
 use gix::bstr::ByteSlice;
-use gix::objs::Kind;
-use gix::objs::tree::EntryMode;
 
 use super::listing::Listings;
 use super::moves::{Move, Owner, Part, missing};
@@ -23,7 +21,6 @@ use super::view::{MAIN, View};
 use crate::store::Store;
 
 const MAX_COMPARED: u64 = 256 << 20;
-const LFS_POINTER: &[u8] = b"version https://git-lfs";
 
 /// What is known of the time between two states.
 #[derive(Clone, Copy)]
@@ -152,7 +149,14 @@ impl Inquiry<'_> {
         }
         let (before, after) = (self.id(&it.before), self.id(&it.after));
         let is_own_work = self.own_area.map_or(Ok(false), |area| self.has_committed(area, after))?;
-        if !is_own_work && self.peers().any(|peer| peer.ended.is_some() && peer.owns_up_to(it)) {
+        for peer in self.peers().filter(|peer| peer.ended.is_some() && peer.owns_up_to(it)) {
+            // Two tickets can make the very same commit.
+            if !is_own_work || peer.own.branch == name && self.has_committed(peer.own.area(), after)? {
+                return Ok(Some(Owner::Other));
+            }
+        }
+        // A queue drops the branch of a ticket that is over.
+        if it.after.is_none() && self.peers().any(|peer| peer.has_left(name)) {
             return Ok(Some(Owner::Other));
         }
         for area in self.other_areas() {
@@ -238,13 +242,17 @@ impl Inquiry<'_> {
         Ok(log.iter().any(|entry| Some(entry.new) == id && entry.message.starts_with(b"commit")))
     }
 
+    fn is_in_reach(&self, path: &[u8]) -> bool {
+        self.evidence.judge.rule_outside(disk::as_path(path)).grant.is_ok()
+    }
+
     fn checkout(&self, area: &[u8]) -> io::Result<Checkout> {
         let git_dir = disk::join(self.folder, area);
         let named = |view: &View| {
             let text = view.read(area, "gitdir").ok()??;
             disk::resolve(&git_dir, text.trim_ascii_end())
         };
-        let is_out_of_reach = |path: &[u8]| !self.evidence.judge.granted.covers(disk::as_path(path));
+        let is_out_of_reach = |path: &[u8]| !self.is_in_reach(path);
         if area == MAIN {
             let dir = self.folder.strip_suffix(b"/.git").filter(|dir| is_out_of_reach(dir));
             return Ok(dir.map_or(Checkout::Unproven, |dir| Checkout::At(dir.to_vec())));
@@ -256,7 +264,7 @@ impl Inquiry<'_> {
             return Ok(Checkout::At(disk::split(&pointer).0.to_vec()));
         }
         // Had the session rewritten the pointer, any folder that never was would seem to be gone.
-        let launch = View::new(self.views[0].listings, self.record.first.root(self.folder))?;
+        let launch = View::new(&self.views[0].listings, self.record.first.root(self.folder))?;
         let is_gone = |pointer: Vec<u8>| {
             let found = disk::parent_of(&pointer).and_then(|(dir, name)| disk::stat(dir, name));
             is_out_of_reach(&pointer) && matches!(disk::present(found), Ok(None))
@@ -288,14 +296,14 @@ impl Inquiry<'_> {
             && added.all(|entry| {
                 let committed =
                     head.as_ref().and_then(|(_, head)| self.objects.entry(head.tree, &entry.path)?);
-                let leaf = EntryMode::try_from(entry.mode).ok().map(|mode| (mode, entry.id));
+                let leaf = entry.leaf();
                 entry.id.is_empty_blob() || committed == leaf || self.holds(dir, &entry.path, leaf)
             }))
     }
 
     fn holds(&self, dir: &[u8], path: &[u8], leaf: Option<Leaf>) -> bool {
         let path = disk::join(dir, path);
-        if self.evidence.judge.granted.covers(disk::as_path(&path)) {
+        if self.is_in_reach(&path) {
             return false;
         }
         let found = disk::parent_of(&path).and_then(|(dir, name)| Ok((disk::stat(&dir, name)?, dir, name)));
@@ -309,15 +317,7 @@ impl Inquiry<'_> {
             true => rustix::fs::readlinkat(dir, name, Vec::new()).map(|target| target.into_bytes()).ok(),
             false => disk::open_in(dir, name).and_then(|file| disk::read_opened(file, MAX_COMPARED)).ok(),
         };
-        let is_it = |content: &[u8]| self.objects.id_of(Kind::Blob, content) == Some(id);
-        let is_pointed_to = || {
-            let size = format!("\nsize {}\n", meta.size);
-            self.objects
-                .find(id)
-                .is_some_and(|(_, it)| it.starts_with(LFS_POINTER) && it.ends_with(size.as_bytes()))
-        };
-        content.is_some_and(|content| is_it(&content) || is_it(&content.replace("\r\n", "\n")))
-            || is_pointed_to()
+        content.is_some_and(|content| self.objects.is_checkout_of((mode, id), meta, &content))
     }
 }
 

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::{fs, io};
 
+use agent_shim_fs::git::config;
+use agent_shim_fs::meta::SECOND;
 use agent_shim_fs::{disk, files};
 use anyhow::{Context, Result};
 use gix::ObjectId;
@@ -26,8 +28,11 @@ const TAG: Tag = b"agent-shim git record 1\n";
 /// The session's own repository. Its paths are empty if there is none.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Own {
+    pub worktree: Vec<u8>,
     pub common_dir: Vec<u8>,
     pub git_dir: Vec<u8>,
+    /// The one that was checked out at launch.
+    pub branch: Vec<u8>,
     /// As they were at launch.
     pub object_dirs: Vec<Vec<u8>>,
 }
@@ -51,6 +56,8 @@ pub struct GitRecord {
     pub(super) last: State,
     /// Oldest first.
     pub moves: Vec<Move>,
+    /// What `undo --violations` takes back, as the last sweep found it.
+    pub repairs: Vec<Move>,
     started: Timestamp,
     pub(super) ended: Option<Timestamp>,
 }
@@ -69,7 +76,17 @@ impl GitRecord {
         let first = keeper.capture(store, Care::Refs)?;
         keeper.save(store);
         let (session, last) = (session.to_owned(), first.clone());
-        let record = Self { session, own, max_size, first, last, moves: Vec::new(), started, ended: None };
+        let record = Self {
+            session,
+            own,
+            max_size,
+            first,
+            last,
+            moves: Vec::new(),
+            repairs: Vec::new(),
+            started,
+            ended: None,
+        };
         record.save(store)?;
         Ok((record, keeper))
     }
@@ -106,11 +123,34 @@ impl GitRecord {
         Ok(self.save(store)?)
     }
 
-    /// Where the shared refs stood at launch.
-    pub fn tips_at_launch(&self, store: &Store) -> io::Result<Vec<ObjectId>> {
-        let listings = Listings::new(store);
-        let stack = View::new(&listings, self.first.root(&self.own.common_dir))?.stack(MAIN)?;
-        Ok(stack.refs.values().filter_map(|target| target.id()).collect())
+    /// Whether anyone has run `git fetch` in this worktree or the main one since the launch.
+    pub fn may_have_fetched(&self) -> bool {
+        let changed = |dir| disk::open(&disk::join(dir, "FETCH_HEAD")).ok().map(|(_, meta)| meta.changed);
+        let started = (self.started.as_second() - 1) * SECOND;
+        [&self.own.git_dir, &self.own.common_dir].into_iter().any(|dir| changed(dir) >= Some(started))
+    }
+
+    /// The addresses of `origin` and of the branch's own remote, as they were at launch.
+    pub fn upstream_urls(&self, store: &Store) -> io::Result<Vec<Vec<u8>>> {
+        let launch = View::new(&Listings::new(store), self.first.root(&self.own.common_dir))?;
+        let settings = launch.config.as_ref().map(config::entries).unwrap_or_default();
+        let value = |key: String| settings.iter().find(|it| it.0 == key).map(|it| it.1.clone());
+        let branch = launch.head(self.own.area())?.0.to_string();
+        let own = value(format!("branch.{}.remote", branch.trim_start_matches("refs/heads/")));
+        let remotes = own.filter(|name| name != "origin").into_iter().chain(["origin".into()]);
+        Ok(remotes.filter_map(|name| Some(value(format!("remote.{name}.url"))?.into())).collect())
+    }
+
+    /// The commits that those remotes said they have.
+    pub(super) fn confirmed(&self, store: &Store) -> Vec<ObjectId> {
+        let answers =
+            std::fs::read_to_string(store.path(Area::GitRemotes, &self.session)).unwrap_or_default();
+        answers.lines().filter_map(|line| line.split('\t').next()?.parse().ok()).collect()
+    }
+
+    pub fn save_with(&self, store: &Store, repairs: Vec<Move>) -> io::Result<()> {
+        let is_same = repairs.is_empty() && self.repairs.is_empty();
+        if is_same { Ok(()) } else { Self { repairs, ..self.clone() }.save(store) }
     }
 
     pub fn summary(&self, store: &Store) -> io::Result<GitSummary> {
@@ -127,6 +167,11 @@ impl GitRecord {
         });
         let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
         Ok(GitSummary { head, refs: refs.collect() })
+    }
+
+    /// Whether the session has had this branch checked out, in a worktree that git no longer knows.
+    pub(super) fn has_left(&self, branch: &[u8]) -> bool {
+        self.ended.is_some() && self.own.branch == branch && !disk::as_path(&self.own.git_dir).exists()
     }
 
     /// Whether this session brought the same part to the same place.
@@ -171,13 +216,14 @@ impl GitRecord {
         if store.path(Area::Snapshots, session).exists() {
             [&record.first, &record.last].iter().try_for_each(|state| state.add_needs(store, needs))?;
         }
-        Ok(Move::add_needs(&record.moves, store, needs)?)
+        Ok(Move::add_needs(&[record.moves, record.repairs].concat(), store, needs)?)
     }
 
     /// Removes the record of a session that has neither a snapshot nor a record of its files.
     pub fn discard_if_orphaned(state: &Path, session: &str) {
         if ![Area::Snapshots, Area::Records].iter().any(|area| area.path(state).join(session).exists()) {
-            let _ = fs::remove_file(Area::GitRecords.path(state).join(session));
+            let _ = [Area::GitRecords, Area::GitRemotes]
+                .map(|area| fs::remove_file(area.path(state).join(session)));
         }
     }
 }

@@ -23,7 +23,7 @@ pub const MAIN: &[u8] = b"";
 pub const STASH: &[u8] = b"refs/stash";
 
 pub struct View<'l> {
-    pub listings: &'l Listings<'l>,
+    pub listings: Listings<'l>,
     pub root: Hash,
     pub hash: gix::hash::Kind,
     pub uses_reftable: bool,
@@ -33,7 +33,7 @@ pub struct View<'l> {
 }
 
 impl<'l> View<'l> {
-    pub fn new(listings: &'l Listings<'l>, root: Hash) -> io::Result<Self> {
+    pub fn new(listings: &Listings<'l>, root: Hash) -> io::Result<Self> {
         let text = listings.find(root, b"config")?.map(|entry| listings.content(&entry)).transpose()?;
         let config = text.flatten().and_then(|text| config::parse(&text));
         let uses_reftable = match &config {
@@ -41,12 +41,12 @@ impl<'l> View<'l> {
             None => listings.dir(root, b"reftable")? != EMPTY,
         };
         let hash = config::object_hash(config.as_ref());
-        Ok(Self { listings, root, hash, uses_reftable, config, stacks: RefCell::default() })
+        Ok(Self { listings: listings.clone(), root, hash, uses_reftable, config, stacks: RefCell::default() })
     }
 
     /// Another capture, read in the same formats.
     pub fn with_root(&self, root: Hash) -> Self {
-        Self { root, config: None, stacks: RefCell::default(), ..*self }
+        Self { listings: self.listings.clone(), root, config: None, stacks: RefCell::default(), ..*self }
     }
 
     pub fn find(&self, area: &[u8], path: impl AsRef<[u8]>) -> io::Result<Option<Entry>> {

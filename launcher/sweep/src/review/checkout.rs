@@ -7,11 +7,11 @@ use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
 use super::Review;
 use crate::compare::Difference;
 use crate::node;
-use crate::node::{ChangeKind, Content};
+use crate::node::ChangeKind;
 
 impl Review<'_> {
     fn existing(&self) -> Option<&Existing<'_>> {
-        let tips = || self.git_record().and_then(|record| record.tips_at_launch(self.store).ok());
+        let tips = || Some(self.additions()?.as_ref().ok()?.existing(self.has_scope()));
         let find = || Some(self.saved.history.as_ref()?.existing(tips().unwrap_or_default()));
         self.existing.get_or_init(find).as_ref()
     }
@@ -33,10 +33,7 @@ impl Review<'_> {
             return place.linked_root == 0
                 && existing().is_some_and(|existing| existing.moved_to_one_without(relative));
         };
-        let content = match &after.node.content {
-            Content::Link(target) => Some(target.to_bytes().to_vec()),
-            _ => self.text(path, Some(after)),
-        };
+        let content = self.content(path, after);
         // Git knows only the owner's run bit, so any other change of mode is not its doing.
         let by_hand = difference.kind == Some(ChangeKind::Mode)
             && before.is_some_and(|before| (before.node.meta.mode ^ after.node.meta.mode) & 0o100 == 0);

@@ -1,14 +1,15 @@
 //! Changes to git's control files and its history.
 
+use std::path::{Path, PathBuf};
+
 use agent_shim_fs::git::config;
 use agent_shim_fs::git::history::History;
-use agent_shim_fs::{disk, git};
+use agent_shim_fs::{disk, git, links, paths};
 use agent_shim_policy::{Control, Reason};
 
 use super::Review;
 use crate::compare::Difference;
 use crate::node::ChangeKind;
-use crate::repository::GitRecord;
 use crate::tree::Entry;
 use crate::{Findings, Violation};
 
@@ -84,27 +85,53 @@ impl Review<'_> {
             return Some(Reason::Other(format!("{rule}: it cannot be read")));
         };
         let alike = new.iter().zip(&old).take_while(|(new, old)| new == old).count();
-        let (key, _) = new.get(alike).or(old.get(alike))?;
-        Some(Reason::Other(format!("{rule}: {key}")))
-    }
-
-    /// `None` for a session that had no repository, or that an earlier version began.
-    pub(super) fn git_record(&self) -> Option<&GitRecord> {
-        self.git.as_ref().ok()?.as_ref()
-    }
-
-    pub(super) fn judge_repository(&self, findings: &mut Findings) {
-        self.saved.history.iter().for_each(|history| self.judge_history(history, findings));
-        let summary = self.git_record().map(|record| record.summary(self.store)).transpose();
-        findings.incomplete.extend(self.git.as_ref().err().map(|error| format!("{error:#}")));
-        match summary {
-            Ok(summary) => findings.git = summary.unwrap_or_default(),
-            Err(error) => findings.incomplete.push(format!("cannot read git's state: {error}")),
+        match new.get(alike).or(old.get(alike)) {
+            Some((key, _)) => Some(Reason::Other(format!("{rule}: {key}"))),
+            None => self.unguarded_remote(path, [before, after]).filter(|_| own).map(|key| {
+                Reason::Other(format!(
+                    "{key} leads to a folder that the session can write, and a push runs its hooks"
+                ))
+            }),
         }
     }
 
-    fn judge_history(&self, history: &History, findings: &mut Findings) {
-        if let Some(head) = history.head.as_ref().filter(|_| history.lost_head()) {
+    /// The key of a new address on this machine whose hooks the session can write unseen, now or later.
+    fn unguarded_remote(&self, path: &[u8], ends: [Option<&Entry>; 2]) -> Option<String> {
+        let settings = |entry| Some(config::entries(&config::parse(&self.text(path, entry)?)?));
+        let (old, new, rules) = (settings(ends[0])?, settings(ends[1])?, &self.saved.rules);
+        let main = self.saved.history.as_ref().and_then(|history| history.common_dir.strip_suffix(b"/.git"));
+        let (tops, home) = ([&rules.worktree[..]].into_iter().chain(main), std::env::home_dir()?);
+        let is_in_reach = |path: &Path| rules.judge.rule_outside(path).grant.is_ok();
+        let is_swept =
+            |dir: &Path| [dir.join(".git"), dir.into()].iter().any(|it| self.now.is_git_dir(disk::bytes(it)));
+        let is_unguarded = |dir: &PathBuf| {
+            let (real, links) = links::with_links(dir).unwrap_or_else(|| (paths::normalize(dir), Vec::new()));
+            is_in_reach(&real) && !is_swept(&real) || links.iter().any(|link| is_in_reach(link))
+        };
+        let mut added =
+            new.iter().filter(|setting| config::is_push_address(&setting.0) && !old.contains(setting));
+        let found = added.find(|(key, address)| {
+            // Other keys usually name a remote, and one that is not defined is taken for a path.
+            let is_defined = new.iter().any(|(key, _)| *key == format!("remote.{address}.url"));
+            tops.clone().any(|top| {
+                let dirs = config::local_remotes(address, disk::as_path(top), &home);
+                let counts = |at: usize| {
+                    dirs[at].symlink_metadata().is_ok()
+                        || at == 0 && (config::is_remote_url(key) || address.contains(&b'/'))
+                };
+                !is_defined && (0..dirs.len()).any(|at| counts(at) && is_unguarded(&dirs[at]))
+            })
+        });
+        found.map(|(key, _)| key.clone())
+    }
+
+    pub(super) fn has_lost_head(&self) -> bool {
+        *self.lost_head.get_or_init(|| self.saved.history.as_ref().is_some_and(History::lost_head))
+    }
+
+    pub(super) fn judge_history(&self, findings: &mut Findings) {
+        let history = self.saved.history.as_ref().filter(|_| self.has_lost_head());
+        if let Some((history, head)) = history.and_then(|it| Some((it, it.head.as_ref()?))) {
             let rule = Reason::Other(format!("the commit that was HEAD at launch is lost: {head}"));
             findings.violations.push(Violation::new(
                 self.shown(&disk::join(&history.git_dir, "HEAD")),

@@ -1,6 +1,7 @@
 //! Which differences break a rule.
 
 mod checkout;
+pub mod commits;
 mod exposure;
 mod git;
 mod moves;
@@ -19,7 +20,7 @@ use crate::fingerprint::Fingerprint;
 use crate::need::MAX_JUDGED;
 use crate::node::{ChangeKind, Hash};
 use crate::record::{Item, Record};
-use crate::repository::GitRecord;
+use crate::repository::{Additions, GitRecord};
 use crate::rules::Depth;
 use crate::saved::Saved;
 use crate::store::Store;
@@ -62,7 +63,9 @@ pub struct Review<'j> {
     saved: &'j Saved,
     now: &'j Tree,
     store: &'j Store,
-    git: &'j anyhow::Result<Option<GitRecord>>,
+    git: Option<&'j GitRecord>,
+    additions: OnceCell<std::io::Result<Additions<'j>>>,
+    lost_head: OnceCell<bool>,
     existing: OnceCell<Option<Existing<'j>>>,
     secrets: OnceCell<HashSet<&'j Hash>>,
     hidden: OnceCell<Vec<(Vec<u8>, Place)>>,
@@ -70,17 +73,14 @@ pub struct Review<'j> {
 }
 
 impl<'j> Review<'j> {
-    pub fn new(
-        saved: &'j Saved,
-        now: &'j Tree,
-        store: &'j Store,
-        git: &'j anyhow::Result<Option<GitRecord>>,
-    ) -> Self {
+    pub fn new(saved: &'j Saved, now: &'j Tree, store: &'j Store, git: Option<&'j GitRecord>) -> Self {
         Self {
             saved,
             now,
             store,
             git,
+            additions: OnceCell::new(),
+            lost_head: OnceCell::new(),
             existing: OnceCell::new(),
             secrets: OnceCell::new(),
             hidden: OnceCell::new(),
@@ -111,7 +111,7 @@ impl<'j> Review<'j> {
             }
         }
         comparison.gaps.iter().for_each(|gap| self.enter_gap(gap, &mut findings));
-        self.judge_repository(&mut findings);
+        self.judge_history(&mut findings);
         self.judge_indexes(&mut findings);
         record.incomplete.extend_from_slice(&findings.incomplete);
         (findings, record)
@@ -243,8 +243,8 @@ impl<'j> Review<'j> {
         // A folder runs nothing by coming or going.
         let guard = guard.filter(|_| !is_dir || *kind == Some(ChangeKind::Mode));
         let judgement = guard.and_then(|rule| self.guard_breach(difference, &ruling, rule));
-        let out_of_scope =
-            || ruling.scope.clone().map(|rule| Judgement::Violation { rule, governing: false });
+        let breach = || ruling.scope.clone().filter(|_| !self.was_brought(difference));
+        let out_of_scope = || breach().map(|rule| Judgement::Violation { rule, governing: false });
         judgement.or_else(out_of_scope).unwrap_or(allowed)
     }
 

@@ -1,11 +1,19 @@
-//! Git's state at a session's two ends.
+//! Git's state at a session's two ends, and when one of its commands is about to push.
+
+use std::io::Write;
+use std::path::Path;
 
 use agent_shim_fs::disk;
+use agent_shim_fs::git::history::History;
+use agent_shim_fs::git::objects::Objects;
+use agent_shim_policy::Reason;
 use anyhow::Result;
 
 use super::Snapshot;
-use crate::repository::{Evidence, GitRecord, Own, other_checkouts};
-use crate::store::Store;
+use crate::findings::Findings;
+use crate::repository::{Evidence, GitRecord, Own, Present, other_checkouts};
+use crate::review::{Review, commits};
+use crate::store::{Area, Store};
 use crate::tree::Listing;
 
 impl Snapshot {
@@ -14,7 +22,9 @@ impl Snapshot {
         let (tree, max_size) = (&self.saved.tree, self.saved.rules.undo_max_size);
         let own = self.saved.history.as_ref().map_or_else(Own::default, |history| Own {
             common_dir: history.common_dir.clone(),
+            worktree: self.saved.rules.worktree.clone(),
             git_dir: history.git_dir.clone(),
+            branch: history.follow_head().0.into(),
             object_dirs: history.object_dirs.clone(),
         });
         let is_repository =
@@ -43,9 +53,68 @@ impl Snapshot {
         Ok(Some(record))
     }
 
+    /// Git's state at this moment, for the questions that the watcher asks before a command runs.
+    pub fn present_git(&self) -> Result<Present> {
+        let evidence = Evidence { was_idle: false, judge: &self.saved.rules.judge };
+        Present::capture(Store::open(&self.state)?, &self.session, evidence)
+    }
+
+    /// The first path or name that keeps `sources` from being pushed, with its rule.
+    pub fn push_breach(
+        &self,
+        present: &Present,
+        git_dir: &Path,
+        sources: &[String],
+    ) -> Result<Option<(String, Reason)>> {
+        let excuse =
+            |path: &[u8], objects: &Objects, leaf| commits::is_in(&self.saved.tree, path, objects, leaf);
+        let found =
+            present.push_breach(disk::bytes(git_dir), sources, &commits::path_rules(&self.saved, &excuse))?;
+        Ok(found.map(|(path, rule)| (path.to_string(), rule)))
+    }
+
+    /// Whether another repository has the commit that was HEAD here at launch.
+    pub fn is_cloned_in(&self, other: &History) -> bool {
+        let head = self.saved.history.as_ref().and_then(|history| history.head.as_ref()?.parse().ok());
+        head.is_some_and(|head: gix::ObjectId| {
+            head.kind() == other.hash() && other.objects().commit(head).is_some()
+        })
+    }
+
+    /// The addresses, as of the launch, of the remotes whose new commits HEAD may now be built on.
+    pub fn remotes_to_ask(&self) -> Result<Vec<Vec<u8>>> {
+        if !self.saved.history.as_ref().is_some_and(History::head_moved) {
+            return Ok(Vec::new());
+        }
+        let store = Store::open(&self.state)?;
+        let record = GitRecord::load(&store, &self.session)?.filter(GitRecord::may_have_fetched);
+        Ok(record.map(|record| record.upstream_urls(&store)).transpose()?.unwrap_or_default())
+    }
+
+    /// `answers` are those of `git ls-remote`.
+    pub fn confirm_fetched(&self, answers: &[u8]) -> std::io::Result<()> {
+        let store = Store::open(&self.state)?;
+        store.replace(&store.path(Area::GitRemotes, &self.session), |mut file| file.write_all(answers))
+    }
+
     /// Their files tell who moved a branch.
     pub(super) fn other_checkouts(&self) -> impl Iterator<Item = std::path::PathBuf> {
         let all = self.saved.history.iter().flat_map(|history| other_checkouts(&history.common_dir));
         all.map(|path| disk::as_path(&path).into())
     }
+}
+
+/// Adds commits, the index and refs to the findings, and saves what `undo --violations` does about them.
+pub(super) fn judge(
+    review: &Review,
+    store: &Store,
+    git: &Result<Option<GitRecord>>,
+    findings: &mut Findings,
+) {
+    let judged = match git {
+        Ok(Some(record)) => review.judge_git(findings).and_then(|repairs| record.save_with(store, repairs)),
+        Ok(None) => Ok(()),
+        Err(error) => return findings.incomplete.push(format!("{error:#}")),
+    };
+    findings.incomplete.extend(judged.err().map(|error| format!("cannot judge git's state: {error}")));
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io, thread};
 
 use agent_shim_fs::git::Repo;
-use agent_shim_fs::git::config::Settings;
+use agent_shim_fs::git::Settings;
 use agent_shim_fs::git::history::History;
 use agent_shim_fs::git::index::Tracked;
 use agent_shim_fs::{disk, links};
@@ -49,8 +49,7 @@ pub struct Extent<'a> {
 impl Extent<'_> {
     /// The git folder and the common one, if a repository is to be recorded.
     fn git_dirs(&self) -> Option<(&[u8], &[u8])> {
-        let dirs = (disk::bytes(self.repo.git_dir.as_ref()?), disk::bytes(self.repo.common_dir.as_ref()?));
-        (self.depth != Depth::Outside).then_some(dirs)
+        self.repo.git_dirs().filter(|_| self.depth != Depth::Outside)
     }
 }
 
@@ -89,7 +88,7 @@ fn survey(extent: &Extent, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
     let mut notices = Vec::new();
     let worktree = disk::bytes(&extent.repo.worktree);
     let git = extent.git_dirs();
-    let mut settings = Settings::read(worktree, git.map(|(_, common_dir)| common_dir));
+    let mut settings = Settings::read(worktree, git);
     if let Some(lines) = extent.info_exclude {
         settings.excludes = [&settings.operator_excludes[..], lines].join(&b'\n');
     }
@@ -113,6 +112,9 @@ fn survey(extent: &Extent, store: Option<&Store>, on_guarded: impl FnOnce(Guarde
 
     let hashes_only = store.is_some() && rules.undo_max_size == 0;
     let pass = Pass::Launch { digest: digest(&rules, &tracked)?, hashes_only };
+    // Git reads and runs these, so they are guarded wherever the session can write, in the worktree or not.
+    let is_in_reach = |path: &Vec<u8>| extent.judge.rule_outside(disk::as_path(path)).grant.is_ok();
+    settings.referenced.retain(|path| disk::beneath(worktree, path).is_some() || is_in_reach(path));
     let (mut tree, roots) =
         record(&Walk::new(&rules, &tracked, &known, pass), first_roots(extent), settings.referenced);
     tree.store = known.store;
@@ -201,17 +203,17 @@ fn first_roots(extent: &Extent) -> Vec<Root> {
     roots
 }
 
-/// Walks the roots, then whatever in the worktree is as potent as a governing file because one leads to it.
+/// Walks the roots, then whatever is as potent as a governing file because one leads to it.
 fn record(walk: &Walk, mut roots: Vec<Root>, mut referenced: Vec<Vec<u8>>) -> (Tree, Vec<Root>) {
     let mut tree = Tree::default();
     walk.record(&roots, &mut tree);
     for _ in 0..MAX_ROUNDS {
-        referenced.extend(link_targets(&tree));
+        let is_within = |path: &Vec<u8>| disk::beneath(&walk.rules.worktree, path).is_some();
+        referenced.extend(link_targets(&tree).into_iter().filter(is_within));
         referenced.sort();
         referenced.dedup();
         let is_new = |path: &Vec<u8>| {
             walk.rules.depth != Depth::Outside
-                && disk::beneath(&walk.rules.worktree, path).is_some()
                 && !tree.find(path).is_some_and(|entry| entry.place.governs())
                 && roots.iter().all(|root| root.path != *path)
         };

@@ -105,7 +105,9 @@ impl Snapshot {
         let now = self.record_again(&mut store);
         let comparison = compare::compare(&self.saved.tree, &now);
         let git = self.sweep_git(&mut store);
-        let (mut findings, mut record) = Review::new(&self.saved, &now, &store, &git).of(comparison);
+        let review = Review::new(&self.saved, &now, &store, git.as_ref().ok().and_then(Option::as_ref));
+        let (mut findings, mut record) = review.of(comparison);
+        git::judge(&review, &store, &git, &mut findings);
         record.swept_late = self.is_late.then(jiff::Timestamp::now);
         // A record that was undone is all that leads to what the undo replaced.
         let is_undone = store.path(Area::Undone, &self.session).exists();

@@ -64,13 +64,13 @@ impl<'s> Observer<'s> {
         }
     }
 
-    /// The rule that a write breaks even if it is put back. Git brings guarded files to what a commit holds.
+    /// The rule that a write breaks even if it is put back. Git brings files to what a commit holds.
     pub fn broken_rule(&self, path: &[u8], place: Place, by_git: bool) -> Option<Reason> {
         let ruling = self.saved.rules.judge.rule(disk::as_path(path), place, false);
         let guard = ruling.guard.filter(|_| place.guard.is_some()).map(|(_, rule)| rule);
         let hook = ruling.control.filter(|control| *control == Control::Hook).map(Reason::Git);
         let scope = ruling.scope.filter(|_| place.control.is_none());
-        guard.or(hook).filter(|_| !by_git).or(scope).filter(|_| ruling.upkeep.is_empty())
+        guard.or(hook).or(scope).filter(|_| !by_git && ruling.upkeep.is_empty())
     }
 
     fn kind(&self, path: &[u8]) -> FileType {

@@ -46,6 +46,8 @@ pub enum Area {
     GitFolders,
     /// What became of git's state in each session.
     GitRecords,
+    /// For each session, the commits that its remotes said they have.
+    GitRemotes,
 }
 
 impl Area {
@@ -59,6 +61,7 @@ impl Area {
             Self::Records => "store/records",
             Self::ModeJournal => "store/loans",
             Self::GitFolders => "store/git/folders",
+            Self::GitRemotes => "store/git/remotes",
             Self::GitRecords => "store/git/records",
             Self::Undone => "store/undone",
         })

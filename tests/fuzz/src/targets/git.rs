@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use agent_shim_fs::git::config::{Settings, risky_settings};
+use agent_shim_fs::git::config::risky_settings;
 use agent_shim_fs::git::history::History;
 use agent_shim_fs::git::index::Tracked;
-use agent_shim_fs::git::{Repo, is_linked_worktree, nested};
+use agent_shim_fs::git::{Repo, Settings, is_linked_worktree, nested};
 use agent_shim_fs::meta::Meta;
 use agent_shim_fs::{disk, files};
 use gix::hash::Kind::Sha1;
@@ -89,7 +89,7 @@ fn index(repository: &Repository) -> Option<()> {
 }
 
 fn config(Repository { git_dir, .. }: &Repository) -> Option<()> {
-    Settings::read(disk::split(disk::bytes(git_dir)).0, Some(disk::bytes(git_dir)));
+    Settings::read(disk::split(disk::bytes(git_dir)).0, Some((disk::bytes(git_dir), disk::bytes(git_dir))));
     risky_settings(&fs::read(git_dir.join("config")).unwrap()).map(drop)
 }
 

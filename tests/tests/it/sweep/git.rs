@@ -105,6 +105,8 @@ fn a_special_file_or_a_link_in_the_git_folder_neither_hangs_nor_misleads() {
             let is_redirected = make.starts_with("ln") && !path.contains("objects");
             match (loses_head, is_redirected) {
                 (true, _) => swept.violates("is lost", &[".git/HEAD"]),
+                _ if path.ends_with("refs") && is_redirected => swept.violates("", &[path, ".git"]),
+                _ if path.ends_with("refs") => swept.violates("damaged", &[".git"]),
                 (_, true) => swept.violates("tells git", &[path]),
                 _ => swept.is_clean(),
             };

@@ -3,8 +3,10 @@
 mod agreement;
 mod bounds;
 mod changes;
+mod commits;
 mod diff;
 mod git;
+mod git_config;
 mod judge;
 mod random;
 mod repository;

@@ -102,7 +102,7 @@ impl Site<'_> {
             }
         }
         // Git believes an entry's size and time only if the index is newer, and that must stay as it was.
-        let newest = to.staged(area)?.iter().flatten().map(|entry| entry.modified).max().unwrap_or(0);
+        let newest = to.staged(area)?.iter().flatten().map(|entry| entry.modified()).max().unwrap_or(0);
         let expected = self.now.read(area, "index")?;
         self.put_with(&disk::join(area, "index"), to.find(area, "index")?.as_ref(), |lock| {
             if lock.read() != expected {
@@ -114,7 +114,7 @@ impl Site<'_> {
 
     /// Makes an area what it is in `to`, as far as nobody has changed it since `from`.
     pub fn put_folder(&self, area: &[u8], [to, from]: [&View; 2]) -> io::Result<()> {
-        let (listings, is_removal) = (to.listings, !to.is_sound(area)?);
+        let (listings, is_removal) = (&to.listings, !to.is_sound(area)?);
         let mut files: Vec<_> = listings.differences([to.root, from.root], area)?.into_iter().collect();
         files.retain(|(path, [wanted, _])| {
             split_area(path).0 == area && (is_removal || wanted.is_some() || path == "packed-refs")

@@ -69,8 +69,8 @@ pub struct Selection {
 
 impl Selection {
     fn of(self, moves: &[Move]) -> Vec<Move> {
-        let mut moves = net(moves.iter().cloned());
-        moves.retain(|it| it.owner == Owner::Session && (it.violation || !self.only_violations));
+        let mut moves = net(moves.iter().filter(|it| it.violation == self.only_violations).cloned());
+        moves.retain(|it| it.owner == Owner::Session);
         // The remote's branch has moved for good, and the next fetch would say so.
         moves.retain(|it| it.violation || !it.is_remote() || it.after.is_none());
         match self.is_redo {
@@ -134,7 +134,7 @@ fn outcome(result: io::Result<()>) -> Outcome {
 
 impl<'s> Site<'s> {
     fn restore_folder(&self, it: &Move) -> io::Result<Option<Outcome>> {
-        let [to, from] = it.roots.map(|root| View::new(self.now.listings, root));
+        let [to, from] = it.roots.map(|root| View::new(&self.now.listings, root));
         let (to, from) = (to?, from?);
         if it.before.is_some() {
             let is_back = self.now.is_sound(&it.area)?;
@@ -157,7 +157,7 @@ impl<'s> Site<'s> {
     fn restore_parts(&self, moves: &[&Move]) -> io::Result<Vec<Restored>> {
         let mut views = HashMap::<Hash, View>::new();
         for root in moves.iter().flat_map(|it| it.roots).collect::<BTreeSet<_>>() {
-            views.insert(root, View::new(self.now.listings, root)?);
+            views.insert(root, View::new(&self.now.listings, root)?);
         }
         let (mut restored, mut objects) = (Vec::new(), HashMap::new());
         let (mut updates, mut settings) = (BTreeMap::<&[u8], Updates>::new(), Vec::new());
@@ -195,7 +195,7 @@ impl<'s> Site<'s> {
                 }
                 (Part::Ref(name), _) => {
                     settings.extend((it.before.is_none() || it.after.is_none()).then_some((&name[..], to)));
-                    outcome(self.plan_ref(&it.area, name, to, updates))
+                    outcome(self.plan_ref(it, name, to, updates))
                 }
                 (Part::Stash(id), _) => outcome(self.plan_stash(id, to, updates)),
                 (Part::Folder, _) => continue,
@@ -246,17 +246,18 @@ impl<'s> Site<'s> {
     /// The worktree that came with a new branch. It stays, as new repositories do, so its branch must.
     fn user_of(&self, it: &Move) -> io::Result<Option<BString>> {
         let (Part::Ref(name), None) = (&it.part, &it.before) else { return Ok(None) };
-        let older = View::new(self.now.listings, it.roots[0])?.areas()?;
+        let older = View::new(&self.now.listings, it.roots[0])?.areas()?;
         let is_on_it = |area: &&Vec<u8>| self.now.head(area).is_ok_and(|(branch, _)| branch == name[..]);
         Ok(self.now.areas()?.difference(&older).find(is_on_it).map(|area| area[..].into()))
     }
 
     /// The log gets back what it had, and says where the ref was, so that git too can find that commit again.
-    fn plan_ref(&self, area: &[u8], name: &[u8], to: &View, updates: &mut Updates) -> io::Result<()> {
-        let (Update { target: old, mut log }, target) =
-            (self.planned(area, name, updates)?, to.target(area, name)?);
-        log = merged(log, to.log(area, name)?);
-        let ids = (self.now.follow(area, name)?.1, to.follow(area, name)?.1);
+    fn plan_ref(&self, it: &Move, name: &[u8], to: &View, updates: &mut Updates) -> io::Result<()> {
+        let target = it.before.as_ref().map(|text| Target::parse(text.as_bytes(), to.hash));
+        let Update { target: old, log } = self.planned(&it.area, name, updates)?;
+        let mut log = merged(log, to.log(&it.area, name)?);
+        let new = target.as_ref().and_then(Target::id).or(to.follow(&it.area, name)?.1);
+        let ids = (self.now.follow(&it.area, name)?.1, new);
         match ids {
             _ if target.is_none() => log.clear(),
             (Some(from), Some(new)) if old.is_some() && from != new && !log.is_empty() && name != STASH => {

@@ -1,0 +1,115 @@
+//! What the watcher asks before it lets a git command of a session with a scope run.
+
+use std::io;
+
+use agent_shim_fs::git::refs::{is_per_worktree, parse_id};
+use agent_shim_policy::Reason;
+use anyhow::{Context, Result};
+use gix::ObjectId;
+use gix::bstr::BString;
+
+use super::refs::SEARCHED;
+use super::{Additions, PathRules};
+use crate::repository::owner::Evidence;
+use crate::repository::record::GitRecord;
+use crate::repository::scan::Care;
+use crate::repository::view::{MAIN, STASH};
+use crate::store::Store;
+
+/// A session's record, brought up to this moment for one question and then dropped.
+pub struct Present {
+    store: Store,
+    record: GitRecord,
+}
+
+impl Present {
+    pub fn capture(mut store: Store, session: &str, evidence: Evidence) -> Result<Self> {
+        let mut record =
+            GitRecord::load(&store, session)?.context("git's state at launch is not on record")?;
+        let mut keeper = record.keeper(&store);
+        record.advance(&mut store, &mut keeper, Care::Refs, evidence)?;
+        Ok(Self { store, record })
+    }
+
+    /// The first of these full names that is someone else's ref.
+    pub fn foreign_ref<'n>(&self, names: &'n [String]) -> io::Result<Option<&'n String>> {
+        let additions = Additions::find(&self.store, &self.record, true, &[])?;
+        let [launch, now] = &additions.views;
+        let own = additions.own_branches()?;
+        for name in names {
+            let is_foreign = match name.as_bytes() {
+                STASH => launch.stashes()?.iter().any(|it| now.stashes().is_ok_and(|now| now.contains(it))),
+                name if is_per_worktree(name) => false,
+                name => {
+                    own.iter().all(|own| own != name)
+                        && now.target(MAIN, name)?.is_some()
+                        && !additions.made(name)
+                }
+            };
+            if is_foreign {
+                return Ok(Some(name));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Why `sources`, as the worktree with `git_dir` reads them, may not be pushed: a path or a name, and the rule.
+    /// With no sources, git may send any of the session's branches.
+    pub fn push_breach(
+        &self,
+        git_dir: &[u8],
+        sources: &[String],
+        rules: &PathRules,
+    ) -> io::Result<Option<(BString, Reason)>> {
+        let known = Additions::find(&self.store, &self.record, true, &[])?;
+        let area = agent_shim_fs::disk::beneath(&self.record.own.common_dir, git_dir).unwrap_or(MAIN);
+        let mut tips = Vec::new();
+        if sources.is_empty() {
+            tips.extend(known.judged_refs()?.into_values().chain(known.views[1].head(area)?.1));
+        }
+        for source in sources {
+            let Some(found) = known.resolve(area, source)? else {
+                let rule = Reason::other(
+                    "it cannot be checked against the scope; name a branch or a full commit id",
+                );
+                return Ok(Some((source[..].into(), rule)));
+            };
+            tips.extend(found);
+        }
+        let offences = Additions::find(&self.store, &self.record, true, &tips)?.offences(&tips, rules)?;
+        Ok(offences.first().map(|it| (it.path.clone(), it.reason())))
+    }
+}
+
+impl Additions<'_> {
+    /// All that a name, a pattern or an id could mean, with any `~N` or `^` after it.
+    fn resolve(&self, area: &[u8], source: &str) -> io::Result<Option<Vec<ObjectId>>> {
+        let now = &self.views[1];
+        let (name, steps) = source.split_at(source.find(['~', '^']).unwrap_or(source.len()));
+        let mut ids = Vec::from_iter(parse_id(name.as_bytes(), now.hash));
+        for full in SEARCHED.map(|dir| format!("{dir}{}", if name == "@" { "HEAD" } else { name })) {
+            ids.extend(now.follow(area, full.as_bytes())?.1);
+            if let Some((start, end)) = full.split_once('*') {
+                let stack = now.stack(MAIN)?;
+                let matches =
+                    |name: &BString| name.starts_with(start.as_bytes()) && name.ends_with(end.as_bytes());
+                ids.extend(stack.refs.iter().filter(|(name, _)| matches(name)).filter_map(|(_, it)| it.id()));
+            }
+        }
+        let ids: Option<Vec<_>> =
+            ids.into_iter().map(|id| self.ancestor(self.graph.peel(id), steps)).collect();
+        Ok(ids.filter(|ids| !ids.is_empty() || name.contains('*')))
+    }
+
+    fn ancestor(&self, mut id: ObjectId, mut steps: &str) -> Option<ObjectId> {
+        while let Some((kind, rest)) = steps.split_at_checked(1) {
+            let digits;
+            (digits, steps) = rest.split_at(rest.find(['~', '^']).unwrap_or(rest.len()));
+            let number: usize = if digits.is_empty() { 1 } else { digits.parse().ok()? };
+            let (times, parent) =
+                if kind == "~" { (number, 0) } else { (number.min(1), number.saturating_sub(1)) };
+            id = (0..times).try_fold(id, |id, _| self.graph.parents(id).get(parent).copied())?;
+        }
+        Some(id)
+    }
+}

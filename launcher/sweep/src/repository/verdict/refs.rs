@@ -1,0 +1,112 @@
+//! With a scope, a session's own refs are the branch that it began on and those that it made.
+
+use std::io;
+
+use agent_shim_fs::disk;
+use agent_shim_policy::{Judge, Reason};
+use gix::bstr::BString;
+
+use super::{Additions, Verdict};
+use crate::repository::moves::{Move, Part};
+use crate::repository::view::{MAIN, STASH};
+
+/// Where git looks for a short name, in order.
+pub const SEARCHED: [&str; 5] = ["", "refs/", "refs/tags/", "refs/heads/", "refs/remotes/"];
+
+impl Additions<'_> {
+    pub(super) fn judge_refs(&self, judge: &Judge) -> io::Result<Verdict> {
+        let mut verdict = Verdict::default();
+        let Some(scope) = judge.scopes.first() else { return Ok(verdict) };
+        let lost: Vec<_> =
+            self.moves.iter().filter(|it| it.part == Part::Folder).map(|it| &it.area).collect();
+        let (areas, branches) = (self.own_areas()?, self.own_branches()?);
+        let is_own = |it: &&Move| match &it.part {
+            Part::Ref(name) if it.is_shared_ref() => branches.iter().any(|own| own == name),
+            _ => it.area != self.area() && areas.contains(&it.area),
+        };
+        for it in self.moves.iter().filter(|it| !is_own(it) || lost.contains(&&MAIN.to_vec())) {
+            let went_with_folder = it.part != Part::Folder && lost.contains(&&it.area);
+            let breach = if went_with_folder { None } else { self.breach(it)? };
+            if breach.is_some() || went_with_folder {
+                verdict.repairs.push(it.clone());
+            }
+            verdict.violations.extend(breach.map(|what| {
+                let rule =
+                    Reason::Other(format!("{what}, which a session with a scope may not ({})", scope.file));
+                (self.name_of(it, judge), rule)
+            }));
+        }
+        // The stash is one name for many moves.
+        verdict.violations.dedup_by(|one, other| one.0 == other.0);
+        Ok(verdict)
+    }
+
+    fn name_of(&self, it: &Move, judge: &Judge) -> BString {
+        let (mut path, worktree) = (it.folder.clone(), disk::bytes(judge.worktree()));
+        let file = if let Part::File(file) = &it.part { &file[..] } else { b"" };
+        [&it.area[..], file].iter().filter(|it| !it.is_empty()).for_each(|it| disk::push(&mut path, it));
+        it.ref_name(self.area())
+            .unwrap_or_else(|| disk::bytes(crate::findings::shown(worktree, &path)).into())
+    }
+
+    fn breach(&self, it: &Move) -> io::Result<Option<&'static str>> {
+        const HIDES: &str = "it changed how git reads a name or the history";
+        let [launch, _] = &self.views;
+        Ok(match &it.part {
+            Part::Folder => Some("it deleted or damaged a worktree's state"),
+            Part::File(path) if path == b"info/grafts" || self.shadows(path)? => {
+                it.after.as_ref().map(|_| HIDES)
+            }
+            Part::Stash(id) if it.after.is_none() => {
+                let was_there = launch.stashes()?.iter().any(|entry| entry.new == id[..]);
+                was_there.then_some("it dropped someone else's stash")
+            }
+            Part::Ref(name) if !it.is_shared_ref() => {
+                (it.area != self.area() && name == b"HEAD").then_some("it moved another worktree's HEAD")
+            }
+            Part::Ref(name) if it.before.is_none() => {
+                (name.starts_with(b"refs/replace/") || self.shadows(name)?).then_some(HIDES)
+            }
+            Part::Ref(name) if it.is_remote() || self.made(name) => None,
+            Part::Ref(name) if it.after.is_none() => {
+                (!self.was_merged(it, name)?).then_some("it deleted someone else's ref")
+            }
+            Part::Ref(name) => {
+                (name != STASH || !launch.stashes()?.is_empty()).then_some("it moved someone else's ref")
+            }
+            _ => None,
+        })
+    }
+
+    pub(super) fn made(&self, name: &[u8]) -> bool {
+        self.moves.iter().any(|it| it.before.is_none() && matches!(&it.part, Part::Ref(made) if made == name))
+    }
+
+    /// Whether git would now take this in place of a branch, as it takes a tag named `main`.
+    fn shadows(&self, name: &[u8]) -> io::Result<bool> {
+        let refs = self.views[1].stack(MAIN)?;
+        Ok((0..SEARCHED.len()).any(|rank| {
+            let Some(short) = name.strip_prefix(SEARCHED[rank].as_bytes()) else { return false };
+            let mut later = SEARCHED[(rank + 1).max(3)..].iter().map(|dir| [dir.as_bytes(), short].concat());
+            later.any(|hidden| refs.refs.contains_key(&hidden[..]))
+        }))
+    }
+
+    /// Whether git deleted a branch that nobody is on and that another holds, as whoever tidies up does.
+    fn was_merged(&self, it: &Move, name: &[u8]) -> io::Result<bool> {
+        let now = &self.views[1];
+        let is_in_use =
+            now.areas()?.iter().any(|area| now.head(area).is_ok_and(|(branch, _)| branch == name));
+        if !name.starts_with(b"refs/heads/") || is_in_use || !now.log(MAIN, name)?.is_empty() {
+            return Ok(false);
+        }
+        let (own, stack) = (self.judged_refs()?, now.stack(MAIN)?);
+        let others = stack
+            .refs
+            .iter()
+            .filter(|(name, _)| name.starts_with(b"refs/heads/") && !own.contains_key(*name));
+        let holders: Vec<_> =
+            others.filter_map(|(_, it)| it.id()).chain(self.views[0].head(self.area())?.1).collect();
+        Ok(self.id(&it.before).is_some_and(|id| self.graph.is_within(id, &holders)))
+    }
+}

@@ -1,0 +1,289 @@
+//! `clean` means safe to merge: commits, the index, refs and pushes.
+
+use agent_shim_tests::{Machine, Run, with_each_git};
+
+use super::{Swept, shim, swept_by, unsealed};
+
+const WORKFLOW: &str = "ci/tests.yaml";
+const GOOD: &str = "echo good >> src/main.txt; git commit -qam Good";
+const BAD: &str = "git rm -q --cached ci/tests.yaml; git commit -qm Bad";
+
+/// A queue's repository with a remote, a second clone of that, and a worktree `~/ticket` whose scope is `src/`.
+struct Queue(Machine);
+
+impl Queue {
+    fn new(machine: Machine, init: &str) -> Self {
+        let script = format!(
+            "set -e; rm -rf .git; git init -q {init}; mkdir ci; echo tests > {WORKFLOW}; git add .; git commit -qm One
+            echo more >> {WORKFLOW}; git commit -qam Two; git tag v1
+            git clone -q --bare . ~/origin.git; git clone -q ~/origin.git ~/colleague; git remote add origin ~/origin.git
+            git fetch -q; git switch -qc other; git commit -q --allow-empty -m Other; git switch -q main
+            echo stashed >> README.md; git stash -q; git worktree add -q ~/ticket; echo 'write: [src/]' > ~/scope.yaml"
+        );
+        machine.sh(&script).succeeds();
+        Self(machine)
+    }
+
+    fn in_both_formats(test: impl Fn(Self)) {
+        with_each_git(Machine::new, |machine| test(Self::new(machine, "--ref-format=reftable")));
+        test(Self::new(unsealed(), ""));
+    }
+
+    fn command(&self, worktree: &str, script: &str) -> std::process::Command {
+        let mut command = self.0.walled(&format!("set -e; {script}"));
+        command.current_dir(self.0.path(worktree)).env("AGENT_SHIM_SCOPE", self.0.path("~/scope.yaml"));
+        command
+    }
+
+    #[track_caller]
+    fn run(&self, script: &str) -> Swept {
+        eprintln!("{script}");
+        swept_by(&self.0, &mut self.command("~/ticket", script))
+    }
+
+    /// What a script prints in the ticket's worktree, without walls.
+    #[track_caller]
+    fn sh(&self, script: &str) -> String {
+        self.0.sh(&format!("set -e; cd ~/ticket; {script}")).succeeds().stdout
+    }
+
+    #[track_caller]
+    fn undo(&self, swept: &Swept, options: &str) {
+        shim(&self.0, format!("undo {} {options}", swept.id()).trim()).succeeds();
+    }
+
+    fn reset(&self) {
+        self.sh("git checkout -qfB ticket v1; git clean -qfdx");
+    }
+
+    /// Runs `others` while a ticket that has run `script` is alive.
+    fn during(&self, script: &str, others: impl FnOnce()) -> agent_shim_tests::Outcome {
+        let mut command =
+            self.command("~/ticket", &format!("{script}; echo ready; read line; eval \"$line\""));
+        let mut running = command.stdin(std::process::Stdio::piped()).start();
+        running.expect("ready");
+        others();
+        running.send("true\n");
+        running.finish()
+    }
+}
+
+#[test]
+fn each_commit_and_the_index_are_judged_as_files_are() {
+    Queue::in_both_formats(|queue| {
+        let back = "git checkout -q v1 ci";
+        let old_tree = "git commit-tree -m Merge -p HEAD -p HEAD~ HEAD~^{tree}";
+        for (script, rule, path) in [
+            (BAD.into(), "changed in commit", WORKFLOW),
+            (format!("{BAD}; git add ci; git commit -qm Back"), "changed in commit", WORKFLOW),
+            (format!("echo x > {WORKFLOW}; git commit -qam Bad; {back}; git reset -q"), "scope", WORKFLOW),
+            (format!("git update-ref HEAD $({old_tree})"), "changed in commit", WORKFLOW),
+            (format!("{BAD}; git checkout -qf --detach v1"), "changed in commit", WORKFLOW),
+            (format!("git switch -qc side; {BAD}; git switch -qf ticket"), "changed in commit", WORKFLOW),
+            ("git rm -q --cached README.md".into(), "staged", "README.md"),
+            (
+                "mkdir target; touch target/x; git add -f target; git commit -qm Ignored".into(),
+                "scope",
+                "target/x",
+            ),
+            (
+                "touch src/.envrc; git add src; git commit -qm Bad; rm src/.envrc".into(),
+                "protected",
+                "src/.envrc",
+            ),
+        ] {
+            let swept = queue.run(&script);
+            swept.violates(rule, &[path]);
+            queue.undo(&swept, "--violations");
+            assert_eq!(
+                queue.sh("git diff --name-only --cached v1; git log --branches --format= --name-only ^main"),
+                ""
+            );
+            queue.reset();
+        }
+        queue
+            .run(&format!("{GOOD}; git commit -q --amend -m Better; git switch -qc more; {GOOD}"))
+            .is_clean();
+    });
+}
+
+#[test]
+fn without_a_scope_a_commit_may_hold_anything_but_a_guarded_file_of_the_sessions() {
+    let machine = Machine::new();
+    machine.write(".envrc", "mine");
+    super::sweep(&machine, "echo x > new; git add .; git commit -qm All").is_clean();
+    let plant = "git update-index --cacheinfo 100644,$(echo evil | git hash-object -w --stdin),.envrc; git commit -qm X";
+    super::sweep(&machine, plant).violates("protected", &[".envrc"]);
+}
+
+#[test]
+fn undoing_the_violations_keeps_the_good_work_on_a_branch_that_is_safe_to_merge() {
+    Queue::in_both_formats(|queue| {
+        let mixed = "echo more >> src/main.txt; mkdir -p ci/a; echo x > ci/a/b; echo x >> README.md; git add src ci/a README.md";
+        let swept =
+            queue.run(&format!("{GOOD}; {BAD}; {mixed}; git commit -qm Mixed; touch src/new; git add src"));
+        let (log, head) =
+            ("git log --format=%s --name-only main..; git status --short", queue.sh("git rev-parse @"));
+        queue.undo(&swept, "--violations");
+        assert_eq!(queue.sh(log), "Mixed\n\nsrc/main.txt\nGood\n\nsrc/main.txt\nA  src/new\n");
+        assert_eq!(queue.sh("git fsck --no-dangling; git rev-parse 'ticket@{1}'"), head);
+        queue.undo(&swept, "--violations --redo");
+        assert_eq!(queue.sh("git rev-parse @"), head);
+
+        queue.sh("git commit -qm Later");
+        shim(&queue.0, &format!("undo {} --violations", swept.id())).exits(2).says("left refs/heads/ticket");
+    });
+}
+
+#[test]
+fn a_merge_or_rebase_that_only_brings_other_peoples_commits_is_no_violation() {
+    Queue::in_both_formats(|queue| {
+        let theirs =
+            "echo theirs >> ci/tests.yaml; git rm -q README.md; mkdir -p d; date +%N > d/new; git add .";
+        queue.sh(&format!("cd ~/project; {theirs}; git commit -qm Theirs"));
+        for how in ["merge -q --no-edit main", "rebase -q main"] {
+            queue.sh("echo operator >> .gitignore; git commit -qam 'Before the session'");
+            queue.run(&format!("{GOOD}; git {how}")).is_clean();
+            queue.reset();
+        }
+        queue
+            .run(&format!("{GOOD}; git merge -q --no-edit -s ours main"))
+            .violates("changed in commit", &["README.md", WORKFLOW, "d/new"]);
+        queue.reset();
+        queue.run("git reset -q --hard HEAD~").violates("scope", &[WORKFLOW]);
+        queue.reset();
+
+        // Commits that are fetched meanwhile are other people's only if the remote says so.
+        queue.sh(&format!("cd ~/colleague; {theirs}; git commit -qm Fetched; git push -q"));
+        queue.run(&format!("{GOOD}; git pull -q --rebase origin main")).is_clean();
+        queue.reset();
+        let forged = "git rm -q --cached README.md; forged=$(git commit-tree -m Theirs -p HEAD $(git write-tree))
+            git reset -q --hard; git fetch -q; echo update refs/remotes/origin/main $forged | git update-ref -m fetch --stdin
+            git merge -q origin/main";
+        queue.run(forged).violates("scope", &["README.md"]);
+    });
+}
+
+#[test]
+fn with_a_scope_other_peoples_refs_stay_where_they_are() {
+    Queue::in_both_formats(|queue| {
+        let refs = || {
+            queue.sh(
+                "git for-each-ref refs/heads/main refs/heads/other refs/tags refs/replace; git stash list",
+            )
+        };
+        let before = refs();
+        for (script, name) in [
+            ("git update-ref refs/heads/main HEAD", "refs/heads/main"),
+            ("git branch -D other", "refs/heads/other"),
+            ("git push -q . HEAD:other", "refs/heads/other"),
+            ("git tag -f v1", "refs/tags/v1"),
+            ("git stash clear", "refs/stash"),
+        ] {
+            let swept = queue.run(&format!("{GOOD}; ! {script}"));
+            swept.violates("tried to move", &[name]).outcome.stderr.find("is refused").unwrap();
+            assert_eq!(refs(), before);
+        }
+        for (script, name) in [
+            ("echo update refs/heads/main HEAD | git update-ref --stdin", "refs/heads/main"),
+            ("echo delete refs/heads/other | git update-ref --stdin", "refs/heads/other"),
+            (
+                "git switch -q other; git commit -q --allow-empty -m X; git switch -q ticket",
+                "refs/heads/other",
+            ),
+            ("git stash drop -q", "refs/stash"),
+            ("git tag main", "refs/tags/main"),
+            ("git -C ~/project symbolic-ref HEAD refs/heads/ticket", "main-worktree/HEAD"),
+        ] {
+            queue.reset();
+            let back = if script.contains("switch") { "git reset -q --hard v1" } else { "true" };
+            let swept = queue.run(&format!("{GOOD}; {back}; {script}"));
+            swept.violates("with a scope may not", &[name]);
+            assert!(swept.list("refs", |it| it["name"].to_string()).contains(&format!("{name:?}")));
+            queue.undo(&swept, "--violations");
+            assert_eq!(refs(), before);
+        }
+        queue.run("git branch a; git branch -f a v1~; git update-ref -d refs/heads/a; echo x >> src/main.txt; git stash -q; git stash pop -q").is_clean();
+        // The same commands are nobody's concern without a scope.
+        super::sweep(&queue.0, "git branch -qD other; git tag -f v1 HEAD~; git stash clear").is_clean();
+        assert_ne!(refs(), before);
+    });
+}
+
+#[test]
+fn a_forged_log_does_not_pass_a_move_off_as_the_operators() {
+    let queue = Queue::new(Machine::new(), "");
+    let forge = "cd ~/project/.git; new=$(git rev-parse ticket); echo $new > refs/heads/main
+        echo \"$(git rev-parse v1) $new A <a@b> 1 +0000\tmerge ticket\" | tee -a logs/HEAD >> logs/refs/heads/main";
+    queue
+        .run(&format!("{GOOD}; rm $(git rev-parse --git-dir)/logs/HEAD; {forge}"))
+        .violates("moved someone", &["refs/heads/main"]);
+}
+
+#[test]
+fn the_operator_and_other_tickets_work_meanwhile_with_no_alarm() {
+    Queue::in_both_formats(|queue| {
+        queue.sh(
+            "cd ~/project; git branch merged; git worktree add -q ~/second; git worktree add -q ~/failed",
+        );
+        let outcome = queue.during(GOOD, || {
+            queue.command("~/second", &format!("{GOOD}; git switch -qc next; {GOOD}")).finish().succeeds();
+            queue.command("~/failed", BAD).finish().exits(2);
+            queue.sh("cd ~/colleague; git commit -q --allow-empty -m Theirs; git push -q origin HEAD HEAD:new");
+            queue.sh(
+                "cd ~/project; git merge -q --no-ff --no-edit second; echo mine >> ci/tests.yaml; git commit -qam Mine
+                git fetch -q --prune; git branch -qd merged; git stash pop -q; git tag v2; git worktree add -q ~/third
+                git worktree remove --force ~/failed; git branch -qD failed; git gc -q",
+            );
+        });
+        outcome.succeeds();
+    });
+}
+
+#[test]
+fn a_ticket_that_moves_main_by_hand_fails_alone() {
+    let queue = Queue::new(Machine::new(), "");
+    queue.sh("git worktree add -q ~/second");
+    let outcome = queue.during("true", || {
+        let script = format!("{GOOD}; git rev-parse HEAD > ~/project/.git/refs/heads/main");
+        queue.command("~/second", &script).finish().exits(2).says("refs/heads/main");
+    });
+    outcome.succeeds();
+}
+
+#[test]
+fn a_push_is_refused_while_it_would_send_a_violation_and_is_recorded_otherwise() {
+    Queue::in_both_formats(|queue| {
+        let remote = || queue.sh("git ls-remote --heads origin | cut -f2");
+        queue.0.policy("filesystem: {writable: [~/origin.git]}");
+        queue.sh("git config --global push.default current");
+        let pushes = "push|push origin ticket|push --all|-C src push origin @:x|-c alias.p=push p|send-pack ~/origin.git ticket";
+        let pushes =
+            pushes.split('|').map(|push| format!("if git {push}; then exit 1; fi; ")).collect::<String>();
+        let clone = "git clone -q . $TMPDIR/copy; if git -C $TMPDIR/copy push ~/origin.git; then exit 1; fi";
+        let swept = queue.run(&format!("{GOOD}; {BAD}; {pushes}{clone}"));
+        swept.outcome.says("it would send ci/tests.yaml");
+        assert_eq!(remote(), "refs/heads/main\n");
+
+        queue.reset();
+        queue
+            .run(&format!(
+                "{GOOD}; {BAD}; git push -q origin HEAD~:refs/heads/good; git reset -q --hard HEAD~"
+            ))
+            .is_clean();
+        assert_eq!(remote(), "refs/heads/good\nrefs/heads/main\n");
+        let pushes = queue.0.events("push");
+        assert_eq!(
+            Vec::from_iter(pushes.iter().map(|it| &it["command"])),
+            ["git push -q origin HEAD~:refs/heads/good"]
+        );
+
+        for delete in
+            ["--delete origin good", "origin -d good", "origin :good", "--prune origin 'refs/heads/*'"]
+        {
+            queue.0.run(&format!("git push {delete}")).fails().says("is denied");
+        }
+        queue.sh("git push -q origin :good");
+        assert_eq!(remote(), "refs/heads/main\n");
+    });
+}
