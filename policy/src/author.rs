@@ -1,4 +1,4 @@
-//! Who made a change. Only the probe can tell.
+//! Who made a change. Only the probe can name a program.
 
 use std::fmt;
 

@@ -72,6 +72,11 @@ impl Model {
         conversation.requests.iter().map(tool_results).max_by_key(Vec::len).unwrap_or_default()
     }
 
+    /// All the text of the latest request.
+    pub fn knows(&self) -> String {
+        self.conversation.lock().unwrap().requests.last().map(text_of).unwrap_or_default()
+    }
+
     /// All the text of the first request: what the model was told before it did anything.
     pub fn told(&self) -> String {
         self.conversation.lock().unwrap().requests.first().map(text_of).unwrap_or_default()

@@ -11,6 +11,7 @@ enum Job {
     Watch,
     Sweep,
     Guard,
+    Track,
 }
 
 impl Machine {
@@ -43,11 +44,17 @@ impl Machine {
         self.launchers(Job::Guard)
     }
 
+    /// The children that follow steps.
+    pub fn trackers(&self) -> Vec<u32> {
+        self.launchers(Job::Track)
+    }
+
     fn launchers(&self, wanted: Job) -> Vec<u32> {
         let is_ours = |pid: &u32| {
             let read = |entry| std::fs::read(format!("/proc/{pid}/{entry}")).unwrap_or_default();
             let job = match &read("comm")[..] {
                 b"sweep\n" => Job::Sweep,
+                b"steps\n" => Job::Track,
                 _ if read("cmdline").starts_with(b"agent-shim\0--guard-session") => Job::Guard,
                 _ => Job::Watch,
             };

@@ -1,15 +1,91 @@
-//! The input of a `PreToolUse` hook, which has the same frame in both agents.
+//! The input and output of hooks, which have the same frame in both agents.
 
 use std::env;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::paths;
 use anyhow::{Context, Result};
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::adapter::Action;
 
-pub struct ToolCall<'a> {
+/// Why a hook is called, other than to ask about a tool call.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub enum Moment {
+    Start,
+    /// The operator has sent a prompt.
+    Prompt,
+    /// The tool call with this id is over.
+    After(String),
+    /// The model has ended its turn.
+    Stop,
+}
+
+impl Moment {
+    pub fn of(hook_input: &Value) -> Option<Self> {
+        Some(match hook_input["hook_event_name"].as_str()? {
+            "SessionStart" => Self::Start,
+            "UserPromptSubmit" => Self::Prompt,
+            "PostToolUse" | "PostToolUseFailure" => Self::After(call_id(hook_input)),
+            "Stop" => Self::Stop,
+            _ => return None,
+        })
+    }
+
+    /// Whether the hook's output reaches the model.
+    pub fn has_a_say(&self) -> bool {
+        matches!(self, Self::Prompt | Self::After(_))
+    }
+}
+
+/// The output by which the hook that got this input tells the model `text`.
+pub fn telling(hook_input: &Value, text: &str) -> Value {
+    json!({"hookSpecificOutput": {"hookEventName": hook_input["hook_event_name"], "additionalContext": text}})
+}
+
+fn call_id(hook_input: &Value) -> String {
+    hook_input["tool_use_id"].as_str().unwrap_or_default().to_owned()
+}
+
+/// A tool call, for the record.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CallSummary {
+    pub id: String,
+    pub tool: String,
+    /// Its command line, the files that it edits, or else its input.
+    pub command: String,
+}
+
+impl CallSummary {
+    /// `None` if the hook is asked again about a call that it has seen.
+    pub fn of(hook_input: &Value, actions: &[Action]) -> Option<Self> {
+        let cwd = hook_input["cwd"].as_str().unwrap_or_default();
+        let subject = |action: &Action| match action {
+            Action::Shell { line, .. } => Some(line.clone()),
+            Action::Write(path) => Some(path.strip_prefix(cwd).unwrap_or(path).to_string_lossy().into()),
+            _ => None,
+        };
+        let mut subjects: Vec<_> = actions.iter().filter_map(subject).collect();
+        if matches!(actions.first(), Some(Action::Shell { .. })) {
+            subjects.truncate(1);
+        }
+        let input = &hook_input["tool_input"];
+        let rest = || input["file_path"].as_str().map_or_else(|| input.to_string(), str::to_owned);
+        (hook_input["hook_event_name"] != "PermissionRequest").then(|| Self {
+            id: call_id(hook_input),
+            tool: hook_input["tool_name"].as_str().unwrap_or_default().to_owned(),
+            command: if subjects.is_empty() { rest() } else { subjects.join(" ") },
+        })
+    }
+
+    /// Whether an MCP server carries it out.
+    pub fn is_for_a_server(&self) -> bool {
+        self.tool.starts_with("mcp__")
+    }
+}
+
+pub(crate) struct ToolCall<'a> {
     pub tool: &'a str,
     pub cwd: &'a Path,
     input: &'a Value,

@@ -5,7 +5,7 @@ mod claude;
 mod codex;
 mod endpoint;
 mod flags;
-mod hook;
+pub mod hook;
 mod output;
 mod profile;
 pub mod real;

@@ -2,6 +2,7 @@
 //!
 //! Paths here are absolute byte strings, and may be longer than `PATH_MAX`.
 
+use std::borrow::Cow;
 use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io;
@@ -10,6 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{PoisonError, RwLock};
 
 use gix::bstr::ByteSlice;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
@@ -20,6 +22,26 @@ pub use crate::paths::beneath;
 
 /// A cursor keeps one folder open for about this many bytes of path. It exceeds `NAME_MAX`.
 const STRIDE: usize = 512;
+
+/// A folder's path as it is on record, and as it is now.
+static MOVE: RwLock<Option<(Vec<u8>, Vec<u8>)>> = RwLock::new(None);
+
+/// From now on, in this process, a path beneath `from` stands for the same one beneath `to`.
+///
+/// It is for a process that works on one session's records, after that session's worktree was renamed.
+pub fn follow_move(from: &[u8], to: &[u8]) {
+    *MOVE.write().unwrap_or_else(PoisonError::into_inner) = (from != to).then(|| (from.into(), to.into()));
+}
+
+/// Where a path on record is now.
+pub fn moved(path: &[u8]) -> Cow<'_, [u8]> {
+    let known = MOVE.read().unwrap_or_else(PoisonError::into_inner);
+    match known.as_ref().and_then(|(from, to)| Some((beneath(from, path)?, to))) {
+        Some((b"", to)) => to.clone().into(),
+        Some((rest, to)) => join(to, rest).into(),
+        None => path.into(),
+    }
+}
 
 /// Opens folders one after another, at a cost that does not grow with their depth.
 #[derive(Default)]
@@ -32,12 +54,12 @@ pub struct Cursor {
 impl Cursor {
     /// Opens a folder to list it.
     pub fn list(&mut self, path: &[u8]) -> io::Result<OwnedFd> {
-        self.open(path, OFlags::RDONLY)
+        self.open(&moved(path), OFlags::RDONLY)
     }
 
     /// Opens a folder to reach what is in it.
     pub fn enter(&mut self, path: &[u8]) -> io::Result<OwnedFd> {
-        self.open(path, OFlags::PATH)
+        self.open(&moved(path), OFlags::PATH)
     }
 
     /// The folder that holds `path`, and its name there.

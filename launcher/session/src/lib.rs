@@ -6,6 +6,7 @@ pub mod gate;
 pub mod guardian;
 mod info_exclude;
 pub mod launch;
+pub mod live;
 pub mod logins;
 pub mod lost;
 mod moves;

@@ -79,9 +79,10 @@ pub(crate) fn recover(
     let session = trail.find_session(&lost.id.to_string())?;
     let quiet = lost.id.stop();
     let timeout = waiting.filter(|worktree| !overlaps(&session, worktree)).map(|_| 2 * TIMEOUT);
+    crate::live::remove(&dirs.state, lost.id);
     let snapshot = stored::snapshot(dirs, &session);
     let mut findings = match &snapshot {
-        Ok(snapshot) => sweeper::sweep(snapshot, timeout),
+        Ok(snapshot) => sweeper::sweep(snapshot, session.worktree.as_ref(), timeout),
         Err(error) => Findings::incomplete(format!("its snapshot is gone: {error:#}")),
     };
     if snapshot.as_ref().is_ok_and(Snapshot::requires_probe) {
@@ -90,7 +91,7 @@ pub(crate) fn recover(
     findings.notices.extend(quiet.is_ok().then(|| crate::private_tmp::keep(dirs, lost.id, trail)).flatten());
     findings.incomplete.extend(quiet.as_ref().err().map(ToString::to_string));
     let (subject, verdict) = (
-        Subject { id: lost.id, worktree: Path::new(&session.worktree), snapshot: snapshot.as_ref().ok() },
+        Subject { id: lost.id, worktree: session.worktree.clone().into(), snapshot: snapshot.as_ref().ok() },
         verdict::of(&findings),
     );
     trail.write(|| {

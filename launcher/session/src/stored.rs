@@ -7,12 +7,17 @@ use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_policy::Exemption;
 use agent_shim_sweep::Snapshot;
+use agent_shim_sweep::steps::Selection;
 use agent_shim_sweep::undo::Changes;
 use agent_shim_trail::Session;
 use anyhow::Result;
 
 pub fn changes(dirs: &Dirs, session: &str) -> Result<Changes> {
     Changes::open(&dirs.state, session, exemptions(dirs, &dirs.home))
+}
+
+pub fn steps(dirs: &Dirs, session: &str, selection: Selection) -> Result<Changes> {
+    Changes::of_steps(&dirs.state, session, selection, exemptions(dirs, &dirs.home))
 }
 
 pub fn snapshot(dirs: &Dirs, session: &Session) -> Result<Snapshot> {

@@ -5,6 +5,7 @@
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::time::Duration;
 
 use agent_shim_sweep::{Findings, Snapshot};
@@ -25,9 +26,9 @@ pub struct Sweeper {
     stream: UnixStream,
 }
 
-/// Sweeps now. A child that takes longer than `timeout` is ended.
-pub fn sweep(snapshot: &Snapshot, timeout: Option<Duration>) -> Findings {
-    finish(snapshot, Sweeper::start(snapshot).and_then(Sweeper::begin), timeout)
+/// Sweeps the worktree, which is now at `path`. A child that takes longer than `timeout` is ended.
+pub fn sweep(snapshot: &Snapshot, path: &Path, timeout: Option<Duration>) -> Findings {
+    finish(snapshot, Sweeper::start(snapshot).and_then(|it| it.begin(path)), timeout)
 }
 
 impl Sweeper {
@@ -36,7 +37,8 @@ impl Sweeper {
         let (child, stream) = child::spawn(|stream| {
             let _ = rustix::thread::set_name(c"sweep");
             let is_limited = limit_memory();
-            if wire::receive::<()>(stream).is_ok() {
+            if let Ok(path) = wire::receive::<Vec<u8>>(stream) {
+                snapshot.follow_to(&path);
                 let findings = is_limited.and_then(|()| isolate(snapshot)).map(|()| snapshot.sweep());
                 let _ = wire::send(stream, &findings.map_err(|error| format!("{error:#}")));
             }
@@ -45,12 +47,13 @@ impl Sweeper {
     }
 
     /// One that was ended while it waited has seen nothing, and another takes its place.
-    pub fn sweep(self, snapshot: &Snapshot) -> Findings {
-        self.begin().map_or_else(|_| sweep(snapshot, None), |begun| finish(snapshot, Ok(begun), None))
+    pub fn sweep(self, snapshot: &Snapshot, path: &Path) -> Findings {
+        self.begin(path)
+            .map_or_else(|_| sweep(snapshot, path, None), |begun| finish(snapshot, Ok(begun), None))
     }
 
-    fn begin(self) -> io::Result<Self> {
-        wire::send(&self.stream, &()).map(|()| self)
+    fn begin(self, path: &Path) -> io::Result<Self> {
+        wire::send(&self.stream, &agent_shim_fs::disk::bytes(path)).map(|()| self)
     }
 
     fn why_silent(&self, error: &io::Error) -> String {
@@ -72,7 +75,7 @@ fn finish(snapshot: &Snapshot, sweeper: io::Result<Sweeper>, timeout: Option<Dur
     answer.unwrap_or_else(|reason| snapshot.unswept(reason))
 }
 
-fn limit_memory() -> Result<()> {
+pub(crate) fn limit_memory() -> Result<()> {
     let statm = std::fs::read_to_string("/proc/self/statm")?;
     let resident_pages: u64 = statm.split(' ').nth(1).unwrap_or_default().parse()?;
     let wanted = MAX_MEMORY + 3 * resident_pages * rustix::param::page_size() as u64;
@@ -82,7 +85,7 @@ fn limit_memory() -> Result<()> {
 }
 
 /// Rules bind to inodes, so they are made only now that the session has done its work.
-fn isolate(snapshot: &Snapshot) -> Result<()> {
+pub(crate) fn isolate(snapshot: &Snapshot) -> Result<()> {
     let (readable, store) = snapshot.reach();
     agent_shim_fs::files::make_private(&store)?;
     agent_shim_wall::isolate(

@@ -19,7 +19,7 @@ pub fn of(findings: &Findings) -> Verdict {
 /// The session that was swept.
 pub struct Subject<'a> {
     pub id: SessionId,
-    pub worktree: &'a Path,
+    pub worktree: std::path::PathBuf,
     /// `None` if a lost session's is gone too.
     pub snapshot: Option<&'a Snapshot>,
 }
@@ -38,7 +38,7 @@ impl Subject<'_> {
             let Some(was) = change.was.clone() else { continue };
             let path = self.worktree.join(&change.path);
             let is_global = self.snapshot.is_some_and(|snapshot| snapshot.governs_every_launch(&path));
-            let worktree = if is_global { Path::new("/") } else { self.worktree };
+            let worktree = if is_global { Path::new("/") } else { &self.worktree };
             trail.add_block(&Block {
                 path,
                 worktree: worktree.into(),

@@ -4,8 +4,10 @@ use std::io;
 use std::io::{IsTerminal, Write};
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_policy::Author;
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::record::{Item, Record};
+use agent_shim_sweep::steps::Selection;
 use agent_shim_sweep::undo::{Hunks, PatchUse};
 use agent_shim_sys::terminal;
 use agent_shim_sys::terminal::counted;
@@ -17,6 +19,9 @@ use gix::bstr::ByteSlice;
 pub struct Args {
     /// A session's id, a unique prefix of it, or `last`
     session: String,
+    /// Show only what this step changed
+    #[arg(long, value_name = "N")]
+    step: Option<u32>,
     /// List the changed paths, with the lines added and removed
     #[arg(long)]
     stat: bool,
@@ -28,8 +33,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let dirs = Dirs::find()?;
     let trail = Trail::open(&dirs.state)?;
-    let changes =
-        super::changes::of_ended(&dirs, &trail, &crate::sessions::or_newest(&trail, &dirs, &args.session)?)?;
+    let session = crate::sessions::or_newest(&trail, &dirs, &args.session)?;
+    let (changes, _) =
+        super::changes::open(&dirs, &trail, &session, args.step.map_or(Selection::All, Selection::Step))?;
     // A pager may hold this process for long.
     drop(trail);
     let on_terminal = io::stdout().is_terminal();
@@ -41,7 +47,12 @@ pub fn run(args: &Args) -> Result<()> {
         (false, true) => patches.try_for_each(|(_, patch)| as_text(&patch.text, &mut out)),
         (false, false) => patches.try_for_each(|(_, patch)| out.write_all(&patch.text)),
     };
-    Ok(written.and_then(|()| out.flush())?)
+    written?;
+    for (path, kind) in changes.record.besides.operators.iter().filter(|_| !args.violations) {
+        let path = terminal::plain(sweep::shown(&changes.record.worktree, path).display());
+        writeln!(out, "# {kind}: {path}{}", Author::Foreign)?;
+    }
+    Ok(out.flush()?)
 }
 
 /// Writes a patch so that nothing in it can act on the terminal.

@@ -9,6 +9,7 @@ mod diff;
 mod explain;
 mod listings;
 mod status;
+mod steps;
 mod tunnel;
 mod undo;
 mod undo_git;
@@ -104,9 +105,11 @@ enum Task {
         /// An id, a unique prefix or `last`
         session: String,
     },
-    /// Show what a session changed, as a patch
+    /// List a session's tool calls, each with what it changed
+    Steps(steps::Args),
+    /// Show what a session or one of its steps changed, as a patch
     Diff(diff::Args),
-    /// Put back the state at a session's launch
+    /// Take back a session, one of its steps, or all from a step on
     Undo(undo::Args),
     /// Serve the operator's page on loopback, and print a link to it
     Dashboard(crate::dashboard::Args),
@@ -171,6 +174,7 @@ impl Task {
             Self::Tunnel(args) => tunnel::run(args)?,
             Self::Ack => control::ack()?,
             Self::Stop { session } => control::stop(&session)?,
+            Self::Steps(args) => steps::run(&args)?,
             Self::Diff(args) => diff::run(&args)?,
             Self::Undo(args) => return undo::run(&args),
             Self::Dashboard(args) => crate::dashboard::run(&args)?,

@@ -1,16 +1,22 @@
 //! `agent-shim undo`.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::io::Write;
 use std::path::Path;
 use std::process::ExitCode;
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::disk;
+use agent_shim_session::live::Rewind;
 use agent_shim_sweep as sweep;
-use agent_shim_sweep::record::Record;
-use agent_shim_sweep::repository::Selection;
-use agent_shim_sweep::store::Area;
-use agent_shim_sweep::undo::{Changes, Direction, Left, ModeJournal, Repair, UndoPlan, apply};
+use agent_shim_sweep::record::{Item, Record};
+use agent_shim_sweep::repository::{self, Move, Part};
+use agent_shim_sweep::steps::Selection;
+use agent_shim_sweep::store::Store;
+use agent_shim_sweep::undo::{
+    Changes, Direction, Left, ModeJournal, Options, Repair, UndoPlan, apply, rewinds,
+};
 use agent_shim_sys::lock::ByteLocks;
 use agent_shim_sys::terminal;
 use agent_shim_sys::terminal::counted;
@@ -21,11 +27,18 @@ use super::undo_git::GitUndo;
 
 /// The exit code when some path could not be put back.
 const PARTLY: u8 = 2;
+const MAX_TOLD: usize = 50;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A session's id, a unique prefix of it, or `last`
     session: String,
+    /// Take back only this step
+    #[arg(long, value_name = "N", conflicts_with = "from")]
+    step: Option<u32>,
+    /// Take back this step and all later ones
+    #[arg(long, value_name = "N")]
+    from: Option<u32>,
     /// Take back only the changes that broke a rule
     #[arg(long)]
     violations: bool,
@@ -40,74 +53,178 @@ pub struct Args {
     yes: bool,
 }
 
+impl Args {
+    fn selection(&self) -> Selection {
+        self.step.map(Selection::Step).or(self.from.map(Selection::From)).unwrap_or(Selection::All)
+    }
+
+    /// The flags that choose the same steps, and those steps in words.
+    fn chosen(&self) -> (String, String) {
+        match self.selection() {
+            Selection::All => (String::new(), "this session's changes".into()),
+            Selection::Step(step) => (format!(" --step {step}"), format!("your tool call number {step}")),
+            Selection::From(step) => {
+                (format!(" --from {step}"), format!("your tool calls from number {step} on"))
+            }
+        }
+    }
+}
+
+/// One run of the command.
+struct Undo<'u> {
+    args: &'u Args,
+    state: &'u Path,
+    store: Store,
+    session: &'u Session,
+    is_running: bool,
+    journal: Option<ModeJournal>,
+    /// For each thing that it has changed, whether that broke a rule.
+    done: Vec<bool>,
+    /// Whether it found anything to do, or to leave.
+    has_work: bool,
+}
+
 pub fn run(args: &Args) -> Result<ExitCode> {
     let dirs = Dirs::find()?;
     let trail = Trail::open(&dirs.state)?;
     let session = crate::sessions::of_this_worktree(&trail, &dirs, &args.session)?;
-    let id = &session.id;
+    let (id, selection) = (&session.id, args.selection());
     let _turn = wait_for_turn(&dirs.state, &session)?;
-    let Changes { mut store, mut record, .. } = super::changes::of_ended(&dirs, &trail, &session)?;
-    ensure!(
-        !args.redo || store.path(Area::Undone, id).exists(),
-        "session {id} has not been undone, so there is nothing to redo"
-    );
-    let journal = (!args.dry_run).then(|| ModeJournal::begin(&store, id)).transpose()?;
-    let direction = if args.redo { Direction::Redo } else { Direction::Undo };
-    let skip_sealed = session.holds.has_seals() && record.foreign.is_none() && !args.yes && !args.redo;
-    let mut plan = UndoPlan::make(&store, journal.as_ref(), &record, direction, args.violations, skip_sealed);
-    let mut git =
-        GitUndo::plan(&mut store, id, Selection { only_violations: args.violations, is_redo: args.redo })?;
-    warn(&trail, &session, &record)?;
-
-    // The probe sees only the session, so a file that both changed is put down to the session.
-    let has_work = plan.operations.len() + git.count() > 0;
-    let asks = !args.yes && has_work && terminal::is_interactive();
-    if args.dry_run || asks {
-        list(&record, &plan);
-        git.list(&record.worktree);
+    let (mut changes, is_running) = super::changes::open(&dirs, &trail, &session, selection)?;
+    if !args.redo {
+        changes.bring_up_to_date(selection)?;
+        warn(&trail, &session, &changes.record)?;
     }
-    if let Some(journal) = journal.as_ref().filter(|_| has_work) {
-        let question = "edits of yours during the session may be among these. Go on?";
-        ensure!(!asks || terminal::confirm(question), "nothing was changed");
-        plan = apply(&store, journal, id, &mut record, direction, plan)?;
-        git.apply(&mut store)?;
-        if !asks {
-            list(&record, &plan);
-            git.list(&record.worktree);
-        }
-        let text = format!(
-            "{} {}",
-            if args.redo { "redid" } else { "undid" },
-            counted(plan.operations.len() + git.count(), "change")
+    let Changes { store, record, .. } = changes;
+    let journal = (!args.dry_run).then(|| ModeJournal::begin(&store, id)).transpose()?;
+    let (state, session) = (&dirs.state, &session);
+    let mut undo =
+        Undo { args, state, store, session, is_running, journal, done: Vec::new(), has_work: false };
+    let mut is_whole = record.incomplete.is_empty();
+    if args.redo {
+        let names = rewinds::to_redo(&undo.store, id, selection)?;
+        ensure!(
+            !names.is_empty(),
+            "session {id} has not been undone{}, so there is nothing to redo",
+            args.chosen().0.replacen(' ', " with ", 1)
         );
-        let only_violations = args.violations
-            || git.count() == 0
-                && plan.operations.iter().all(|operation| record.items[operation.item].violation);
-        let back = match (args.redo, only_violations) {
+        for name in names {
+            let is_redone = undo.carry_out(Record::load(&undo.store, &name)?, &name)?;
+            if is_redone && !args.violations && !args.dry_run {
+                rewinds::release(&undo.store, &name)?;
+            }
+            is_whole &= is_redone;
+        }
+    } else {
+        is_whole &= undo.carry_out(record, &rewinds::next_name(&undo.store, id, selection)?)?;
+    }
+
+    if !undo.done.is_empty() {
+        let text =
+            format!("{} {}", if args.redo { "redid" } else { "undid" }, counted(undo.done.len(), "change"));
+        let back = match (args.redo, args.violations || undo.done.iter().all(|broke| *broke)) {
             (false, _) => " --redo",
             (true, true) => " --violations",
             (true, false) => "",
         };
-        terminal::say(format_args!("{text}; to take that back: agent-shim undo {id}{back}"));
+        terminal::say(format_args!(
+            "{text}; to take that back: agent-shim undo {id}{}{back}",
+            args.chosen().0
+        ));
         trail.log(Some(id.parse()?), &Event::Notice { text })?;
-    } else if !has_work && plan.left.is_empty() && git.is_whole() {
+    } else if !undo.has_work {
         terminal::say(format_args!("nothing to {}", if args.redo { "redo" } else { "undo" }));
     }
+    Ok(if is_whole { ExitCode::SUCCESS } else { PARTLY.into() })
+}
 
-    for (item, reason) in &plan.left {
-        let item = &record.items[*item];
-        if *reason != Left::NotEmpty || item.violation || !(args.violations || item.incidental) {
-            terminal::say(format_args!(
-                "left {}: {reason}",
-                sweep::shown(&record.worktree, &item.path).display()
-            ));
+impl Undo<'_> {
+    /// Takes `record` back, or with `--redo` forward, as the rewind `name`. Returns whether nothing was left.
+    fn carry_out(&mut self, mut record: Record, name: &str) -> Result<bool> {
+        let args = self.args;
+        let direction = if args.redo { Direction::Redo } else { Direction::Undo };
+        let options = Options {
+            direction,
+            only_violations: args.violations,
+            is_forced: args.yes || args.redo,
+            trusts_seals: self.session.holds.has_seals() && record.foreign.is_none(),
+        };
+        let mut plan = UndoPlan::make(&self.store, self.journal.as_ref(), &record, options);
+        let chosen = repository::Selection { only_violations: args.violations, is_redo: args.redo };
+        let mut git = GitUndo::plan(&mut self.store, &self.session.id, record.besides.moves.clone(), chosen)?;
+        let has_work = !plan.operations.is_empty() || git.done().next().is_some();
+        self.has_work |= has_work || !plan.left.is_empty() || !git.is_empty();
+        let asks = !args.yes && has_work && terminal::is_interactive();
+        if args.dry_run || asks {
+            list(&record, &plan);
+            git.list(&record.worktree);
         }
+        let is_whole = self.tell_what_is_left(&record, &plan);
+        let Some(journal) = self.journal.as_ref().filter(|_| has_work) else {
+            git.tell_what_is_left(&record.worktree);
+            return Ok(is_whole && git.is_whole());
+        };
+        let question = "what you edited while a step ran counts as the session's. Go on?";
+        ensure!(!asks || terminal::confirm(question), "nothing was changed");
+
+        if args.redo {
+            plan.left.clear();
+        } else {
+            plan.narrow(&mut record);
+        }
+        let paths = plan.operations.iter().map(|operation| record.items[operation.item].path.clone());
+        let id = self.session.id.parse()?;
+        let rewind = self.is_running.then(|| Rewind::begin(self.state, id, paths.collect())).transpose()?;
+        let plan = apply(&self.store, journal, name, &mut record, direction, plan)?;
+        git.apply(&mut self.store)?;
+        let done = plan.outcome(&record, direction);
+        self.done.extend(done.iter().map(|item| item.violation).chain(git.done().map(|it| it.violation)));
+        // Either failure costs only what a later undo knows of this one.
+        if let Some(rewind) = rewind {
+            let _ = rewind.end(&self.news(&record, &done, &git));
+        } else {
+            let moves = git.done().filter(|it| it.part != Part::History).cloned().map(Move::reversed);
+            let _ = rewinds::note(&self.store, &self.session.id, done, moves.collect());
+        }
+        if !asks {
+            list(&record, &plan);
+            git.list(&record.worktree);
+        }
+        git.tell_what_is_left(&record.worktree);
+        Ok(self.tell_what_is_left(&record, &plan) && git.is_whole() && is_whole)
     }
-    git.tell_what_is_left(&record.worktree);
-    let whole = git.is_whole()
-        && record.incomplete.is_empty()
-        && plan.left.iter().all(|(_, reason)| *reason == Left::NotEmpty);
-    Ok(if whole { ExitCode::SUCCESS } else { PARTLY.into() })
+
+    /// Returns whether that is nothing, or only folders with other files in them.
+    fn tell_what_is_left(&self, record: &Record, plan: &UndoPlan) -> bool {
+        for (item, reason) in &plan.left {
+            let item = &record.items[*item];
+            if *reason != Left::NotEmpty
+                || item.violation
+                || !(self.args.violations || item.place.is_scratch() || item.incidental)
+            {
+                terminal::say(format_args!(
+                    "left {}: {reason}",
+                    sweep::shown(&record.worktree, &item.path).display()
+                ));
+            }
+        }
+        plan.left.iter().all(|(_, reason)| *reason == Left::NotEmpty)
+    }
+
+    /// What the model is told.
+    fn news(&self, record: &Record, done: &[Item], git: &GitUndo) -> String {
+        let name =
+            |item: &Item| format!("{} ({})", sweep::shown(&record.worktree, &item.path).display(), item.kind);
+        let mut all = git.names(&record.worktree).chain(done.iter().filter(|item| !item.implied).map(name));
+        let mut names: Vec<_> = all.by_ref().take(MAX_TOLD).collect();
+        names.extend(Some(all.count()).filter(|more| *more > 0).map(|more| format!("and {more} more")));
+        format!(
+            "The operator has {} {}. That changed {}. Read these again before you rely on them, and do not redo the work unasked.",
+            if self.args.redo { "put back" } else { "taken back" },
+            self.args.chosen().1,
+            names.join(", ")
+        )
+    }
 }
 
 /// Two undos in one worktree would take each other's half-made files for their own.
@@ -126,6 +243,20 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
     if record.deleted_scratch > 0 {
         let files = counted(record.deleted_scratch, "ignored file");
         terminal::say(format_args!("the run deleted or moved {files}; undo does not restore those"));
+    }
+    let gone = record.besides.remakeable.iter().filter(|dir| !disk::as_path(&disk::moved(dir)).exists());
+    for dir in BTreeSet::from_iter(gone) {
+        let dir = sweep::shown(&record.worktree, dir).display();
+        terminal::say(format_args!(
+            "{dir} was deleted, and was not kept since the tool that made it can do so again"
+        ));
+    }
+    if !record.besides.operators.is_empty() {
+        let paths = counted(record.besides.operators.len(), "path");
+        terminal::say(format_args!(
+            "leaving {paths} that the session did not change; `agent-shim diff {}` lists them",
+            session.id
+        ));
     }
     for other in
         trail.overlapping(&Session { ended: record.swept_late.or(session.ended), ..session.clone() })?

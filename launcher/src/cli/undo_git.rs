@@ -3,21 +3,22 @@
 use std::io;
 use std::io::Write;
 
-use agent_shim_sweep::repository::{GitRecord, Outcome, Restored, Selection, restore};
+use agent_shim_sweep::repository::{GitRecord, Move, Outcome, Restored, Selection, restore};
 use agent_shim_sweep::store::Store;
 use agent_shim_sys::terminal;
 use anyhow::Result;
 
 pub struct GitUndo {
     record: Option<GitRecord>,
+    moves: Vec<Move>,
     selection: Selection,
     /// The plan, and after [`Self::apply`] how it turned out.
     parts: Vec<Restored>,
 }
 
 impl GitUndo {
-    pub fn plan(store: &mut Store, session: &str, selection: Selection) -> Result<Self> {
-        let mut undo = Self { record: GitRecord::load(store, session)?, selection, parts: Vec::new() };
+    pub fn plan(store: &mut Store, session: &str, moves: Vec<Move>, selection: Selection) -> Result<Self> {
+        let mut undo = Self { record: GitRecord::load(store, session)?, moves, selection, parts: Vec::new() };
         undo.run(store, true).map(|()| undo)
     }
 
@@ -28,19 +29,23 @@ impl GitUndo {
 
     fn run(&mut self, store: &mut Store, is_dry: bool) -> Result<()> {
         if let Some(record) = &self.record {
-            self.parts = restore(
-                store,
-                &[&record.moves[..], &record.repairs].concat(),
-                self.selection,
-                record.max_size,
-                is_dry,
-            )?;
+            self.parts = restore(store, &self.moves, self.selection, record.max_size, is_dry)?;
         }
         Ok(())
     }
 
-    pub fn count(&self) -> usize {
-        self.parts.iter().filter(|it| it.outcome == Outcome::Done).count()
+    /// The moves that it takes back.
+    pub fn done(&self) -> impl Iterator<Item = &Move> {
+        self.parts.iter().filter(|it| it.outcome == Outcome::Done).map(|it| &it.of)
+    }
+
+    /// Their names.
+    pub fn names(&self, worktree: &[u8]) -> impl Iterator<Item = String> {
+        self.named(worktree).filter(|(_, it)| it.outcome == Outcome::Done).map(|(what, _)| what)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parts.is_empty()
     }
 
     pub fn is_whole(&self) -> bool {

@@ -5,9 +5,9 @@ use std::cmp::Ordering;
 use agent_shim_fs::disk;
 use agent_shim_policy::Place;
 
-use crate::node;
 use crate::node::{ChangeKind, Node};
 use crate::tree::{Closure, Entry, Listing, ROOTS, Tree};
+use crate::{node, remakeable};
 
 pub struct Difference<'t> {
     pub path: Vec<u8>,
@@ -18,9 +18,27 @@ pub struct Difference<'t> {
     pub place: Place,
     /// A folder that came or went with what it holds, which speaks for it.
     pub implied: bool,
+    pub remakeable: Remakeable,
+}
+
+/// Whether a tool can make the path again.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Remakeable {
+    No,
+    /// The outermost such folder.
+    Top,
+    Part,
 }
 
 impl Difference<'_> {
+    /// Whether it was made after `time`, given that the names in its folder were known then.
+    /// A write through a mapping, or through a link from elsewhere, can have gone unnoticed until now.
+    pub fn is_after(&self, time: i64) -> bool {
+        let in_place =
+            self.before.zip(self.after).filter(|(old, new)| old.node.meta.inode == new.node.meta.inode);
+        self.remakeable != Remakeable::Part && in_place.is_none_or(|(_, new)| new.node.meta.changed > time)
+    }
+
     pub fn is_dir(&self) -> bool {
         self.before.iter().chain(&self.after).all(|entry| entry.node.meta.is_dir())
     }
@@ -46,11 +64,12 @@ pub struct Unseen<'t> {
 
 type Pair<'t> = (Option<&'t Entry>, Option<&'t Entry>);
 
-pub fn compare<'t>(old: &'t Tree, new: &'t Tree) -> Comparison<'t> {
+/// `old` gives the earlier tree's listings. One that it shares with `new` is unchanged, with all beneath it.
+pub fn compare<'t>(old: impl Fn(u32) -> &'t Listing, new: &'t Tree) -> Comparison<'t> {
     let mut found = Comparison::default();
     let mut path = Vec::new();
-    let mut open = vec![(0, pairs(Some(old.listing(ROOTS)), Some(new.listing(ROOTS))))];
-    while let Some((length, entries)) = open.last_mut() {
+    let mut open = vec![(0, Remakeable::No, pairs(Some(old(ROOTS)), Some(new.listing(ROOTS))))];
+    while let Some((length, above, entries)) = open.last_mut() {
         let Some((before, after)) = entries.next() else {
             open.pop();
             continue;
@@ -66,15 +85,25 @@ pub fn compare<'t>(old: &'t Tree, new: &'t Tree) -> Comparison<'t> {
             continue;
         }
 
-        let inside = (before.and_then(|entry| old.inside(entry)), after.and_then(|entry| new.inside(entry)));
+        let was_inside = before.and_then(|entry| entry.node.listing()).map(&old);
+        let inside = (was_inside, after.and_then(|entry| new.inside(entry)));
         let listings = || inside.0.into_iter().chain(inside.1);
+        let remakeable = match above {
+            Remakeable::No if listings().next().is_some_and(remakeable::is_dir) => Remakeable::Top,
+            Remakeable::No if !remakeable::is_file(&path, entry.place) => Remakeable::No,
+            _ => Remakeable::Part,
+        };
         let kind = node::change(before.map(|entry| &entry.node), after.map(|entry| &entry.node));
         let controls = |entry: &Entry| entry.place.control.is_some();
         if kind.is_some() || after.is_some_and(controls) && !before.is_some_and(controls) {
             let implied = matches!(kind, Some(ChangeKind::Added | ChangeKind::Deleted))
                 && listings().any(|listing| !listing.entries.is_empty());
             let place = before.map_or(entry.place, |before| entry.place.at_least(before.place));
-            found.differences.push(Difference { path: path.clone(), before, after, kind, place, implied });
+            let path = path.clone();
+            found.differences.push(Difference { path, before, after, kind, place, implied, remakeable });
+        }
+        if inside.0.zip(inside.1).is_some_and(|(old, new)| std::ptr::eq(old, new)) {
+            continue;
         }
         if let Some(gap) = listings().find_map(|listing| listing.gap.as_ref()) {
             if !stayed_shut(inside, untouched) {
@@ -88,7 +117,7 @@ pub fn compare<'t>(old: &'t Tree, new: &'t Tree) -> Comparison<'t> {
                 });
             }
         } else if listings().next().is_some() {
-            open.push((path.len(), pairs(inside.0, inside.1)));
+            open.push((path.len(), remakeable, pairs(inside.0, inside.1)));
         }
     }
     found.differences.sort_by(|a, b| a.path.cmp(&b.path));

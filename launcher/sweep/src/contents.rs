@@ -57,18 +57,28 @@ struct Pass<'p> {
     progress: Progress,
 }
 
-/// Reads every file of `tree` that `need` asks for. One that cannot be read stays known by its metadata.
-///
-/// Returns why some file could not be kept, if that happened.
-pub fn fill(tree: &mut Tree, store: &mut Store, need: impl Fn(&Entry) -> Need) -> Option<io::Error> {
-    let (jobs, bytes) = plan(tree, need);
+/// What a pass added to the store.
+pub struct Filled {
+    pub bytes: u64,
+    /// Why some file could not be kept.
+    pub failure: Option<io::Error>,
+}
+
+/// The entries of these listings that are worth keeping.
+pub fn keepable<'t>(tree: &'t Tree, listings: &[u32]) -> impl Iterator<Item = &'t Entry> {
+    listings.iter().flat_map(|number| tree.keepable(*number)).map(|(_, entry)| entry)
+}
+
+/// Reads those that `need` asks for. One that cannot be read stays known by its metadata.
+pub fn fill(tree: &mut Tree, listings: &[u32], store: &mut Store, need: impl Fn(&Entry) -> Need) -> Filled {
+    let (jobs, bytes) = plan(tree, listings, need);
     let to_keep = jobs.iter().flat_map(|job| &job.files).filter(|(_, need)| *need == Need::Keep).count();
     let is_packing = to_keep >= WORTH_PACKING;
     let pass = Pass {
         tree,
         store,
         batch: is_packing.then(|| Batch::new(store)),
-        room: store.room(tree.listings.iter().map(|listing| listing.entries.len()).sum()),
+        room: store.room(listings.iter().map(|number| tree.listing(*number).entries.len()).sum()),
         progress: Progress::start("reading the worktree", bytes),
     };
     let mut workers = pool::drain(jobs, |worker, job, _| pass.run(worker, job));
@@ -97,7 +107,8 @@ pub fn fill(tree: &mut Tree, store: &mut Store, need: impl Fn(&Entry) -> Need) -
         Ok(bytes) => stored += bytes,
         Err(error) => failure = Some(error),
     }
-    failure.or((stored > 0).then(|| store.note_growth(stored).err()).flatten())
+    let unnoted = (stored > 0).then(|| store.note_growth(stored).err()).flatten();
+    Filled { bytes: stored, failure: failure.or(unnoted) }
 }
 
 impl Pass<'_> {
@@ -158,11 +169,11 @@ impl Pass<'_> {
 }
 
 /// The files to read, and their total size.
-fn plan(tree: &Tree, need: impl Fn(&Entry) -> Need) -> (Vec<Job>, u64) {
+fn plan(tree: &Tree, listings: &[u32], need: impl Fn(&Entry) -> Need) -> (Vec<Job>, u64) {
     let (mut jobs, mut total) = (Vec::new(), 0);
-    for (listing, entries) in (0..).zip(tree.listings.iter().map(|listing| &listing.entries)) {
+    for &listing in listings {
         let (mut files, mut bytes) = (Vec::new(), 0);
-        for (position, entry) in entries.iter().enumerate() {
+        for (position, entry) in tree.keepable(listing) {
             let size = match need(entry) {
                 Need::Nothing => continue,
                 need => {
@@ -184,8 +195,12 @@ fn plan(tree: &Tree, need: impl Fn(&Entry) -> Need) -> (Vec<Job>, u64) {
 }
 
 /// Stops believing the cache about contents that the store has lost, so that they are kept afresh.
-pub fn forget_the_lost(tree: &mut Tree, store: &Store) {
-    let is_lost = |entry: &Entry| entry.node.kept().is_some() && !store.holds(&entry.node);
+///
+/// A copy that was written after `unsafe_since` may not have reached the disk, and is read to see.
+pub fn forget_the_lost(tree: &mut Tree, store: &Store, unsafe_since: Option<std::time::SystemTime>) {
+    let is_sound = |hash: &_| unsafe_since.is_none_or(|time| store.has_survived(hash, time));
+    let is_lost =
+        |entry: &Entry| entry.node.kept().is_some_and(|hash| !store.holds(&entry.node) || !is_sound(hash));
     for listing in tree.listings.iter_mut().filter(|listing| listing.entries.iter().any(is_lost)) {
         for entry in listing.entries.edit().iter_mut().filter(|entry| is_lost(entry)) {
             entry.node.content = Content::Unread;

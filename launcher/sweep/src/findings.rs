@@ -41,6 +41,8 @@ pub struct Violation {
     /// What it was at launch, if it changes how agents or git are governed.
     pub was: Option<Fingerprint>,
     pub author: Author,
+    /// What broke the rule is the change to the file at that path, and not, say, a commit of it.
+    pub is_change: bool,
 }
 
 /// Where the session's own repository went, as the report has it.
@@ -74,7 +76,7 @@ impl Findings {
 
 impl Violation {
     pub fn new(path: impl Into<PathBuf>, rule: Reason, was: Option<Fingerprint>) -> Self {
-        Self { path: path.into(), rule, was, author: Author::Unknown }
+        Self { path: path.into(), rule, was, author: Author::Unknown, is_change: false }
     }
 }
 

@@ -29,14 +29,29 @@ impl<'f> Writer<'f> {
 
     /// `buffer` is scratch space.
     pub fn append(&self, value: &impl Serialize, buffer: &mut Vec<u8>) -> io::Result<()> {
-        buffer.clear();
-        buffer.resize(HEAD, 0);
-        postcard::to_io(value, &mut *buffer).map_err(io::Error::other)?;
-        let (head, body) = buffer.split_at_mut(HEAD);
-        head[..LENGTH].copy_from_slice(&(body.len() as u64).to_le_bytes());
-        head[LENGTH..].copy_from_slice(blake3::hash(body).as_bytes());
+        encode(value, buffer)?;
         locked(&self.0).write_all(buffer)
     }
+}
+
+/// Replaces what `buffer` holds with one part.
+pub fn encode(value: &impl Serialize, buffer: &mut Vec<u8>) -> io::Result<()> {
+    buffer.clear();
+    buffer.resize(HEAD, 0);
+    postcard::to_io(value, &mut *buffer).map_err(io::Error::other)?;
+    let (head, body) = buffer.split_at_mut(HEAD);
+    head[..LENGTH].copy_from_slice(&(body.len() as u64).to_le_bytes());
+    head[LENGTH..].copy_from_slice(blake3::hash(body).as_bytes());
+    Ok(())
+}
+
+/// Takes the first part off `bytes`. `None` if it is cut short or damaged.
+pub fn decode<T: DeserializeOwned>(bytes: &mut &[u8]) -> Option<T> {
+    let (head, rest) = bytes.split_first_chunk::<HEAD>()?;
+    let (body, rest) = rest.split_at_checked(u64::from_le_bytes(head.as_chunks().0[0]) as usize)?;
+    let value = postcard::from_bytes(body).ok().filter(|_| blake3::hash(body) == head[LENGTH..])?;
+    *bytes = rest;
+    Some(value)
 }
 
 pub struct Part {

@@ -19,11 +19,13 @@ mod pool;
 mod progress;
 mod prune;
 pub mod record;
+mod remakeable;
 pub mod repository;
 mod review;
 mod rules;
 mod saved;
 mod snapshot;
+pub mod steps;
 pub mod store;
 #[cfg(test)]
 mod tests;

@@ -11,6 +11,7 @@ const MAX_HASHED: u64 = 64 << 30;
 /// Governing files up to this size are kept whatever the allowance, since judging reads them.
 pub const MAX_JUDGED: u64 = 16 << 20;
 const MAX_SCRIPT: u64 = 1 << 20;
+const MAX_SCRATCH_IN_A_STEP: u64 = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Need {
@@ -21,33 +22,45 @@ pub enum Need {
     Keep,
 }
 
-/// Which files fit `undo.max_size`: the smallest ones.
+/// Which files fit `undo.max_size`: the smallest ones, and ignored ones only in the room that the others leave.
 pub struct Allowance {
     /// Files smaller than this are kept.
     below: u64,
+    scratch_below: u64,
+}
+
+/// The size of the first file that does not fit, smallest first. The others are taken off `room`.
+fn first_too_large(room: &mut u64, mut sizes: Vec<u64>) -> u64 {
+    if sizes.iter().sum::<u64>() > *room {
+        sizes.sort_unstable();
+    }
+    let fits = |size: &u64| room.checked_sub(*size).map(|left| *room = left).is_some();
+    sizes.into_iter().skip_while(fits).next().unwrap_or(u64::MAX)
 }
 
 impl Allowance {
-    pub fn new<'t>(max_size: u64, files: impl Iterator<Item = &'t Entry> + Clone) -> Self {
+    pub fn new<'t>(mut max_size: u64, files: impl Iterator<Item = &'t Entry>) -> Self {
         if max_size == 0 {
-            return Self { below: 0 };
+            return Self { below: 0, scratch_below: 0 };
         }
-        let sizes = files.filter(|entry| is_hashed(entry)).map(|entry| entry.node.meta.size);
-        if sizes.clone().sum::<u64>() <= max_size {
-            return Self { below: u64::MAX };
+        let mut sizes = [Vec::new(), Vec::new()];
+        for entry in files.filter(|entry| is_hashed(entry)) {
+            sizes[usize::from(entry.place.is_scratch())].push(entry.node.meta.size);
         }
-        let mut sizes: Vec<_> = sizes.collect();
-        sizes.sort_unstable();
-        let mut total = 0;
-        let first_too_many = sizes.into_iter().find(|size| {
-            total += size;
-            total > max_size
-        });
-        Self { below: first_too_many.unwrap_or(u64::MAX) }
+        let [below, scratch_below] = sizes.map(|sizes| first_too_large(&mut max_size, sizes));
+        Self { below, scratch_below }
+    }
+
+    /// A database that every command writes would fill the store, one copy a step.
+    pub fn for_a_step(self) -> Self {
+        Self { scratch_below: self.scratch_below.min(MAX_SCRATCH_IN_A_STEP), ..self }
     }
 
     pub fn need(&self, entry: &Entry) -> Need {
         let size = entry.node.meta.size;
+        if entry.place.is_scratch() && size >= self.scratch_below {
+            return Need::Nothing;
+        }
         let keep = size < self.below || entry.place.governs() && size <= MAX_JUDGED;
         match entry.node.content {
             Content::Unread if is_program(entry.place, &entry.node.meta) => Need::StandIn,
@@ -78,5 +91,5 @@ pub fn follows_the_allowance(place: Place) -> bool {
 
 fn is_hashed(entry: &Entry) -> bool {
     let meta = &entry.node.meta;
-    meta.is_file() && meta.size <= MAX_HASHED && !entry.place.is_scratch() && !is_program(entry.place, meta)
+    meta.is_file() && meta.size <= MAX_HASHED && !is_program(entry.place, meta)
 }

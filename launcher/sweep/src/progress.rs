@@ -3,7 +3,7 @@
 //! It draws on stderr only if that is a terminal, and leaves no trace when dropped.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -12,7 +12,17 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 const WORTH_SHOWING: u64 = 256 << 20;
 const BLINK: Duration = Duration::from_millis(500);
 
+static IS_HIDDEN: AtomicBool = AtomicBool::new(false);
+
+/// From now on the terminal is the agent's.
+pub fn hide() {
+    IS_HIDDEN.store(true, Ordering::Relaxed);
+}
+
 fn styled(bar: ProgressBar, template: &str) -> ProgressBar {
+    if IS_HIDDEN.load(Ordering::Relaxed) {
+        return ProgressBar::hidden();
+    }
     let style = ProgressStyle::with_template(template).expect("the template is valid");
     bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }

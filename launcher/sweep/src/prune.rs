@@ -13,7 +13,9 @@ use crate::node::{Hash, Node};
 use crate::record::Record;
 use crate::repository::{GitRecord, Keeper};
 use crate::saved;
+use crate::steps::Timeline;
 use crate::store::{Area, Packs, Store, entries};
+use crate::undo::rewinds;
 
 const MAX_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// The store is pruned after this many additions, or when they come to a tenth of its limit.
@@ -39,6 +41,17 @@ pub fn if_due(state: &Path, max_size: u64) -> io::Result<()> {
     Ok(())
 }
 
+/// Removes the steps and git's record of a session that has neither a snapshot nor a record of its files.
+pub fn discard_if_orphaned(state: &Path, session: &str) {
+    let of_session = |area: Area| area.path(state).join(session);
+    if ![Area::Snapshots, Area::Records].map(of_session).iter().any(|path| path.exists()) {
+        [Area::Steps, Area::GitRecords, Area::GitRemotes]
+            .map(of_session)
+            .iter()
+            .for_each(|path| _ = fs::remove_file(path));
+    }
+}
+
 /// A snapshot, record or cache.
 struct Holder {
     area: Area,
@@ -61,7 +74,10 @@ impl Holder {
         let on = |area| store.path(area, &self.name);
         match self.area {
             Area::Snapshots => !self.is_old() || self.is_locked(store),
-            Area::Records => on(Area::Undone).exists() || on(Area::Snapshots).exists(),
+            Area::Records => {
+                let is_undone = || rewinds::all(store, &self.name).map_or(true, |all| !all.is_empty());
+                on(Area::Undone).exists() || on(Area::Snapshots).exists() || is_undone()
+            }
             _ => false,
         }
     }
@@ -82,16 +98,17 @@ impl Holder {
 
     fn files(&self, store: &Store) -> anyhow::Result<HashMap<Hash, u64>> {
         let kept = |node: &Node| Some((*node.kept()?, node.meta.size));
+        let steps = Timeline::read(&store.state, &self.name).ok();
+        let mut contents: HashMap<_, _> = steps.iter().flat_map(Timeline::nodes).filter_map(kept).collect();
         if self.area == Area::Records {
             let items = Record::load(store, &self.name)?.items;
-            return Ok(items
-                .iter()
-                .flat_map(|item| item.before.iter().chain(&item.after))
-                .filter_map(kept)
-                .collect());
+            contents
+                .extend(items.iter().flat_map(|item| item.before.iter().chain(&item.after)).filter_map(kept));
+        } else {
+            let tree = saved::load_tree(&store.path(self.area, &self.name))?;
+            contents.extend(tree.entries().filter_map(|entry| kept(&entry.node)));
         }
-        let tree = saved::load_tree(&store.path(self.area, &self.name))?;
-        Ok(tree.entries().filter_map(|entry| kept(&entry.node)).collect())
+        Ok(contents)
     }
 }
 
@@ -122,8 +139,10 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
     let holders = holders(store)?;
     let limit = shared_limit(store, &holders).max(max_size).saturating_add(MIN_GROWTH);
     // The run that just ended can be undone however much it changed, and the next need not copy it all again.
+
+    let is_of = |area, holder: &Holder| holder.area == area && !holder.name.contains(rewinds::SEPARATOR);
     let newest = [Area::Records, Area::Latest, Area::GitFolders]
-        .map(|area| holders.iter().position(|holder| holder.area == area));
+        .map(|area| holders.iter().position(|holder| is_of(area, holder)));
 
     let (mut wanted, mut total) = (HashSet::new(), 0);
     for (position, holder) in holders.iter().enumerate() {
@@ -147,8 +166,10 @@ fn prune(store: &Store, max_size: u64) -> io::Result<()> {
             disk::present(fs::remove_file(store.path(holder.area, &holder.name)))?;
         }
     }
-    for record in entries(&Area::GitRecords.path(&store.state))? {
-        GitRecord::discard_if_orphaned(&store.state, &record.file_name().to_string_lossy());
+    for area in [Area::Steps, Area::GitRecords] {
+        for file in entries(&area.path(&store.state))? {
+            discard_if_orphaned(&store.state, &file.file_name().to_string_lossy());
+        }
     }
     for dir in entries(&Area::Contents.path(&store.state))? {
         for file in entries(&dir.path())? {

@@ -1,8 +1,7 @@
 //! What a session changed, kept for `diff` and `undo`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
-use agent_shim_fs::disk;
 use agent_shim_fs::git::history::History;
 use agent_shim_policy::Place;
 use anyhow::{Context, Result};
@@ -26,15 +25,31 @@ pub struct Record {
     /// Sorted by path, so a folder comes before what it holds.
     pub items: Vec<Item>,
     pub incomplete: Vec<String>,
-    /// How many scratch files were deleted.
+    /// How many ignored files were deleted, in a record from before those were kept.
     pub deleted_scratch: usize,
-    /// The absolute paths that the probe saw someone else change. `None` if no probe saw the whole run.
+    /// The absolute paths that the probe saw someone else change too. `None` if no probe saw the whole run.
     pub foreign: Option<HashSet<Vec<u8>>>,
     /// When the sweep ran, if that was not at the session's end.
     pub swept_late: Option<jiff::Timestamp>,
+    /// Stored as a second part, which older records lack.
+    #[serde(skip)]
+    pub besides: Besides,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What is worth saying of a session's changes, besides the changes. Paths are absolute.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Besides {
+    /// Changes that the session cannot have made.
+    pub operators: Vec<(Vec<u8>, ChangeKind)>,
+    /// For a path whose changes have somebody else's between them, each of its own in order.
+    pub shared: HashMap<Vec<u8>, Vec<Item>>,
+    /// Deleted folders that were not kept, since a tool can make them again.
+    pub remakeable: Vec<Vec<u8>>,
+    /// In the record of an undo, what it takes back of git's state.
+    pub moves: Vec<crate::repository::Move>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Item {
     /// Absolute.
     #[serde(with = "serde_bytes")]
@@ -46,11 +61,20 @@ pub struct Item {
     pub secret: bool,
     /// A folder that came or went with what it holds.
     pub implied: bool,
-    /// A folder of scratch or bookkeeping, recorded only in case something in it is undone.
+    /// Bookkeeping, or what a tool can make again. Such a folder is recorded in case something in it is undone.
     pub incidental: bool,
     pub violation: bool,
     /// The path at which this file was scratch at launch. No other copy of it is kept.
     pub scratch_origin: Option<Vec<u8>>,
+}
+
+impl Item {
+    /// Whether it took away a content of which there is no copy.
+    pub fn is_loss(&self) -> bool {
+        let is_unkept =
+            |before: &Node| before.meta.is_file() && before.meta.size > 0 && before.kept().is_none();
+        !self.incidental && self.kind != ChangeKind::Mode && self.before.as_ref().is_some_and(is_unkept)
+    }
 }
 
 impl Record {
@@ -62,40 +86,29 @@ impl Record {
             deleted_scratch: 0,
             foreign: None,
             swept_late: None,
+            besides: Besides::default(),
             history: saved.history.as_ref().map(History::head_only),
             items: Vec::new(),
             incomplete: Vec::new(),
         }
     }
 
-    /// For a worktree that has a new path.
-    pub fn move_to(&mut self, worktree: &[u8]) {
-        let old = std::mem::replace(&mut self.worktree, worktree.to_vec());
-        let rebase = |path: &mut Vec<u8>| {
-            if let Some(rest) = disk::beneath(&old, path) {
-                *path = if rest.is_empty() { worktree.to_vec() } else { disk::join(worktree, rest) };
-            }
-        };
-        for item in &mut self.items {
-            [&mut item.path].into_iter().chain(&mut item.scratch_origin).for_each(rebase);
-        }
-        self.history.iter_mut().flat_map(|it| [&mut it.git_dir, &mut it.common_dir]).for_each(rebase);
-        if let Some(foreign) = &mut self.foreign {
-            let mut paths: Vec<_> = foreign.drain().collect();
-            paths.iter_mut().for_each(rebase);
-            foreign.extend(paths);
-        }
-    }
-
     pub fn save(&self, store: &Store, session: &str) -> Result<()> {
         let (path, mut bytes) = (store.path(Area::Records, session), Vec::new());
-        store.replace(&path, |file| Writer::begin(file, TAG)?.append(self, &mut bytes))?;
+        store.replace(&path, |file| {
+            let writer = Writer::begin(file, TAG)?;
+            writer.append(self, &mut bytes)?;
+            writer.append(&self.besides, &mut Vec::new())
+        })?;
         Ok(store.note_growth(bytes.len() as u64)?)
     }
 
     pub fn load(store: &Store, session: &str) -> Result<Self> {
         let path = store.path(Area::Records, session);
-        let record = Stored::open(&[TAG], &path).and_then(|stored| stored.first());
+        let record = Stored::open(&[TAG], &path).and_then(|stored| {
+            let besides = stored.others.first().map(|part| stored.read(part, &mut Vec::new())).transpose()?;
+            Ok(Self { besides: besides.unwrap_or_default(), ..stored.first()? })
+        });
         record.with_context(|| format!("cannot read {}", path.display()))
     }
 }

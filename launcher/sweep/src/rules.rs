@@ -33,7 +33,7 @@ pub struct SessionRules {
 }
 
 /// A path that is recorded with all that it holds.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Root {
     pub path: Vec<u8>,
     pub place: Place,

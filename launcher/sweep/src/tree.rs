@@ -17,6 +17,7 @@ use crate::node::Node;
 /// The listing whose entries are the roots, each named by its absolute path.
 pub const ROOTS: u32 = 0;
 
+#[derive(Clone)]
 pub struct Tree {
     /// A folder keeps its number from one tree to the next, so some have no folder and no name.
     pub listings: Vec<Listing>,
@@ -25,7 +26,7 @@ pub struct Tree {
 }
 
 /// What one folder held.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Listing {
     pub parent: u32,
     pub name: CString,
@@ -81,7 +82,7 @@ impl Serialize for Entries {
 }
 
 /// Why a folder could not be listed.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Gap {
     pub reason: String,
     pub access: Closure,
@@ -183,9 +184,14 @@ impl Tree {
         &self.listings[number as usize]
     }
 
-    pub fn put(&mut self, number: u32, listing: Listing) {
+    /// Returns the listing that had the number.
+    pub fn put(&mut self, number: u32, listing: Listing) -> Listing {
         self.listings.resize_with(self.listings.len().max(number as usize + 1), Listing::default);
-        self.listings[number as usize] = listing;
+        std::mem::replace(&mut self.listings[number as usize], listing)
+    }
+
+    pub fn numbers(&self) -> Vec<u32> {
+        (0..self.listings.len() as u32).collect()
     }
 
     pub fn inside(&self, entry: &Entry) -> Option<&Listing> {

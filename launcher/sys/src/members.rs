@@ -70,9 +70,7 @@ impl SessionId {
 
     /// The pids of the members, those that have ended and wait for their parent included.
     pub fn members(self) -> io::Result<impl Iterator<Item = Pid>> {
-        let pids =
-            std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        Ok(pids.filter_map(Pid::from_raw).filter(move |&pid| self.has_member(pid)))
+        Ok(listed_pids()?.filter_map(Pid::from_raw).filter(move |&pid| self.has_member(pid)))
     }
 
     /// Asking again once the pidfd is open rules out a reused pid.
@@ -84,6 +82,30 @@ impl SessionId {
     pub fn living_members(self) -> io::Result<Vec<OwnedFd>> {
         let pidfds = self.members()?.filter_map(|pid| self.pidfd_of(pid));
         Ok(pidfds.filter(|pidfd| !is_ready(pidfd, PollFlags::IN, Some(Duration::ZERO))).collect())
+    }
+
+    /// Waits for the end of one member that `counts`, for at most `timeout`. False if there is none.
+    ///
+    /// A process that keeps forking slips through a listing, so each pid given out meanwhile is tried too.
+    pub fn outwait_one(self, counts: impl Fn(Pid) -> bool, timeout: Duration) -> io::Result<bool> {
+        let living = |pid: i32| {
+            let pid = Pid::from_raw(pid).filter(|pid| self.has_member(*pid) && counts(*pid))?;
+            pidfd_open(pid, PidfdFlags::empty())
+                .ok()
+                .filter(|it| !is_ready(it, PollFlags::IN, Some(Duration::ZERO)))
+        };
+        let mut tried = last_pid()?;
+        let mut found = listed_pids()?.find_map(living);
+        while found.is_none() {
+            let last = last_pid()?;
+            if last <= tried {
+                // The numbers have wrapped if it is less.
+                return Ok(last < tried);
+            }
+            found = (std::mem::replace(&mut tried, last) + 1..=last).find_map(living);
+        }
+        found.inspect(|pidfd| _ = is_ready(pidfd, PollFlags::IN, Some(timeout)));
+        Ok(true)
     }
 
     /// Returns whether there was any member.
@@ -121,6 +143,15 @@ impl SessionId {
         }
         self.end_all().map(|()| any)
     }
+}
+
+fn listed_pids() -> io::Result<impl Iterator<Item = i32>> {
+    Ok(std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
+}
+
+fn last_pid() -> io::Result<i32> {
+    let load = std::fs::read_to_string("/proc/loadavg")?;
+    load.split_whitespace().next_back().unwrap_or_default().parse().map_err(io::Error::other)
 }
 
 impl fmt::Display for SessionId {

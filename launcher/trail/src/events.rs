@@ -51,6 +51,12 @@ pub enum Event {
         limit: Limit,
         text: String,
     },
+    /// A tool call.
+    Step {
+        step: u32,
+        tool: String,
+        command: String,
+    },
     /// `door` is `hook`, `wrapper`, `exec` or `shim`.
     CommandDenied {
         command: String,

@@ -16,6 +16,7 @@ mod queue;
 mod schema;
 mod secrets;
 mod silence;
+mod steps;
 mod support;
 mod sweep;
 mod trail;

@@ -160,8 +160,17 @@ pub fn governed(cli: &Cli, session: &SessionInfo) -> Result<Vec<(&'static str, O
     let mut ours = json!({"disableAllHooks": false, "sandbox": {"enabled": false}, "env": pinned});
     // With `args` no shell is involved, so CLAUDE_CODE_SHELL_PREFIX cannot stand in for the gate.
     let words = shlex::split(&session.gate).context("the gate's command line is malformed")?;
-    let hook = json!({"type": "command", "command": words[0], "args": words[1..], "onFailure": "block"});
-    let hooks = json!({"hooks": {"PreToolUse": [{"matcher": "*", "hooks": [hook]}]}});
+    let gate = |more: Value| {
+        let mut hook = json!({"type": "command", "command": words[0], "args": words[1..]});
+        merge(&mut hook, more);
+        json!([{"matcher": "*", "hooks": [hook]}])
+    };
+    let plain = gate(json!({}));
+    let hooks = json!({"hooks": {
+        "PreToolUse": gate(json!({"onFailure": "block"})),
+        "SessionStart": gate(json!({"async": true})),
+        "PostToolUse": plain, "PostToolUseFailure": plain, "UserPromptSubmit": plain, "Stop": plain,
+    }});
     let Some(mut theirs) = given(cli)?.map(moved) else {
         merge(&mut ours, hooks);
         return Ok(vec![("--settings", ours.to_string().into())]);

@@ -20,6 +20,9 @@ type Event = (&'static str, &'static str);
 
 const BEFORE_A_TOOL: Event = ("PreToolUse", "pre_tool_use");
 const BEFORE_A_QUESTION: Event = ("PermissionRequest", "permission_request");
+const AFTER_A_TOOL: Event = ("PostToolUse", "post_tool_use");
+const PROMPT: Event = ("UserPromptSubmit", "user_prompt_submit");
+const STOP: Event = ("Stop", "stop");
 const SESSION_START: Event = ("SessionStart", "session_start");
 const SUBAGENT_START: Event = ("SubagentStart", "subagent_start");
 
@@ -33,8 +36,9 @@ pub fn told(config: &Config, invocation: &Invocation, session: &SessionInfo) -> 
 /// The `hooks` table: the user's own from their flags, then ours.
 pub fn table(config: &Config, session: &SessionInfo) -> Value {
     let mut hooks = config.flags["hooks"].clone();
-    add(&mut hooks, BEFORE_A_TOOL, json!({"command": session.gate}));
-    add(&mut hooks, BEFORE_A_QUESTION, json!({"command": session.gate}));
+    for event in [BEFORE_A_TOOL, BEFORE_A_QUESTION, AFTER_A_TOOL, PROMPT, STOP] {
+        add(&mut hooks, event, json!({"command": session.gate}));
+    }
     // A builtin, which no rule can deny. With a limit, Codex would pass on only the start of a long text.
     let telling = json!({"command": format!(r#"printf %s "${TOLD}""#), "additionalContextLimit": 0});
     add(&mut hooks, SESSION_START, telling.clone());
@@ -46,6 +50,10 @@ pub fn table(config: &Config, session: &SessionInfo) -> Value {
 fn add(hooks: &mut Value, (event, state_name): Event, mut handler: Value) {
     merge(&mut handler, json!({"type": "command", "timeout": SECONDS, "async": false}));
     let mut definition = json!({"event_name": state_name, "matcher": ALWAYS, "hooks": [handler]});
+    // These events have nothing to match.
+    if let (Value::Object(fields), PROMPT | STOP) = (&mut definition, (event, state_name)) {
+        fields.remove("matcher");
+    }
     definition.sort_all_objects();
     let hash = format!("sha256:{:x}", Sha256::digest(definition.to_string()));
 

@@ -7,7 +7,6 @@ use agent_shim_sys::signal;
 use anyhow::{Context, Result};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-/// Shorter than the agents' own for a hook, after which they let the call through.
 const DEADLINE: Duration = Duration::from_secs(10);
 /// Untouched pages cost nothing.
 const STACK: usize = 256 << 20;

@@ -13,10 +13,11 @@ use std::ffi::OsString;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use agent_shim_agents::hook::{CallSummary, Moment};
 use agent_shim_policy::{Command, Origin, Policy};
 use agent_shim_sys::wire;
 use agent_shim_trail::Event;
-use anyhow::{Context, Result};
+use anyhow::{Result, anyhow};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -24,13 +25,19 @@ use crate::session_dir::SessionDir;
 
 /// Linux takes no longer command line either, unless the stack's limit is raised.
 pub(crate) const MAX_QUESTION_BYTES: u32 = 2 << 20;
+/// With the time for reading a call, this is less than the agents give a hook before they let the call through.
+const TIMEOUT: std::time::Duration = std::time::Duration::from_secs(18);
 /// How much of a command is kept in the trail.
-const MAX_SHOWN: usize = 2000;
+pub(crate) const MAX_SHOWN: usize = 2000;
 
 #[derive(Serialize, Deserialize)]
 pub enum Question {
     /// Answered with `Result<bool, String>`: whether it needs no question from the agent either.
     MayDo(Door, Vec<Intent>),
+    /// The same for a tool call, which begins a step.
+    MayCall(CallSummary, Vec<Intent>),
+    /// Answered with `Option<String>`: what the model is to be told.
+    Notes(Moment),
     /// Answered with `Result<Admission, String>`.
     MayStart(String),
 }
@@ -74,10 +81,16 @@ pub struct NestedStart {
 pub fn ask<T: DeserializeOwned>(dir: &SessionDir, question: &Question) -> Result<T> {
     let exchange = || {
         let stream = UnixStream::connect(dir.socket())?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         wire::send(&stream, question)?;
         wire::receive(&stream)
     };
-    exchange().context("the session's watcher does not answer; if the call is not over 2 MiB, the operator has to start a new session")
+    exchange().map_err(|error| match error.kind() {
+        std::io::ErrorKind::WouldBlock => anyhow!("the worktree is still being saved for undo; make the same call again"),
+        _ => anyhow!(error).context(
+            "the session's watcher does not answer; if the call is not over 2 MiB, the operator has to start a new session",
+        ),
+    })
 }
 
 /// No system call takes a longer path, and the watcher keeps what it refuses.

@@ -243,16 +243,11 @@ impl Plan {
     }
 
     pub fn extent<'a>(&'a self, session: &'a str) -> Extent<'a> {
-        let depth = match (&self.judge.read_only, self.run, self.scope()) {
-            _ if self.is_upkeep() || !self.has_project() => Depth::Outside,
-            (Some(_), ..) | (None, RunMode::Exec, None) => Depth::Governing,
-            _ => Depth::Whole,
-        };
         Extent {
             policy: &self.policy,
             judge: &self.judge,
             repo: &self.repo,
-            depth,
+            depth: self.depth(),
             has_seals: self.kernel.has_seals(),
             outside: &self.files.watched,
             global: &self.files.global,
@@ -260,6 +255,29 @@ impl Plan {
             state: &self.dirs.state,
             session,
         }
+    }
+
+    fn depth(&self) -> Depth {
+        match self.judge.read_only {
+            _ if self.is_upkeep() || !self.has_project() => Depth::Outside,
+            Some(_) => Depth::Governing,
+            None => Depth::Whole,
+        }
+    }
+
+    /// Whether the agent starts once the governing files are on record, and the rest is recorded while it loads.
+    /// An agent writes only after its hook or through a command, and both wait. A script in its place might not.
+    pub fn defers_snapshot(&self) -> bool {
+        let is_binary = |program: &PathBuf| {
+            let mut start = [0; 4];
+            let read = std::fs::File::open(program)
+                .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
+            read.is_ok() && start == *b"\x7fELF"
+        };
+        (self.run, self.depth()) == (RunMode::Exec, Depth::Whole)
+            && self.scope().is_none()
+            && self.second_wall.is_some()
+            && self.program.as_ref().is_ok_and(is_binary)
     }
 
     /// This reads the agents' config again, so it is left out where hosts do not matter.

@@ -198,19 +198,24 @@ impl Activity {
     }
 
     fn name_authors(&mut self, findings: &mut Findings, is_whole: bool) {
-        findings.changes.iter_mut().for_each(|change| change.author = self.author(&change.path, is_whole));
+        for change in findings.changes.iter_mut().filter(|change| change.author != Author::Foreign) {
+            change.author = self.author(&change.path, is_whole);
+        }
         // A violation that is no change, such as a lost commit, was not a write to its path.
         let authors: HashMap<_, _> =
             findings.changes.iter().map(|change| (&change.path, &change.author)).collect();
-        for violation in &mut findings.violations {
-            violation.author = authors.get(&violation.path).map_or(Author::Unknown, |&author| author.clone());
+        for list in [&mut findings.violations, &mut findings.awaiting_ack] {
+            for violation in list.iter_mut().filter(|violation| violation.is_change) {
+                violation.author =
+                    authors.get(&violation.path).map_or(Author::Unknown, |&author| author.clone());
+            }
+            list.retain(|violation| violation.author != Author::Foreign);
         }
         let foreign = findings.changes.iter().filter(|change| change.author == Author::Foreign);
-        let shared = self.write_log.shared.iter().map(|path| disk::as_path(path).to_owned());
-        let foreign: Vec<_> = foreign.map(|change| self.absolute(&change.path)).chain(shared).collect();
+        let foreign: Vec<_> = foreign.map(|change| self.absolute(&change.path)).collect();
         if is_whole
             && !findings.changes.is_empty()
-            && let Err(error) = self.watch.snapshot.attribute(foreign.iter().map(PathBuf::as_path))
+            && let Err(error) = self.watch.snapshot.attribute(&foreign, self.write_log.shared.iter().cloned())
         {
             findings.notices.push(format!("cannot record for undo who made the changes: {error:#}"));
         }
@@ -237,7 +242,7 @@ impl Activity {
 
 /// Nothing is left to put back, so it stops no later launch.
 fn violation(path: &Path, rule: Reason, program: &[u8]) -> Violation {
-    Violation { path: path.into(), rule, was: None, author: named(program) }
+    Violation { author: named(program), ..Violation::new(path, rule, None) }
 }
 
 fn named(program: &[u8]) -> Author {

@@ -1,6 +1,6 @@
 //! The launcher's side of the probe: registering a session, and adding what the kernel saw to the sweep.
 //!
-//! The probe only ever adds findings. It never clears one.
+//! It clears a finding only if it missed nothing, and saw no process of the session change the path.
 
 mod activity;
 mod authors;

@@ -9,6 +9,7 @@ use std::time::Duration;
 use agent_shim_fs::links;
 use agent_shim_fs::paths::normalize;
 use agent_shim_policy::{Command, Effect, Grant, Reason, wild};
+use agent_shim_sweep::steps::Call;
 use agent_shim_sys::wire;
 use agent_shim_trail::Event;
 
@@ -52,16 +53,26 @@ impl Watch {
         stream.set_write_timeout(Some(TIMEOUT))?;
         match wire::receive_at_most(stream, gate::MAX_QUESTION_BYTES)? {
             Question::MayStart(agent) => wire::send(stream, &self.admit(&agent)),
-            Question::MayDo(door, intents) => {
-                if matches!(door, Door::Hook) {
-                    self.recorder.model_has_acted.store(true, Ordering::Relaxed);
-                    IS_ESCALATED
-                        .store(intents.iter().any(|it| matches!(it, Intent::Escalation)), Ordering::Relaxed);
+            Question::MayDo(door, intents) => wire::send(stream, &self.may_do(door, &intents)),
+            Question::MayCall(call, intents) => {
+                let answer = self.may_do(Door::Hook, &intents);
+                let call = self.begin_step(call, &intents, answer.is_err());
+                let sent = wire::send(stream, &answer);
+                if let Some(Call { step, tool, command, .. }) = call {
+                    self.recorder.log(&Event::Step { step, tool, command });
                 }
-                let answer = intents.iter().try_for_each(|it| self.judge(door, it));
-                wire::send(stream, &answer.map(|()| self.needs_no_question(&intents)))
+                sent
             }
+            Question::Notes(moment) => wire::send(stream, &self.note_moment(&moment)),
         }
+    }
+
+    fn may_do(&self, door: Door, intents: &[Intent]) -> Result<bool, String> {
+        if matches!(door, Door::Hook) {
+            self.recorder.model_has_acted.store(true, Ordering::Relaxed);
+            IS_ESCALATED.store(intents.iter().any(|it| matches!(it, Intent::Escalation)), Ordering::Relaxed);
+        }
+        intents.iter().try_for_each(|it| self.judge(door, it)).map(|()| self.needs_no_question(intents))
     }
 
     fn judge(&self, door: Door, intent: &Intent) -> Result<(), String> {

@@ -107,6 +107,17 @@ impl Commands {
         self.watch.launch.plan.needs.guard_hooks.iter().find(is_it).map(String::as_str)
     }
 
+    fn is_gate(&self, command: &Command) -> bool {
+        let gate = self.watch.launch.dir.gate_command(self.wall.agent.name());
+        is_in_shell(command, &gate) || shlex::split(&gate).is_some_and(|words| is_called(command, &words))
+    }
+
+    /// Whether it is one of the agent's own looks at the project, before the model's first call.
+    fn only_reads(&self, command: &Command) -> bool {
+        let is_reader = |name: &String| name == "git" || self.wall.agent.profile().helpers.contains(name);
+        command.names.iter().any(is_reader) && !self.watch.recorder.model_has_acted.load(Ordering::Relaxed)
+    }
+
     /// The model can ask for the very line that a hook runs.
     fn is_models(&self, caller: &Caller) -> bool {
         let Some(mark) = &self.wall.agent.profile().second_wall.command_variable else { return false };
@@ -155,6 +166,9 @@ impl Commands {
         observer: Option<&mut dyn Observer>,
     ) {
         let (id, is_command) = (self.watch.launch.id, role == Role::Command);
+        if is_command || !self.is_gate(command) {
+            self.watch.before_a_start(caller.call.thread, role, self.only_reads(command));
+        }
         let prepare = || -> Result<_> {
             let sealed = is_command.then(|| self.renew_seals(caller, command)).transpose()?.flatten();
             let ruleset = is_command.then(|| self.hand_over_rules(caller)).transpose()?;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use agent_shim_sweep::Guarded;
+use agent_shim_sweep::steps::Seal;
 
 use crate::plan::Plan;
 
@@ -20,14 +21,7 @@ impl SealedFiles {
         if !plan.kernel.has_seals() {
             return Self::default();
         }
-        let outside = plan.judge.frozen.starts().filter(|path| plan.judge.granted.covers(path));
-        let read_only = guarded
-            .read_only
-            .iter()
-            .map(PathBuf::as_path)
-            .chain(outside)
-            .filter(|path| !plan.agent_rewrites(path) && !plan.is_maintained(path));
-        let read_only = read_only.map(|path| (path, "only the gate and the sweep guarded it"));
+        let read_only = read_only(plan, guarded).map(|path| (path, "only the gate and the sweep guarded it"));
         // With the second wall, each is sealed again before the next command.
         let hidden = guarded
             .hidden
@@ -36,6 +30,19 @@ impl SealedFiles {
             .map(|path| (&**path, "the session could read what was there"));
         let sealed = read_only.chain(hidden);
         Self(sealed.filter_map(|(path, loss)| Some((path.to_owned(), identity(path)?, loss))).collect())
+    }
+
+    /// What the session cannot change, so that a change there is the operator's.
+    pub fn for_steps(plan: &Plan, guarded: &Guarded) -> Vec<Seal> {
+        if !plan.kernel.has_seals() {
+            return Vec::new();
+        }
+        let granted = &plan.judge.granted;
+        let is_shut =
+            |path: &&PathBuf| !granted.covers(path) && !granted.starts().any(|it| it.starts_with(path));
+        let shut = plan.files.watched.iter().chain([&plan.repo.worktree]).filter(is_shut);
+        let mounted = read_only(plan, guarded).chain(guarded.hidden.iter().map(PathBuf::as_path));
+        mounted.filter_map(Seal::on).chain(shut.map(|path| Seal::above(path))).collect()
     }
 
     /// A notice for each seal that has gone since the last call.
@@ -50,6 +57,12 @@ impl SealedFiles {
         })
         .collect()
     }
+}
+
+fn read_only<'p>(plan: &'p Plan, guarded: &'p Guarded) -> impl Iterator<Item = &'p Path> {
+    let outside = plan.judge.frozen.starts().filter(|path| plan.judge.granted.covers(path));
+    let all = guarded.read_only.iter().map(PathBuf::as_path).chain(outside);
+    all.filter(|path| !plan.agent_rewrites(path) && !plan.is_maintained(path))
 }
 
 fn identity(path: &Path) -> Option<Identity> {

@@ -29,7 +29,9 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
     let status = job.wait();
     let exit = status.ok().map(|status| job::exit_code(status.as_raw()));
     let (limit, quiet) = (limits::reached(watch), watch.end_leftovers());
+    let notices = watch.finish_steps();
     let mut findings = watch.sweep(sweeper.ok());
+    findings.notices.extend(notices);
     findings.incomplete.extend(quiet.as_ref().err().map(|error| format!("the session is not over: {error}")));
     let verdict = watch.close(exit, &mut findings, true);
     let idle_hosts = watch.launch.plan.options.agent.map_or(&[][..], |agent| &agent.profile().idle_hosts);
@@ -59,12 +61,14 @@ pub fn supervise(watch: &Watch, job: &Job, report: Option<Report>) -> ! {
 /// The shim has become the agent. What that leaves running goes on, and is swept again when it is gone.
 pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
     is_ready(&watch.agent_handle, PollFlags::IN, None);
+    let notices = watch.finish_steps();
     // The kernel tells the status only once the agent's own parent has collected it.
     is_ready(&watch.agent_handle, PollFlags::empty(), Some(Duration::from_millis(200)));
     let exit = sys::process::wait_status(watch.agent_handle.as_fd()).map(job::exit_code);
     drop(mounts);
     let is_over = watch.is_over(Duration::ZERO);
     let mut findings = watch.sweep(None);
+    findings.notices.extend(notices);
     watch.close(exit, &mut findings, is_over);
     if !is_over {
         // A terminal stays open for as long as anyone holds it.
@@ -86,11 +90,7 @@ pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
 
 impl Watch {
     fn subject(&self) -> Subject<'_> {
-        Subject {
-            id: self.launch.id,
-            worktree: &self.launch.plan.repo.worktree,
-            snapshot: Some(&self.snapshot),
-        }
+        Subject { id: self.launch.id, worktree: self.worktree.path(), snapshot: Some(&self.snapshot) }
     }
 
     /// The listener hangs up when the last process under the filter has gone.
@@ -126,8 +126,9 @@ impl Watch {
             !self.hidden.is_empty() && plan.kernel.has_seals() && self.is_over(Duration::ZERO);
         let removed = may_have_copies.then(|| super::stand_in_copies::remove(plan, &self.hidden));
         super::remotes::confirm_fetches(self);
+        let (snapshot, path) = (self.fullest_snapshot(), &self.worktree.path());
         let mut findings =
-            waiting.map_or_else(|| sweeper::sweep(&self.snapshot, None), |it| it.sweep(&self.snapshot));
+            waiting.map_or_else(|| sweeper::sweep(snapshot, path, None), |it| it.sweep(snapshot, path));
         findings.notices.extend(removed.into_iter().flatten().chain(locked(&self.seals).dropped(plan)));
         if plan.files.tmp == Tmp::Private && self.is_over(Duration::ZERO) {
             findings.notices.extend(crate::private_tmp::keep(

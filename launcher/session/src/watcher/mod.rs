@@ -27,9 +27,11 @@ mod replaced;
 mod reseal;
 mod seed;
 mod stand_in_copies;
+mod steps;
 mod summary;
 
 mod workers;
+mod worktree;
 
 use std::fs::{File, Permissions};
 use std::net::Shutdown;
@@ -40,7 +42,7 @@ use std::sync::{Mutex, OnceLock};
 use std::{fs, io, thread};
 
 use agent_shim_policy::RunMode;
-use agent_shim_sweep::{Extent, Snapshot};
+use agent_shim_sweep::{Depth, Extent, Snapshot};
 use agent_shim_sys::seccomp::Listener;
 use agent_shim_sys::{terminal, wire};
 use agent_shim_trail as trail;
@@ -64,6 +66,8 @@ pub struct Watch {
     listener: Option<Listener>,
     /// Set if the probe watches the session.
     client: OnceLock<&'static Client>,
+    worktree: worktree::Worktree,
+    steps: steps::Steps,
     seeds: seed::Seeds,
     seals: Mutex<dropped::SealedFiles>,
     /// The worktree's secrets at launch.
@@ -108,13 +112,18 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     blocks::refuse_while_any(&trail, &plan.dirs, &plan.repo.worktree)?;
     // If the inside has failed, its own message follows.
     let (mut seals, mut hidden) = (dropped::SealedFiles::default(), Vec::new());
-    let (id, excluded) = (launch.id.to_string(), info_exclude::accepted(&trail, &plan.dirs, &plan.repo)?);
-    let snapshot =
-        Snapshot::take(&Extent { info_exclude: excluded.as_deref(), ..plan.extent(&id) }, |guarded| {
-            _ = wire::send(channel, &guarded);
-            seals = dropped::SealedFiles::at_launch(plan, &guarded);
-            hidden = guarded.hidden;
-        })?;
+    let (session, mut unchangeable) = (launch.id.to_string(), Vec::new());
+    let excluded = info_exclude::accepted(&trail, &plan.dirs, &plan.repo)?;
+    let mut extent = Extent { info_exclude: excluded.as_deref(), ..plan.extent(&session) };
+    if plan.defers_snapshot() {
+        extent.depth = Depth::Governing;
+    }
+    let snapshot = Snapshot::take(&extent, |guarded| {
+        _ = wire::send(channel, &guarded);
+        unchangeable = dropped::SealedFiles::for_steps(plan, &guarded);
+        seals = dropped::SealedFiles::at_launch(plan, &guarded);
+        hidden = guarded.hidden;
+    })?;
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
     let walled = walled.map_err(|reason| anyhow!(reason))?;
     let listener = walled.listener.then(|| wire::receive_descriptor(channel)).transpose()?.map(Listener::new);
@@ -127,6 +136,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         agent_handle,
         listener,
         client: OnceLock::new(),
+        worktree: worktree::Worktree::open(&plan.repo.worktree),
+        steps: steps::Steps::new(unchangeable),
         seeds: seed::Seeds::new(walled.redirected),
         seals: Mutex::new(seals),
         hidden,
@@ -152,6 +163,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     watch.open_row(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched).collect())?;
     limits::enforce(watch)?;
     job.start()?;
+    watch.follow_steps(excluded)?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
     // If this fails, the hook and the wrappers get no answer, and refuse.

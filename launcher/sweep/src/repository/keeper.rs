@@ -151,6 +151,17 @@ fn cache_of(store: &Store, folder: &[u8]) -> std::path::PathBuf {
 /// It is of no use if the store has lost what it describes.
 fn load(store: &Store, path: &Path) -> Result<Seen> {
     let seen: Seen = Stored::open(&[TAG], path)?.first()?;
-    Listings::new(store).get(seen.entry.dir().unwrap_or(EMPTY))?;
+    let (listings, root) = (Listings::new(store), seen.entry.dir().unwrap_or(EMPTY));
+    listings.get(root)?;
+    if let Some(time) = crate::store::unsafe_since(path) {
+        let mut needs = HashMap::new();
+        listings.add_needs(root, &mut needs)?;
+        anyhow::ensure!(
+            needs.keys().all(|hash| store.has_survived(hash, time)),
+            "a power cut has damaged it"
+        );
+        // So that it is checked once after each start.
+        std::fs::File::open(path)?.set_modified(std::time::SystemTime::now())?;
+    }
     Ok(seen)
 }

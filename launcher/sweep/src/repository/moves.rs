@@ -86,7 +86,7 @@ impl Move {
     }
 
     /// What is taken back in order to redo this.
-    pub(super) fn reversed(self) -> Self {
+    pub fn reversed(self) -> Self {
         Self { before: self.after, after: self.before, roots: [self.roots[1], self.roots[0]], ..self }
     }
 

@@ -1,8 +1,8 @@
 //! What became of git's state during one session.
 
 use std::collections::HashMap;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use agent_shim_fs::git::config;
 use agent_shim_fs::meta::SECOND;
@@ -217,13 +217,5 @@ impl GitRecord {
             [&record.first, &record.last].iter().try_for_each(|state| state.add_needs(store, needs))?;
         }
         Ok(Move::add_needs(&[record.moves, record.repairs].concat(), store, needs)?)
-    }
-
-    /// Removes the record of a session that has neither a snapshot nor a record of its files.
-    pub fn discard_if_orphaned(state: &Path, session: &str) {
-        if ![Area::Snapshots, Area::Records].iter().any(|area| area.path(state).join(session).exists()) {
-            let _ = [Area::GitRecords, Area::GitRemotes]
-                .map(|area| fs::remove_file(area.path(state).join(session)));
-        }
     }
 }

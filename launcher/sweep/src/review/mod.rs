@@ -2,6 +2,7 @@
 
 mod checkout;
 pub mod commits;
+mod entries;
 mod exposure;
 mod git;
 mod moves;
@@ -12,20 +13,20 @@ use std::path::PathBuf;
 
 use agent_shim_fs::disk;
 use agent_shim_fs::git::history::Existing;
-use agent_shim_policy::{Author, Control, Guard, Place, Reason, Ruling};
+use agent_shim_policy::{Control, Guard, Place, Reason, Ruling};
 use moves::Departures;
 
 use crate::compare::{Comparison, Difference, Unseen};
 use crate::fingerprint::Fingerprint;
 use crate::need::MAX_JUDGED;
 use crate::node::{ChangeKind, Hash};
-use crate::record::{Item, Record};
+use crate::record::Record;
 use crate::repository::{Additions, GitRecord};
 use crate::rules::Depth;
 use crate::saved::Saved;
 use crate::store::Store;
 use crate::tree::{Entry, Tree};
-use crate::{Change, Findings, Violation, fingerprint, need, upkeep};
+use crate::{Findings, Violation, fingerprint, need, upkeep};
 
 #[derive(PartialEq)]
 enum Judgement {
@@ -88,7 +89,8 @@ impl<'j> Review<'j> {
         }
     }
 
-    pub fn of(&self, comparison: Comparison) -> (Findings, Record) {
+    /// `operators` are the paths that the session cannot have changed.
+    pub fn of(&self, comparison: &Comparison, operators: &HashSet<&[u8]>) -> (Findings, Record) {
         let (mut findings, mut record) = (Findings::default(), Record::begin(self.saved));
         let departures = Departures::among(&comparison.differences);
         for same_path in comparison.differences.chunk_by(|a, b| a.path == b.path) {
@@ -97,6 +99,13 @@ impl<'j> Review<'j> {
             else {
                 continue;
             };
+            // An agent saves "don't ask again" by itself, between steps too.
+            let is_answer =
+                matches!(judgement, Judgement::AwaitsAck(_)) && !self.rule(difference).upkeep.is_empty();
+            if operators.contains(&difference.path[..]) && !is_answer {
+                self.enter_operators(difference, &judgement, &mut findings, &mut record);
+                continue;
+            }
             let judgement = match departures.exposes_secret(difference) {
                 true => Judgement::Violation {
                     rule: Reason::other("a secret file was moved here"),
@@ -135,56 +144,6 @@ impl<'j> Review<'j> {
                 Reason::other("it could not be swept, so look in it for files that govern agents or git");
             findings.awaiting_ack.push(Violation::new(self.shown(path), rule, Some(was)));
         }
-    }
-
-    fn enter(
-        &self,
-        difference: &Difference,
-        judgement: Judgement,
-        scratch_origin: Option<Vec<u8>>,
-        findings: &mut Findings,
-        record: &mut Record,
-    ) {
-        let Difference { path, before, after, place, .. } = difference;
-        let listed = judgement != Judgement::Bookkeeping && !difference.implied;
-        let violation = matches!(judgement, Judgement::Violation { .. });
-        let scratch = place.is_scratch() && !violation;
-        if let Some(kind) = difference.kind {
-            if listed {
-                findings.changes.push(Change {
-                    path: self.shown(path),
-                    kind,
-                    scratch,
-                    author: Author::Unknown,
-                });
-            }
-            let has_dir = before.iter().chain(after).any(|entry| entry.node.meta.is_dir());
-            let incidental =
-                scratch || judgement == Judgement::Bookkeeping || difference.implied && place.in_git;
-            let incidental = incidental && scratch_origin.is_none();
-            record.deleted_scratch += usize::from(scratch && !has_dir && kind == ChangeKind::Deleted);
-            if has_dir || !incidental {
-                record.items.push(Item {
-                    path: path.clone(),
-                    before: before.map(|entry| entry.node.clone()),
-                    after: after.map(|entry| entry.node.clone()),
-                    kind,
-                    place: *place,
-                    secret: self.is_secret(difference),
-                    implied: difference.implied,
-                    incidental,
-                    violation,
-                    scratch_origin,
-                });
-            }
-        }
-        let (list, rule, governing) = match judgement {
-            Judgement::Violation { rule, governing } => (&mut findings.violations, rule, governing),
-            Judgement::AwaitsAck(rule) => (&mut findings.awaiting_ack, rule, true),
-            _ => return,
-        };
-        let was = governing.then(|| self.fingerprint(difference));
-        list.push(Violation::new(self.shown(path), rule, was));
     }
 
     /// Whether the path is secret, or now holds what a secret file held.

@@ -23,7 +23,7 @@ pub struct Departures<'d>(HashMap<Identity, &'d Difference<'d>>);
 impl<'d> Departures<'d> {
     pub fn among(differences: &'d [Difference<'d>]) -> Self {
         let departed = differences.iter().filter_map(|difference| {
-            let before = difference.before.filter(|before| before.place.is_scratch() || is_secret(before))?;
+            let before = difference.before.filter(|before| is_only_copy(before) || is_secret(before))?;
             let gone = identity(before).filter(|was| difference.after.and_then(identity) != Some(*was))?;
             Some((gone, difference))
         });
@@ -42,17 +42,21 @@ impl<'d> Departures<'d> {
     }
 }
 
+fn is_only_copy(entry: &Entry) -> bool {
+    entry.place.is_scratch() && entry.node.kept().is_none()
+}
+
 fn is_secret(entry: &Entry) -> bool {
     entry.place.guard == Some(Guard::Secret)
 }
 
 impl Review<'_> {
-    /// Where the file lay at launch, if it was scratch and so this is its only copy.
+    /// Where the file lay at launch, if it was scratch that was not kept, and so this is its only copy.
     ///
     /// Builds move scratch about all the time, so a file that is still scratch counts only if it
     /// went with a folder that undo brings back.
     pub(super) fn scratch_origin(&self, departures: &Departures, difference: &Difference) -> Option<Vec<u8>> {
-        let (source, _) = departures.source_of(difference).filter(|(_, entry)| entry.place.is_scratch())?;
+        let (source, _) = departures.source_of(difference).filter(|(_, entry)| is_only_copy(entry))?;
         let went_with_dir = || {
             let mut directories = disk::as_path(source).ancestors().skip(1).map(disk::bytes);
             let kept = |dir: &&[u8]| self.saved.tree.find(dir).is_some_and(|it| !it.place.is_scratch());

@@ -46,10 +46,11 @@ impl Snapshot {
         Ok(())
     }
 
-    pub(super) fn sweep_git(&self, store: &mut Store) -> Result<Option<GitRecord>> {
+    /// `was_idle` says that the session has done nothing since the last capture.
+    pub(super) fn sweep_git(&self, store: &mut Store, was_idle: bool) -> Result<Option<GitRecord>> {
         let Some(mut record) = GitRecord::load(store, &self.session)? else { return Ok(None) };
         let mut keeper = record.keeper(store);
-        record.finish(store, &mut keeper, Evidence { was_idle: false, judge: &self.saved.rules.judge })?;
+        record.finish(store, &mut keeper, Evidence { was_idle, judge: &self.saved.rules.judge })?;
         Ok(Some(record))
     }
 

@@ -26,6 +26,8 @@ use crate::{Guarded, contents, format, guarded, saved, store};
 /// Links to links are followed this far.
 const MAX_ROUNDS: usize = 8;
 const LARGE_CACHE: u64 = 256 << 10;
+/// In a tree of up to this many paths, each launch makes sure that the store has what the cache says it has.
+const ALWAYS_CHECKED: usize = 2000;
 
 /// What a snapshot is taken of.
 pub struct Extent<'a> {
@@ -57,25 +59,34 @@ impl Snapshot {
     /// Records the state at launch and saves it. `on_guarded` is called as soon as the paths to seal are known.
     pub fn take(extent: &Extent, on_guarded: impl FnOnce(Guarded)) -> Result<Self> {
         let mut store = Store::open(extent.state).context("cannot open the store of snapshots")?;
-        let mut snapshot = survey(extent, Some(&store), on_guarded)?;
-        snapshot.keep_git(&mut store)?;
-        let saved = &mut snapshot.saved;
-        if saved.tree.store != store.fingerprint() {
-            contents::forget_the_lost(&mut saved.tree, &store);
+        survey(extent, Some(&store), on_guarded)?.keep(&mut store)
+    }
+
+    /// Puts the contents in the store, and then the snapshot.
+    pub(super) fn keep(mut self, store: &mut Store) -> Result<Self> {
+        let SessionRules { worktree, depth, .. } = &self.saved.rules;
+        let latest = store.path(Area::Latest, &cache_name(worktree, *depth));
+        let unsafe_since = store::unsafe_since(&latest);
+        if *depth == Depth::Whole {
+            self.keep_git(store)?;
         }
-        let max_size = saved.rules.undo_max_size;
-        let allowance = Allowance::new(max_size, saved.tree.entries());
-        let failure = contents::fill(&mut saved.tree, &mut store, |entry| allowance.need(entry));
+        let saved = &mut self.saved;
+        let is_small = saved.tree.listings.iter().map(|it| it.entries.len()).sum::<usize>() <= ALWAYS_CHECKED;
+        if is_small || unsafe_since.is_some() || saved.tree.store != store.fingerprint() {
+            contents::forget_the_lost(&mut saved.tree, store, unsafe_since);
+        }
+        let (max_size, all) = (saved.rules.undo_max_size, saved.tree.numbers());
+        let allowance = Allowance::new(max_size, contents::keepable(&saved.tree, &all));
+        let failure = contents::fill(&mut saved.tree, &all, store, |entry| allowance.need(entry)).failure;
         saved.tree.store = store.fingerprint();
-        snapshot.notices.extend(not_kept(&saved.tree, max_size, failure));
-        let path = store.path(Area::Snapshots, extent.session);
-        let file = save(saved, &store, &path)
+        self.notices.extend(not_kept(&saved.tree, max_size, failure));
+        let path = store.path(Area::Snapshots, &self.session);
+        let file = save(saved, store, &path)
             .with_context(|| format!("cannot save the snapshot {}", path.display()))?;
         // The cache is this same file. If it cannot be replaced, that costs only time.
-        let latest = store.path(Area::Latest, &cache_name(&saved.rules.worktree, extent.depth));
         let _ = fs::remove_file(&latest);
         let _ = store::with_dirs(&latest, || fs::hard_link(&path, &latest));
-        Ok(Snapshot { _in_use: Some(file), ..snapshot })
+        Ok(Snapshot { _in_use: Some(file), ..self })
     }
 
     /// The walk alone, which is enough to judge paths. It reads no contents and saves nothing.
@@ -84,7 +95,11 @@ impl Snapshot {
     }
 }
 
-fn survey(extent: &Extent, store: Option<&Store>, on_guarded: impl FnOnce(Guarded)) -> Result<Snapshot> {
+pub(super) fn survey(
+    extent: &Extent,
+    store: Option<&Store>,
+    on_guarded: impl FnOnce(Guarded),
+) -> Result<Snapshot> {
     let mut notices = Vec::new();
     let worktree = disk::bytes(&extent.repo.worktree);
     let git = extent.git_dirs();
@@ -255,8 +270,11 @@ fn absent(tracked: &Tracked, tree: &Tree, rules: &SessionRules) -> Tracked {
 }
 
 fn not_kept(tree: &Tree, max_size: u64, failure: Option<io::Error>) -> Option<String> {
-    let left =
-        tree.entries().filter(|entry| matches!(entry.node.content, Content::Hashed { kept: false, .. }));
+    let all = tree.numbers();
+    let left = contents::keepable(tree, &all).filter(|entry| match entry.node.content {
+        Content::Unread => entry.place.is_scratch() && entry.node.meta.is_file(),
+        ref content => matches!(content, Content::Hashed { kept: false, .. }),
+    });
     let sizes = left.filter(|entry| !entry.place.outside).map(|entry| entry.node.meta.size);
     let (count, bytes) = sizes.fold((0, 0), |(count, bytes), size| (count + 1, bytes + size));
     let files =

@@ -1,5 +1,6 @@
 //! A session's state at launch, and the comparison with it.
 
+mod deepen;
 mod git;
 mod launch;
 mod observer;
@@ -11,7 +12,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::disk;
-use agent_shim_policy::{Exemption, Ruling};
+use agent_shim_policy::{Author, Exemption, Ruling};
 use anyhow::{Context, Result};
 pub use launch::Extent;
 pub use observer::{Observer, Standing};
@@ -21,10 +22,11 @@ use crate::node::Content;
 use crate::record::Record;
 use crate::review::Review;
 use crate::saved::Saved;
+use crate::steps::{Entry as Line, Journal, Seal, Timeline};
 use crate::store::{Area, Store};
 use crate::tree::{Entry, Tree};
 use crate::walk::{Pass, Walk};
-use crate::{Findings, compare, contents, prune};
+use crate::{Change, Findings, compare, contents, prune};
 
 /// A file this large whose size gives it away is not worth hashing.
 const TELLING_SIZE: u64 = 1 << 30;
@@ -61,7 +63,7 @@ impl Snapshot {
     /// Removes the saved snapshot of a session that was closed or refused.
     pub fn discard(state: &Path, session: &str) {
         let _ = fs::remove_file(Area::Snapshots.path(state).join(session));
-        crate::repository::GitRecord::discard_if_orphaned(state, session);
+        prune::discard_if_orphaned(state, session);
     }
 
     /// Lines for the operator at launch, such as what undo will not be able to restore.
@@ -86,12 +88,20 @@ impl Snapshot {
         Observer::new(self).rule(disk::bytes(path))
     }
 
+    /// If the worktree has been renamed to `path`, has this process look for it there.
+    pub fn follow_to(&self, path: &[u8]) {
+        let old = &self.saved.rules.worktree;
+        // The trail has no room for a path that is not UTF-8.
+        let is_same = String::from_utf8_lossy(old).as_bytes() == path;
+        disk::follow_move(old, if is_same { old } else { path });
+    }
+
     /// All that a sweep reads, and the one folder that it writes.
     pub fn reach(&self) -> (Vec<PathBuf>, PathBuf) {
         let objects = self.saved.history.iter().flat_map(|history| &history.object_dirs);
         let read = self.saved.roots.iter().map(|root| &root.path).chain(objects);
         (
-            read.map(|path| disk::as_path(path).into()).chain(self.other_checkouts()).collect(),
+            read.map(|path| disk::as_path(&disk::moved(path)).into()).chain(self.other_checkouts()).collect(),
             self.state.join("store"),
         )
     }
@@ -103,11 +113,26 @@ impl Snapshot {
             Err(error) => return Findings::incomplete(format!("cannot open the store: {error}")),
         };
         let now = self.record_again(&mut store);
-        let comparison = compare::compare(&self.saved.tree, &now);
-        let git = self.sweep_git(&mut store);
+        let comparison = compare::compare(|number| self.saved.tree.listing(number), &now);
+        // Without its steps, every change is the session's.
+        let timeline = Timeline::read(&self.state, &self.session).ok();
+        let operators = timeline.as_ref().map(|it| it.operators(&comparison)).unwrap_or_default();
+        let git = self.sweep_git(&mut store, timeline.as_ref().is_some_and(Timeline::is_over));
         let review = Review::new(&self.saved, &now, &store, git.as_ref().ok().and_then(Option::as_ref));
-        let (mut findings, mut record) = review.of(comparison);
+        let (mut findings, mut record) = review.of(&comparison, &operators);
         git::judge(&review, &store, &git, &mut findings);
+        if let Some(mut timeline) = timeline {
+            let late = timeline.catch_up(&comparison, &record, &now);
+            late.iter().for_each(|span| self.append(&Line::Span(span.clone())));
+            let unlisted = timeline.amend(&mut record).into_iter().filter(|item| !item.implied);
+            findings.changes.extend(unlisted.map(|item| Change {
+                path: crate::shown(&record.worktree, &item.path).into(),
+                kind: item.kind,
+                scratch: item.place.is_scratch(),
+                author: Author::Unknown,
+            }));
+        }
+        findings.notices.extend(losses(&record));
         record.swept_late = self.is_late.then(jiff::Timestamp::now);
         // A record that was undone is all that leads to what the undo replaced.
         let is_undone = store.path(Area::Undone, &self.session).exists();
@@ -118,6 +143,16 @@ impl Snapshot {
             )),
         }
         findings
+    }
+
+    /// The record has these changes too, so a failure costs only their step.
+    fn append(&self, line: &Line) {
+        let _ = Journal::open(&self.state, &self.session).and_then(|journal| journal.append(line));
+    }
+
+    /// Begins the session's steps.
+    pub fn begin_journal(&self, seals: Vec<Seal>) -> std::io::Result<Journal> {
+        Journal::create(&self.state, &self.session, &Line::Opening(Record::begin(&self.saved).into(), seals))
     }
 
     /// The findings when no sweep could be had. Anything may have changed, so launches here wait for `ack`.
@@ -141,22 +176,30 @@ impl Snapshot {
         Walk::new(rules, absent, known, Pass::Sweep).record(roots, &mut tree);
 
         let unread = |entry: &Entry| entry.node.content == Content::Unread;
-        let allowance = Allowance::new(rules.undo_max_size, tree.entries().filter(|entry| unread(entry)));
+        let all = tree.numbers();
+        let allowance = Allowance::new(
+            rules.undo_max_size,
+            contents::keepable(&tree, &all).filter(|entry| unread(entry)),
+        );
         let sizes = known.entries().map(|entry| entry.node.meta.size);
         let large = LazyCell::new(|| sizes.filter(|size| *size > TELLING_SIZE).collect::<HashSet<_>>());
         let gives_itself_away = |size| size > TELLING_SIZE && !large.contains(&size);
-        contents::fill(&mut tree, store, |entry| match unread(entry).then(|| allowance.need(entry)) {
+        contents::fill(&mut tree, &all, store, |entry| match unread(entry).then(|| allowance.need(entry)) {
             Some(Need::Hash) if gives_itself_away(entry.node.meta.size) => Need::Nothing,
             need => need.unwrap_or(Need::Nothing),
         });
         tree
     }
 
-    /// Notes, after a sweep, that the probe saw the whole run, and which absolute paths others changed.
-    pub fn attribute<'p>(&self, foreign: impl Iterator<Item = &'p Path>) -> Result<()> {
+    /// Notes, after a sweep, that the probe saw the whole run: which absolute paths only others changed, and which they did too.
+    pub fn attribute(&self, theirs: &[PathBuf], shared: impl Iterator<Item = Vec<u8>>) -> Result<()> {
         let store = Store::open(&self.state)?;
-        let foreign = Some(foreign.map(|path| disk::bytes(path).to_vec()).collect());
-        Record { foreign, ..Record::load(&store, &self.session)? }.save(&store, &self.session)
+        let mut record = Record { foreign: Some(shared.collect()), ..Record::load(&store, &self.session)? };
+        let theirs: HashSet<_> = theirs.iter().map(|path| disk::bytes(path).to_vec()).collect();
+        let taken = record.items.extract_if(.., |item| theirs.contains(&item.path[..]));
+        record.besides.operators.extend(taken.map(|item| (item.path, item.kind)));
+        self.append(&Line::Theirs(theirs));
+        record.save(&store, &self.session)
     }
 
     /// Forgets the saved snapshot, once the session's last sweep is in the trail.
@@ -168,4 +211,20 @@ impl Snapshot {
         // Pruning is tried again when the next session closes.
         let _ = prune::if_due(&self.state, self.saved.rules.undo_max_size);
     }
+}
+
+/// Names what the session destroyed and undo cannot bring back.
+fn losses(record: &Record) -> Option<String> {
+    const MAX_NAMED: usize = 10;
+    let lost =
+        record.items.iter().filter(|item| item.is_loss() && !item.place.outside && record.max_size > 0);
+    let mut names = lost.map(|item| crate::shown(&record.worktree, &item.path).display().to_string());
+    let named = names.by_ref().take(MAX_NAMED).collect::<Vec<_>>().join(", ");
+    let more = Some(names.count()).filter(|count| *count > 0).map(|count| format!(" and {count} more"));
+    (!named.is_empty()).then(|| {
+        format!(
+            "undo has no copy of what the session changed or deleted in {named}{}",
+            more.unwrap_or_default()
+        )
+    })
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod copies;
 mod packs;
+mod power_cut;
 
 mod room;
 
@@ -18,6 +19,7 @@ pub use batch::{Batch, Pack};
 pub use copies::copy;
 use copies::{if_intact, read_all};
 pub(crate) use packs::Packs;
+pub use power_cut::unsafe_since;
 pub use room::Room;
 use tempfile::NamedTempFile;
 
@@ -38,7 +40,7 @@ pub enum Area {
     Latest,
     /// What each session changed.
     Records,
-    /// A mark for each session that was undone.
+    /// A mark for the record of each undo that stands.
     Undone,
     /// For each session, the modes that an undo at work has lent.
     ModeJournal,
@@ -48,6 +50,8 @@ pub enum Area {
     GitRecords,
     /// For each session, the commits that its remotes said they have.
     GitRemotes,
+    /// Each session's steps.
+    Steps,
 }
 
 impl Area {
@@ -64,6 +68,7 @@ impl Area {
             Self::GitRemotes => "store/git/remotes",
             Self::GitRecords => "store/git/records",
             Self::Undone => "store/undone",
+            Self::Steps => "store/steps",
         })
     }
 }
@@ -169,7 +174,8 @@ impl Store {
 
     /// Whether a content need not be kept again. Only one that was read `whole` can be in a pack.
     fn holds_already(&self, hash: &Hash, size: u64, whole: Option<&[u8]>) -> bool {
-        self.holds_loose(hash, size) || whole.is_some_and(|content| self.holds_packed(hash, content))
+        self.holds_loose(hash, size) && self.checked(hash).is_ok()
+            || whole.is_some_and(|content| self.holds_packed(hash, content))
     }
 
     /// A damaged copy cannot be taken out of its pack, so it must not stand in the way of a new one.

@@ -29,20 +29,21 @@ struct Undoing<'u> {
     partial: String,
 }
 
-/// Returns the plan as it turned out, with the steps that failed moved to `left`.
+/// Saves `record` as the rewind `name` first. Returns the plan as it turned out, with what failed moved to `left`.
 pub fn apply(
     store: &Store,
     journal: &ModeJournal,
-    session: &str,
+    name: &str,
     record: &mut Record,
     direction: Direction,
     mut plan: UndoPlan,
 ) -> Result<UndoPlan> {
     // The mark keeps the record, and so all that is replaced here, from being pruned.
-    store::create(&store.path(Area::Undone, session), File::options().create(true).truncate(false))?;
+    store::create(&store.path(Area::Undone, name), File::options().create(true).truncate(false))?;
+    let session = name.split(super::rewinds::SEPARATOR).next().unwrap_or(name);
     let undoing = Undoing { store, journal, partial: format!(".agent-shim-undo-{session}") };
     attempt(&mut plan, |operation| undoing.keep(&mut record.items[operation.item], direction, operation));
-    record.save(store, session)?;
+    record.save(store, name)?;
     // What was kept must outlast a power cut, as the removals will.
     rustix::fs::syncfs(File::open(&store.state)?)?;
 
@@ -148,12 +149,7 @@ impl Undoing<'_> {
         if operation.action != Repair::SetMode {
             return self.beside(dir, path, || self.restore(dir, name, wanted, operation));
         }
-        // Another name of the same file may have had its turn.
-        let is_done = || disk::stat(dir, name).is_ok_and(|now| now.mode == mode);
-        match still_there(dir, name, operation) {
-            Ok(()) => modes::set(dir, name, mode),
-            Err(error) => is_done().then_some(()).ok_or(error),
-        }
+        still_there(dir, name, operation).and_then(|()| modes::set(dir, name, mode))
     }
 
     /// Runs `write` while `dir`, which holds `path`, is writable.
@@ -199,9 +195,9 @@ impl Undoing<'_> {
 
 /// Fails if the file is no longer what the plan saw.
 fn still_there(dir: BorrowedFd, name: &[u8], operation: &Operation) -> io::Result<()> {
-    // The change time is left out: removing one name of a file moves it for the others.
+    // The change time and the mode are left out: work on one name of a file moves them for the others.
     let identity =
-        |meta: Meta| (meta.mode, meta.inode, (!meta.is_dir()).then_some((meta.size, meta.modified)));
+        |meta: Meta| (meta.kind(), meta.inode, (!meta.is_dir()).then_some((meta.size, meta.modified)));
     if disk::present(disk::stat(dir, name))?.map(identity)
         == operation.found.as_ref().map(|found| identity(found.meta))
     {

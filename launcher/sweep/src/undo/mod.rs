@@ -2,9 +2,11 @@
 
 mod apply;
 mod hunks;
+mod merge;
 mod modes;
 mod patch;
 mod plan;
+pub mod rewinds;
 
 use std::path::Path;
 
@@ -16,10 +18,13 @@ pub use apply::apply;
 pub use hunks::Hunks;
 pub use modes::ModeJournal;
 pub use patch::PatchUse;
-pub use plan::{Direction, Left, Repair, UndoPlan};
+pub use plan::{Direction, Left, Options, Repair, UndoPlan};
 
 use crate::findings::shown;
+use crate::node::ChangeKind;
 use crate::record::{Item, Record};
+use crate::repository::GitRecord;
+use crate::steps::{Selection, Timeline};
 use crate::store::{Area, Store};
 
 /// One session's record, with the store that holds its contents.
@@ -41,9 +46,48 @@ impl Changes {
         Ok(Self { record: Record::load(&store, session)?, store, session: session.into(), exemptions })
     }
 
+    /// Some steps' changes, or all so far of a session that still runs.
+    pub fn of_steps(
+        state: &Path,
+        session: &str,
+        selection: Selection,
+        exemptions: Vec<Exemption>,
+    ) -> Result<Self> {
+        let store = Store::open(state)?;
+        let timeline = Timeline::of(state, session)?;
+        if let Selection::Step(step) | Selection::From(step) = selection {
+            let count = timeline.calls.len();
+            ensure!(
+                (1..=count).contains(&(step as usize)),
+                "session {session} has {}, and none is number {step}; see them with: agent-shim steps {session}",
+                counted(count, "step")
+            );
+        }
+        Ok(Self { record: timeline.record(selection), store, session: session.into(), exemptions })
+    }
+
+    /// Makes the record say what is left to take back, after earlier undos and around other people's edits.
+    pub fn bring_up_to_date(&mut self, selection: Selection) -> Result<()> {
+        let timeline = Timeline::read(&self.store.state, &self.session).ok();
+        if let Some(timeline) = timeline.as_ref().filter(|_| selection == Selection::All) {
+            timeline.amend(&mut self.record);
+        }
+        let git = GitRecord::load(&self.store, &self.session)?;
+        let (moves, repairs) = git.map(|git| (git.moves, git.repairs)).unwrap_or_default();
+        self.record.besides.moves = match &timeline {
+            Some(timeline) => timeline.chosen_moves(&moves, selection),
+            None => moves,
+        };
+        self.record.besides.moves.extend(repairs.into_iter().filter(|_| selection == Selection::All));
+        merge::around_other_changes(&self.store, &mut self.record);
+        Ok(())
+    }
+
     pub fn patches(&self, only_violations: bool, purpose: PatchUse) -> impl Iterator<Item = (&Item, Hunks)> {
-        let wanted =
-            move |item: &&Item| item.violation || !(only_violations || item.implied || item.incidental);
+        let is_noise = |item: &Item| item.place.is_scratch() && item.kind == ChangeKind::Added;
+        let wanted = move |item: &&Item| {
+            item.violation || !(only_violations || item.implied || item.incidental || is_noise(item))
+        };
         self.record.items.iter().filter(wanted).map(move |item| (item, self.patch_of(item, purpose)))
     }
 

@@ -44,6 +44,9 @@ pub fn of(store: &Store, record: &Record, item: &Item, exemptions: &[Exemption],
     if item.secret {
         return only_note(" (secret, so not shown)");
     }
+    if item.place.is_scratch() && !item.violation {
+        return only_note(" (ignored by git, so not shown)");
+    }
     let modes = item.before.as_ref().zip(item.after.as_ref()).map(|(old, new)| (old.meta, new.meta));
     let portable = !item.place.outside
         && !path.starts_with(b"/")

@@ -80,17 +80,20 @@ impl std::fmt::Display for Left {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Options {
+    pub direction: Direction,
+    pub only_violations: bool,
+    /// Also takes what may be the operator's.
+    pub is_forced: bool,
+    /// The session had seals, and no probe said who changed what.
+    pub trusts_seals: bool,
+}
+
 impl UndoPlan {
-    /// With `skip_sealed`, edits to files that the session had no way to edit are left alone.
     /// With `journal`, files that their owner cannot read are read too.
-    pub fn make(
-        store: &Store,
-        journal: Option<&ModeJournal>,
-        record: &Record,
-        direction: Direction,
-        only_violations: bool,
-        skip_sealed: bool,
-    ) -> Self {
+    pub fn make(store: &Store, journal: Option<&ModeJournal>, record: &Record, options: Options) -> Self {
+        let Options { direction, only_violations, is_forced, trusts_seals } = options;
         let chosen = choose(record, only_violations);
         let size = |item: &Item| direction.ends(item).0.map_or(0, |node| node.meta.size);
         let progress =
@@ -111,7 +114,10 @@ impl UndoPlan {
                     ));
                 }
                 Ok(Some(_)) if foreign => leave("the probe saw someone else change it".into()),
-                Ok(Some(_)) if skip_sealed && was_sealed(item) => leave(SEALED.into()),
+                Ok(Some(_)) if !is_forced && record.besides.shared.contains_key(&item.path) => {
+                    leave(SHARED.into())
+                }
+                Ok(Some(_)) if !is_forced && trusts_seals && was_sealed(item) => leave(SEALED.into()),
                 Ok(Some((action, found))) => {
                     plan.operations.push(Operation { item: position, action, found })
                 }
@@ -122,7 +128,29 @@ impl UndoPlan {
         }
         plan
     }
+
+    /// What it changed, each as a change from what was there.
+    pub fn outcome(&self, record: &Record, direction: Direction) -> Vec<Item> {
+        let done = self.operations.iter().filter_map(|operation| {
+            let item = &record.items[operation.item];
+            let (before, after) = direction.ends(item);
+            let kind = node::change(before, after).filter(|_| !item.incidental)?;
+            Some(Item { before: before.cloned(), after: after.cloned(), kind, ..item.clone() })
+        });
+        done.collect()
+    }
+
+    /// Drops all that it will not touch, also from `record`, so that taking it back touches no more.
+    pub fn narrow(&mut self, record: &mut Record) {
+        let renumber = |(position, operation): (usize, &mut Operation)| {
+            record.items[std::mem::replace(&mut operation.item, position)].clone()
+        };
+        record.items = self.operations.iter_mut().enumerate().map(renumber).collect();
+        self.left.clear();
+    }
 }
+
+const SHARED: &str = "somebody else's edit lies between those of the session; --yes takes back all of them";
 
 const SEALED: &str =
     "it was sealed against the session, so the change is probably yours; --yes restores it anyway";
@@ -164,12 +192,13 @@ fn operation(
     // To turn a folder into a file, or back, it is removed first. An earlier undo may have got that far.
     let halfway = found.is_none() && item.kind == ChangeKind::Type;
     if !halfway && !same(found.as_ref(), expected) {
-        return leave("it changed again after the run");
+        return leave("it changed again afterwards");
     }
     let Some(wanted) = wanted else { return Ok(Some((Repair::Remove, found))) };
     let action = match wanted.meta.kind() {
         _ if node::change(found.as_ref(), Some(wanted)) == Some(ChangeKind::Mode)
-            && !hides_content(&found, wanted) =>
+            && !hides_content(&found, wanted)
+            && !is_another_file(&found, wanted) =>
         {
             Repair::SetMode
         }
@@ -181,6 +210,11 @@ fn operation(
         _ => return leave("a socket or a device cannot be made again"),
     };
     Ok(Some((action, found)))
+}
+
+/// It may be a link to a file elsewhere, whose mode must stay.
+fn is_another_file(found: &Option<Node>, wanted: &Node) -> bool {
+    wanted.meta.is_file() && found.as_ref().is_some_and(|found| found.meta.inode != wanted.meta.inode)
 }
 
 /// A file that was made unreadable may have been edited first.

@@ -2,6 +2,7 @@
 
 mod frame;
 
+use std::collections::HashSet;
 use std::ffi::CString;
 use std::io;
 use std::os::fd::AsFd;
@@ -49,6 +50,27 @@ pub struct Walk<'w> {
     pass: Pass,
     numbers: SpareNumbers,
     moment: Moment,
+    only: Option<&'w Revisit>,
+}
+
+/// The folders of `known` to look at again. New folders are always looked at.
+#[derive(Default)]
+pub struct Revisit {
+    changed: HashSet<u32>,
+    /// Those, and all above them.
+    on_the_way: HashSet<u32>,
+}
+
+impl Revisit {
+    pub fn of(tree: &Tree, changed: HashSet<u32>) -> Self {
+        let mut on_the_way = HashSet::new();
+        for mut number in changed.iter().copied() {
+            while on_the_way.insert(number) {
+                number = tree.listing(number).parent;
+            }
+        }
+        Self { changed, on_the_way }
+    }
 }
 
 struct Job<'w> {
@@ -59,6 +81,8 @@ struct Job<'w> {
     place: Place,
     frame: Arc<Frame<'w>>,
     known: Option<&'w Listing>,
+    /// Its entries are taken from `known` unseen.
+    is_passed: bool,
 }
 
 impl<'w> Job<'w> {
@@ -76,14 +100,32 @@ struct Worker {
 
 impl<'w> Walk<'w> {
     pub fn new(rules: &'w SessionRules, tracked: &'w Tracked, known: &'w Tree, pass: Pass) -> Self {
-        Self { rules, tracked, known, pass, numbers: SpareNumbers::of(known), moment: Moment::now() }
+        Self {
+            rules,
+            tracked,
+            known,
+            pass,
+            numbers: SpareNumbers::of(known),
+            moment: Moment::now(),
+            only: None,
+        }
+    }
+
+    pub fn only(self, only: Option<&'w Revisit>) -> Self {
+        Self { only, ..self }
     }
 
     /// Adds `roots`, and all that is beneath them, to `tree`.
     pub fn record(&self, roots: &[Root], tree: &mut Tree) {
+        for (number, listing) in self.listings(roots, tree.listings[ROOTS as usize].entries.edit()) {
+            tree.put(number, listing);
+        }
+    }
+
+    /// Adds `roots` to `entries`, and returns the listings beneath them with their numbers.
+    pub fn listings(&self, roots: &[Root], entries: &mut Vec<Entry>) -> Vec<(u32, Listing)> {
         let (mut worker, mut jobs) = (Worker::default(), Vec::new());
         let digest = if let Pass::Launch { digest, .. } = self.pass { digest } else { 0 };
-        let entries = tree.listings[ROOTS as usize].entries.edit();
         for root in roots {
             let known = self.known.listing(ROOTS).get(&root.path);
             let Some(entry) = self.root(&mut worker, root, known) else { continue };
@@ -106,14 +148,13 @@ impl<'w> Walk<'w> {
             worker.listings.push((job.number, Listing { parent: job.parent, name: job.name, ..listing }));
             cost
         });
-        for (number, listing) in workers.into_iter().flat_map(|worker| worker.listings) {
-            tree.put(number, listing);
-        }
+        workers.into_iter().flat_map(|worker| worker.listings).collect()
     }
 
     fn root(&self, worker: &mut Worker, root: &Root, known: Option<&Entry>) -> Option<Entry> {
         let name = CString::new(root.path.clone()).ok()?;
-        let found = disk::parent_of(&root.path).and_then(|(parent, name)| {
+        let now = disk::moved(&root.path);
+        let found = disk::parent_of(&now).and_then(|(parent, name)| {
             let dir = worker.scanner.dir(parent.as_fd(), self.moment, &self.numbers)?;
             dir.look(&CString::new(name)?, known).map(|node| (dir.settled(&node.meta), node))
         });
@@ -130,6 +171,12 @@ impl<'w> Walk<'w> {
     ) -> io::Result<()> {
         if job.path.len() > MAX_PATH {
             return Err(io::Error::other(format!("its path is longer than {MAX_PATH} bytes")));
+        }
+        if let Some(known) = job.known.filter(|_| job.is_passed) {
+            listing.clone_from(known);
+            let frame = job.frame.enter(self.rules, &job.path, job.place, &known.setting, None);
+            self.descend_all(job, listing, &Arc::new(frame), jobs);
+            return Ok(());
         }
         let fd = worker.cursor.list(&job.path)?;
         let mut dir = worker.scanner.dir(fd.as_fd(), self.moment, &self.numbers)?;
@@ -161,11 +208,15 @@ impl<'w> Walk<'w> {
         if listing.marks.dot_git_dir && listing.get(b".git").is_some_and(|entry| !entry.place.in_git) {
             listing.proof = None;
         }
+        self.descend_all(job, listing, &frame, jobs);
+        Ok(())
+    }
+
+    fn descend_all(&self, job: &Job<'w>, listing: &Listing, frame: &Arc<Frame<'w>>, jobs: &mut Vec<Job<'w>>) {
         let mut known = InOrder(job.known_entries());
         for entry in listing.entries.iter().filter(|entry| entry.node.meta.is_dir()) {
-            jobs.extend(self.descend(entry, known.get(&entry.name), (job.number, &job.path), &frame));
+            jobs.extend(self.descend(entry, known.get(&entry.name), (job.number, &job.path), frame));
         }
-        Ok(())
     }
 
     /// The names worth recording, with their places.
@@ -205,8 +256,15 @@ impl<'w> Walk<'w> {
         (parent, parent_path): (u32, &[u8]),
         frame: &Arc<Frame<'w>>,
     ) -> Option<Job<'w>> {
+        let number = entry.node.listing()?;
+        let is_same = known.is_some_and(|known| known.node == entry.node && known.place == entry.place);
+        let only = self.only.filter(|_| is_same);
+        if only.is_some_and(|only| !only.on_the_way.contains(&number)) {
+            return None;
+        }
         Some(Job {
-            number: entry.node.listing()?,
+            is_passed: only.is_some_and(|only| !only.changed.contains(&number)),
+            number,
             parent,
             name: entry.name.clone(),
             path: disk::join(parent_path, entry.name.to_bytes()),

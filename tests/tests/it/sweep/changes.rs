@@ -126,7 +126,7 @@ fn without_a_scope_an_exec_session_still_has_its_governing_files_checked() {
     agent_shim_tests::wait_until("the verdict", || machine.sessions()[0]["verdict"] == "violations");
     let paths: Vec<_> = machine.events("violation").iter().map(|event| event["path"].clone()).collect();
     assert_eq!(paths, ["a/b/.envrc"]);
-    shim(&machine, "undo last").succeeds().says("only protected and secret paths");
+    shim(&machine, "undo last --violations").succeeds();
     assert!(!machine.exists("a/b/.envrc") && machine.exists("a/b/plain"));
 }
 

@@ -2,7 +2,7 @@
 
 use agent_shim_tests::Machine;
 
-use super::{claim, fingerprint, hold, shim, sweep, unsealed};
+use super::{claim, fingerprint, shim, sweep, unsealed};
 
 #[test]
 fn git_applies_the_patch_in_both_directions() {
@@ -79,10 +79,7 @@ fn secrets_are_named_and_never_printed() {
 }
 
 #[test]
-fn a_running_or_unknown_session_is_refused_with_the_remedy() {
+fn an_unknown_session_is_refused_with_the_remedy() {
     let machine = Machine::new();
     shim(&machine, "diff abc").exits(1).says("agent-shim sessions");
-    let _running = hold(&machine, "true");
-    shim(&machine, "diff last").exits(1).says("agent-shim stop");
-    shim(&machine, "undo last").exits(1).says("agent-shim stop");
 }

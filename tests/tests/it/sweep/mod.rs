@@ -8,7 +8,7 @@ mod diff;
 mod git;
 mod git_config;
 mod judge;
-mod random;
+pub mod random;
 mod repository;
 mod routine;
 mod shapes;
@@ -104,7 +104,7 @@ fn on_terminal(machine: &Machine, command: &mut Command) -> String {
 }
 
 #[track_caller]
-fn shim(machine: &Machine, line: &str) -> Outcome {
+pub fn shim(machine: &Machine, line: &str) -> Outcome {
     machine.shim(line.split(' ')).finish()
 }
 
@@ -118,7 +118,7 @@ fn is_undone_whole(machine: &Machine, script: &str) {
 }
 
 /// Every path outside `.git`, with its type, mode, link target and content.
-fn fingerprint(machine: &Machine) -> String {
+pub fn fingerprint(machine: &Machine) -> String {
     let all = "find . -path ./.git -prune -o";
     let script = format!(
         "{all} -printf '%p %y %m %l\\n' | sort; {all} -type f -print0 | sort -z | xargs -0 sha256sum"

@@ -14,8 +14,13 @@ fn path(random: &mut Rng) -> String {
 
 /// A script of edits, any of which may fail. With `portable`, only those that git can carry.
 fn edits(random: &mut Rng, portable: bool) -> String {
+    let count = random.usize(10..40);
+    some_edits(random, portable, count)
+}
+
+pub fn some_edits(random: &mut Rng, portable: bool, count: usize) -> String {
     let mut script = String::from("mkdir -p tree; exec 2> /dev/null\n");
-    for _ in 0..random.usize(10..40) {
+    for _ in 0..count {
         let (one, other, number) = (path(random), path(random), random.u8(1..60));
         let step = match random.u8(..if portable { 11 } else { 16 }) {
             0 | 1 => format!("seq {number} 70 > {one}"),

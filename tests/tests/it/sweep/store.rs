@@ -28,9 +28,9 @@ fn megabyte(text: &str, path: &str) -> String {
 }
 
 #[test]
-fn equal_contents_are_kept_once_and_scratch_is_not_kept() {
+fn equal_contents_are_kept_once_and_build_output_is_not_kept() {
     let machine = Machine::new();
-    machine.sh("echo twin | tee a > b; mkdir target; echo byproduct > target/x; yes large | head -c 3000000 | tee c > d").succeeds();
+    machine.sh("echo twin | tee a > b; mkdir target; echo byproduct | tee target/x > target/CACHEDIR.TAG; yes large | head -c 3000000 | tee c > d").succeeds();
     sweep(&machine, "echo twin > e; cp c f");
     sweep(&machine, "rm d");
     assert_eq!(["twin", "large", "byproduct"].map(|text| copies(&machine, text)), [1, 1, 0]);

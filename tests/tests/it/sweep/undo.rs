@@ -197,7 +197,6 @@ fn the_only_copy_of_a_moved_file_stays_in_the_worktree() {
     sweep(&machine, "mv target data; mv src app; mv README.md notes");
     shim(&machine, "undo last")
         .exits(2)
-        .says("2 ignored files")
         .says("moved here from target/data")
         .says("moved here from src/dev.db");
     machine.sh("cat data/data app/dev.db src/main.txt README.md").prints("a\nb\nThe source.\nA project.\n");

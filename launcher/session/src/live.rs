@@ -1,0 +1,75 @@
+//! How the operator's commands reach the watcher of a running session: by a socket in the state folder, which no session can reach.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use agent_shim_sys::members::SessionId;
+use agent_shim_sys::{fd_path, wire};
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+
+const DIR: &str = "watchers";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Request {
+    Look {
+        is_full: bool,
+    },
+    /// These paths are about to be put back. What the model is to be told follows when they are.
+    Rewind(Vec<Vec<u8>>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    Done,
+    Over,
+    Failed(String),
+}
+
+/// The state folder's path may be too long for a socket's.
+fn at<T>(state: &Path, id: SessionId, open: impl FnOnce(String) -> io::Result<T>) -> io::Result<T> {
+    let dir = File::open(state.join(DIR))?;
+    open(format!("{}/{id}", fd_path(&dir)))
+}
+
+pub(crate) fn listen(state: &Path, id: SessionId) -> io::Result<UnixListener> {
+    agent_shim_fs::files::make_private(&state.join(DIR))?;
+    at(state, id, UnixListener::bind)
+}
+
+pub(crate) fn remove(state: &Path, id: SessionId) {
+    let _ = fs::remove_file(state.join(DIR).join(id.to_string()));
+}
+
+/// `None` if the session is not quite running: its snapshot is still being taken, or its sweep is under way.
+fn ask(state: &Path, id: SessionId, request: &Request) -> Result<Option<UnixStream>> {
+    let exchange = |stream| wire::send(&stream, request).and_then(|()| Ok((wire::receive(&stream)?, stream)));
+    match at(state, id, UnixStream::connect).and_then(exchange) {
+        Ok((Answer::Done, stream)) => Ok(Some(stream)),
+        Ok((Answer::Failed(reason), _)) => bail!("{reason}; try again when session {id} has ended"),
+        Ok((Answer::Over, _)) | Err(_) => Ok(None),
+    }
+}
+
+/// Brings the session's steps up to date, and says whether it could. `is_full` trusts no event.
+pub fn look(state: &Path, id: SessionId, is_full: bool) -> Result<bool> {
+    Ok(ask(state, id, &Request::Look { is_full })?.is_some())
+}
+
+/// While it lasts, the agent's next call and next command wait.
+pub struct Rewind(UnixStream);
+
+impl Rewind {
+    pub fn begin(state: &Path, id: SessionId, paths: Vec<Vec<u8>>) -> Result<Self> {
+        match ask(state, id, &Request::Rewind(paths))? {
+            Some(stream) => Ok(Self(stream)),
+            None => bail!("session {id} has just ended, and nothing was changed; try again"),
+        }
+    }
+
+    pub fn end(self, news: &str) -> io::Result<()> {
+        wire::send(&self.0, &news).and_then(|()| wire::receive(&self.0))
+    }
+}

@@ -1,0 +1,199 @@
+//! The session's steps: told of each tool call by the hook, and of each command by the exec check.
+
+mod operator;
+mod state;
+mod tracker;
+
+use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
+use std::{io, thread};
+
+use agent_shim_agents::hook::{CallSummary, Moment};
+use agent_shim_sweep::steps::{Call, Seal};
+use agent_shim_sweep::{Extent, Snapshot};
+use agent_shim_sys::members::Role;
+use agent_shim_sys::sync::locked;
+use rustix::process::Pid;
+use state::State;
+use tracker::TrackerProcess;
+
+use super::Watch;
+use crate::gate::Intent;
+
+const RECHECK: Duration = Duration::from_secs(5);
+
+pub struct Steps {
+    seals: Vec<Seal>,
+    /// The snapshot of the whole worktree, if the launch took only that of the governing files.
+    whole: OnceLock<Snapshot>,
+    /// Set once the snapshot is complete. Whatever could write waits for that.
+    state: OnceLock<Mutex<State>>,
+    /// A command has started.
+    wake: Condvar,
+}
+
+impl Steps {
+    pub fn new(seals: Vec<Seal>) -> Self {
+        Self { seals, whole: OnceLock::new(), state: OnceLock::new(), wake: Condvar::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        locked(self.state.wait())
+    }
+}
+
+impl Watch {
+    /// The snapshot that the sweep compares with.
+    pub(super) fn fullest_snapshot(&self) -> &Snapshot {
+        self.steps.state.wait();
+        self.steps.whole.get().unwrap_or(&self.snapshot)
+    }
+
+    /// Without roles, nothing tells a command from the agent.
+    fn sees_commands(&self) -> bool {
+        self.listener.is_some() && self.launch.plan.second_wall.is_some()
+    }
+
+    /// Returns when the agent may start.
+    pub(super) fn follow_steps(&'static self, info_exclude: Option<Vec<u8>>) -> io::Result<()> {
+        thread::Builder::new().spawn(move || {
+            let prepared = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+                self.prepare_steps(info_exclude.as_deref())
+            }));
+            self.steps.state.get_or_init(|| prepared.unwrap_or_default().into());
+            operator::serve(self);
+            if self.launch.plan.options.agent.is_some() {
+                self.notice_idleness();
+            }
+        })?;
+        if self.launch.plan.defers_snapshot() && !self.sees_commands() {
+            self.steps.state.wait();
+        }
+        Ok(())
+    }
+
+    fn prepare_steps(&'static self, info_exclude: Option<&[u8]>) -> State {
+        let (plan, mut state) = (&self.launch.plan, State::default());
+        if plan.defers_snapshot() {
+            let id = self.launch.id.to_string();
+            match self.snapshot.deepen(&Extent { info_exclude, ..plan.extent(&id) }) {
+                Ok(whole) => _ = self.steps.whole.set(whole),
+                Err(error) => {
+                    state.failure = Some(format!("undo covers only the files that govern agents: {error:#}"))
+                }
+            }
+        }
+        let snapshot = self.steps.whole.get().unwrap_or(&self.snapshot);
+        match snapshot.begin_journal(self.steps.seals.clone()) {
+            Ok(journal) => state.journal = Some(journal),
+            Err(error) => state.fail(&error.into()),
+        }
+        if plan.options.agent.is_some() {
+            self.start_tracker(&mut state, snapshot);
+            state.cut(None, None, true);
+        } else {
+            let call = &plan.options.call;
+            let words: Vec<_> =
+                [&call.argv0].into_iter().chain(&call.args).map(|it| it.to_string_lossy()).collect();
+            let line = shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default();
+            state.record(crate::plan::RUN, &line, false);
+        }
+        state
+    }
+
+    /// The calling thread must last as long as the session.
+    fn start_tracker(&'static self, state: &mut State, snapshot: &Snapshot) {
+        if state.tracker.is_none() && state.failure.is_none() && !state.is_over {
+            match TrackerProcess::start(snapshot, &self.steps.seals, &self.worktree) {
+                Ok(tracker) => state.tracker = Some(tracker),
+                Err(error) => state.fail(&error),
+            }
+        }
+    }
+
+    fn may_have_commands(&self, state: &State) -> bool {
+        state.idle_since.is_none() && state.tracker.is_some() && self.sees_commands()
+    }
+
+    /// Has the tracker look each time that the last command ends. It never returns.
+    fn notice_idleness(&self) {
+        loop {
+            let state =
+                self.steps.wake.wait_while(self.steps.state(), |state| !self.may_have_commands(state));
+            if self.outwait_a_command(state.unwrap_or_else(PoisonError::into_inner), RECHECK).is_err() {
+                thread::sleep(RECHECK);
+            }
+        }
+    }
+
+    /// If there is none, the session is idle from now on.
+    fn outwait_a_command(&self, state: MutexGuard<State>, timeout: Duration) -> io::Result<()> {
+        let (starts, has_called_a_server) = (state.starts, state.has_called_a_server);
+        let (residents, early) = (state.residents.clone(), state.early_commands.clone());
+        drop(state);
+        let counts = |pid| match Role::of(pid) {
+            Ok(Role::Command) => true,
+            Ok(Role::Helper) if has_called_a_server => true,
+            _ => {
+                early.contains(&pid) || residents.as_ref().is_some_and(|residents| !residents.contains(&pid))
+            }
+        };
+        if self.launch.id.outwait_one(counts, timeout)? {
+            return Ok(());
+        }
+        let mut state = self.steps.state();
+        if (starts, has_called_a_server) == (state.starts, state.has_called_a_server)
+            && self.may_have_commands(&state)
+        {
+            let time = state::now();
+            state.cut(None, None, false);
+            state.idle_since = Some(time);
+            state.early_commands.clear();
+        }
+        Ok(())
+    }
+
+    /// The agent is about to start a program as `pid`. One that `only_reads` need not wait for the snapshot.
+    pub(super) fn before_a_start(&self, pid: Pid, role: Role, only_reads: bool) {
+        if only_reads && self.steps.state.get().is_none() {
+            return;
+        }
+        let mut state = self.steps.state();
+        if state.idle_since.is_some() {
+            state.cut(None, None, false);
+        }
+        (state.idle_since, state.starts) = (None, state.starts + 1);
+        if role == Role::Command && state.residents.is_none() {
+            state.early_commands.push(pid);
+        }
+        self.steps.wake.notify_one();
+    }
+
+    /// A `run` is one step, whatever its program tells the gate.
+    pub(super) fn begin_step(&self, call: CallSummary, intents: &[Intent], is_refused: bool) -> Option<Call> {
+        self.launch.plan.options.agent?;
+        let mut state = self.steps.state();
+        state.residents.get_or_insert_with(|| self.launch.id.members().into_iter().flatten().collect());
+        let call = state.begin(call, intents, is_refused);
+        self.steps.wake.notify_one();
+        call
+    }
+
+    pub(super) fn note_moment(&self, moment: &Moment) -> Option<String> {
+        self.launch.plan.options.agent?;
+        // The model's first request need not wait for the snapshot. Its first call will.
+        if matches!(moment, Moment::Prompt) && self.steps.state.get().is_none() {
+            return None;
+        }
+        self.steps.state().note(moment)
+    }
+
+    /// Call it once the agent has ended. Returns lines for the operator.
+    pub(super) fn finish_steps(&self) -> Vec<String> {
+        let mut state = self.steps.state();
+        state.finish(|| self.launch.id.outwait_one(|_| true, Duration::ZERO).unwrap_or(true));
+        crate::live::remove(&self.launch.plan.dirs.state, self.launch.id);
+        let late = self.steps.whole.get().map(Snapshot::notices).unwrap_or_default();
+        late.iter().cloned().chain(state.failure.take()).collect()
+    }
+}

@@ -1,0 +1,51 @@
+//! Answering `steps`, `diff` and `undo` while the session runs.
+
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use agent_shim_sys::wire;
+
+use super::Watch;
+use crate::live::{self, Answer, Request};
+
+/// How long an undo may hold the agent's next call.
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// If it fails, the commands say that the watcher does not answer.
+pub fn serve(watch: &'static Watch) {
+    let state = watch.steps.state();
+    let listener = (!state.is_over).then(|| live::listen(&watch.launch.plan.dirs.state, watch.launch.id));
+    drop(state);
+    if let Some(Ok(listener)) = listener {
+        let work = move || listener.incoming().flatten().for_each(|stream| _ = answer(watch, &stream));
+        let _ = std::thread::Builder::new().spawn(work);
+    }
+}
+
+fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    let request = wire::receive(stream)?;
+    let snapshot = watch.fullest_snapshot();
+    // What the operator edits once this has been answered is theirs.
+    if let Some(state) = Some(watch.steps.state()).filter(|state| watch.may_have_commands(state)) {
+        watch.outwait_a_command(state, Duration::ZERO)?;
+    }
+    let mut state = watch.steps.state();
+    let is_new = state.tracker.is_none();
+    watch.start_tracker(&mut state, snapshot);
+    state.cut(None, None, is_new || matches!(request, Request::Look { is_full: true }));
+    let answer = match &state.failure {
+        _ if state.is_over => Answer::Over,
+        Some(failure) => Answer::Failed(failure.clone()),
+        None => Answer::Done,
+    };
+    wire::send(stream, &answer)?;
+    if let (Request::Rewind(paths), Answer::Done) = (request, answer) {
+        let news = wire::receive::<String>(stream);
+        state.cut(None, Some(&paths), false);
+        state.news.push(news?);
+        wire::send(stream, &())?;
+    }
+    Ok(())
+}

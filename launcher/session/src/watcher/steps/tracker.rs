@@ -1,0 +1,51 @@
+//! The child that follows the worktree. It reads what the agent writes, so it has the walls of the sweep's.
+
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use agent_shim_sweep::Snapshot;
+use agent_shim_sweep::steps::{Cut, Seal, Seen, Tracker};
+use agent_shim_sys::{child, wire};
+use anyhow::{Result, anyhow};
+
+use crate::sweeper;
+use crate::watcher::worktree::Worktree;
+
+const TIMEOUT: Duration = Duration::from_secs(600);
+
+/// The child ends when this is dropped, or when the thread that started it does.
+pub struct TrackerProcess(UnixStream, &'static Worktree);
+
+impl TrackerProcess {
+    pub fn start(snapshot: &Snapshot, seals: &[Seal], worktree: &'static Worktree) -> Result<Self> {
+        let (_, stream) = child::spawn(|stream| {
+            let _ = rustix::thread::set_name(c"steps");
+            // Whoever reads the agent's stderr waits until nobody holds it.
+            let _ = std::fs::File::open("/dev/null").map(rustix::stdio::dup2_stderr);
+            if let Err(error) = serve(stream, snapshot, seals) {
+                let _ = wire::send(stream, &Err::<Seen, _>(format!("{error:#}")));
+            }
+        })?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        Ok(Self(stream, worktree))
+    }
+
+    pub fn worktree(&self) -> Vec<u8> {
+        self.1.path().into_os_string().into_encoded_bytes()
+    }
+
+    pub fn cut(&self, cut: &Cut) -> Result<Seen> {
+        // If it has failed, its reason is still there to read.
+        let _ = wire::send(&self.0, cut);
+        wire::receive::<Result<Seen, String>>(&self.0)?.map_err(|reason| anyhow!(reason))
+    }
+}
+
+fn serve(stream: &UnixStream, snapshot: &Snapshot, seals: &[Seal]) -> Result<()> {
+    sweeper::limit_memory().and_then(|()| sweeper::isolate(snapshot))?;
+    let mut tracker = Tracker::new(snapshot, seals.to_vec())?;
+    while let Ok(cut) = wire::receive(stream) {
+        wire::send(stream, &Ok::<_, String>(tracker.cut(&cut)?))?;
+    }
+    Ok(())
+}

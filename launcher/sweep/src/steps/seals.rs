@@ -1,0 +1,62 @@
+//! Paths that the session cannot change for as long as their seal is in place.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::time::SystemTime;
+
+use agent_shim_fs::disk;
+use serde::{Deserialize, Serialize};
+
+/// An inode's number is soon used again, so its time of birth counts too.
+type Identity = (u64, SystemTime);
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Seal {
+    path: Vec<u8>,
+    /// The kernel drops a seal when its file is replaced from outside. `None` if the seal is on a folder above.
+    on: Option<Identity>,
+}
+
+impl Seal {
+    /// A mount on this very path. A file with another name can be written by that one.
+    pub fn on(path: &Path) -> Option<Self> {
+        let found = path.symlink_metadata().ok().filter(|found| !has_other_names(found))?;
+        Some(Self { path: disk::bytes(path).to_vec(), on: Some(identity(&found)?) })
+    }
+
+    /// A path in the part of the file system that is read-only throughout.
+    pub fn above(path: &Path) -> Self {
+        Self { path: disk::bytes(path).to_vec(), on: None }
+    }
+}
+
+fn identity(found: &Metadata) -> Option<Identity> {
+    Some((found.ino(), found.created().ok()?))
+}
+
+fn has_other_names(found: &Metadata) -> bool {
+    found.is_file() && found.nlink() > 1
+}
+
+#[derive(Default)]
+pub struct Seals(HashMap<Vec<u8>, Option<Identity>>);
+
+impl Seals {
+    pub fn new(seals: Vec<Seal>) -> Self {
+        Self(seals.into_iter().map(|seal| (seal.path, seal.on)).collect())
+    }
+
+    /// Whether a seal has covered the path since the launch.
+    pub fn cover(&self, path: &[u8]) -> bool {
+        let holds = |sealed: &Path| match self.0.get(disk::bytes(sealed)) {
+            Some(Some(was)) => sealed.symlink_metadata().is_ok_and(|now| identity(&now) == Some(*was)),
+            other => other.is_some(),
+        };
+        let path = disk::as_path(path);
+        !self.0.is_empty()
+            && path.ancestors().any(holds)
+            && !path.symlink_metadata().is_ok_and(|now| has_other_names(&now))
+    }
+}

@@ -1,0 +1,227 @@
+//! Follows the worktree through a session, and puts each change in the journal under its owner.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+
+use agent_shim_fs::disk;
+use agent_shim_fs::git::index::Tracked;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::seals::Seals;
+use super::watches::Watches;
+use super::{Entry as Line, Journal, Owner, Seal, Span};
+use crate::compare::{self, Comparison, Difference, Remakeable};
+use crate::need::{Allowance, Need};
+use crate::node::{ChangeKind, Content};
+use crate::repository::{Care, Evidence, GitRecord, Keeper};
+use crate::review::Review;
+use crate::store::Store;
+use crate::tree::{Entry, Listing, ROOTS, Tree};
+use crate::walk::{Pass, Revisit, Walk};
+use crate::{Snapshot, Violation, contents, progress};
+
+/// When the steps have used up `undo.max_size`, each still keeps this much.
+const MIN_ROOM: u64 = 1 << 20;
+
+/// A request to look, and whose the changes since the last look are.
+#[derive(Serialize, Deserialize)]
+pub struct Cut {
+    /// Where the worktree is now.
+    pub worktree: Vec<u8>,
+    /// It has those that nobody else has.
+    pub step: u32,
+    /// Since when, in nanoseconds, no step has been open and no command alive, if that is since before the last look.
+    pub idle_since: Option<i64>,
+    /// The agent's hooks are known to work.
+    pub is_hooked: bool,
+    /// `undo` has been at work since the last look.
+    pub is_after_undo: bool,
+    /// The files that an editing tool was about to write, or that `undo` has.
+    pub claims: Vec<(Vec<u8>, Owner)>,
+    /// Looks everywhere, whatever the events say.
+    pub is_full: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Seen {
+    /// The session's changes that break a rule.
+    pub violations: Vec<Violation>,
+    /// Something could not be seen, or not be recorded.
+    pub has_gaps: bool,
+}
+
+pub struct Tracker<'s> {
+    launch: &'s Snapshot,
+    tree: Tree,
+    tracked: Tracked,
+    watches: Watches,
+    /// Each file's inode with its listing. A write through one name sends no event to the folders of the others.
+    homes: BTreeSet<(u64, u32)>,
+    git: Option<(GitRecord, Keeper)>,
+    seals: Seals,
+    journal: Journal,
+    /// How much the steps have put in the store.
+    stored: u64,
+}
+
+impl<'s> Tracker<'s> {
+    pub fn new(launch: &'s Snapshot, seals: Vec<Seal>) -> Result<Self> {
+        progress::hide();
+        let (tree, mut watches) = (launch.saved.tree.clone(), Watches::new());
+        watches.add(&tree, &tree.numbers());
+        let index = launch.saved.history.as_ref().and_then(|it| Tracked::read(&it.git_dir, it.hash()).ok());
+        let store = Store::open(&launch.state)?;
+        let git =
+            GitRecord::load(&store, &launch.session)?.map(|record| (record.clone(), record.keeper(&store)));
+        Ok(Self {
+            launch,
+            git,
+            homes: homes(&tree, &tree.numbers()).collect(),
+            tree,
+            tracked: index.unwrap_or_default(),
+            watches,
+            seals: Seals::new(seals),
+            journal: Journal::open(&launch.state, &launch.session)?,
+            stored: 0,
+        })
+    }
+
+    pub fn cut(&mut self, cut: &Cut) -> Result<Seen> {
+        self.launch.follow_to(&cut.worktree);
+        let mut store = Store::open(&self.launch.state)?;
+        let changed = self.watches.take().filter(|_| !cut.is_full);
+        let (mut earlier, has_git) = (HashMap::new(), self.follow_git(cut, &mut store).is_ok());
+        self.revisit(changed, &mut earlier, &mut store);
+        let other_names = self.other_names(&self.since(&earlier), &earlier);
+        if !other_names.is_empty() {
+            self.revisit(Some(other_names), &mut earlier, &mut store);
+        }
+        let comparison = self.since(&earlier);
+        let seen = self.record(cut, &comparison, &store);
+        let gone = comparison.differences.iter().filter_map(|it| {
+            let number = |entry: Option<&Entry>| entry?.node.listing();
+            number(it.before).filter(|was| Some(*was) != number(it.after))
+        });
+        for number in gone.collect::<Vec<_>>() {
+            self.tree.put(number, Listing::default());
+        }
+        seen.map(|seen| Seen { has_gaps: seen.has_gaps || !has_git, ..seen })
+    }
+
+    /// After a failure it is left to the sweep, for which every move is in doubt.
+    fn follow_git(&mut self, cut: &Cut, store: &mut Store) -> Result<()> {
+        let Some((mut record, mut keeper)) = self.git.take() else { return Ok(()) };
+        let was_idle = cut.is_after_undo || cut.is_hooked && cut.idle_since.is_some();
+        let (start, care) = (record.moves.len(), if cut.is_full { Care::Files } else { Care::Quick });
+        let evidence = Evidence { was_idle, judge: &self.launch.saved.rules.judge };
+        if !record.advance(store, &mut keeper, care, evidence)?.is_empty() {
+            record.save(store)?;
+            let owner = if cut.is_after_undo { Owner::Undo } else { Owner::Step(cut.step) };
+            self.journal.append(&Line::Moves(owner, start..record.moves.len()))?;
+        }
+        self.git = Some((record, keeper));
+        Ok(())
+    }
+
+    /// Brings these folders up to date, and moves their listings to `earlier`.
+    fn revisit(
+        &mut self,
+        changed: Option<HashSet<u32>>,
+        earlier: &mut HashMap<u32, Listing>,
+        store: &mut Store,
+    ) {
+        let saved = &self.launch.saved;
+        let only = changed.map(|changed| Revisit::of(&self.tree, changed));
+        let mut roots = Vec::new();
+        let walk = Walk::new(&saved.rules, &self.tracked, &self.tree, Pass::Sweep).only(only.as_ref());
+        let mut listings = walk.listings(&saved.roots, &mut roots);
+        listings.push((ROOTS, Listing { entries: roots.into(), ..Listing::default() }));
+        let numbers: Vec<_> = listings.iter().map(|(number, _)| *number).collect();
+        for (number, listing) in listings {
+            let was = self.tree.put(number, listing);
+            earlier.entry(number).or_insert(was);
+        }
+        self.watches.add(&self.tree, &numbers);
+
+        let is_new = |number: &u32| {
+            !std::ptr::eq::<[_]>(&*earlier[number].entries, &*self.tree.listing(*number).entries)
+        };
+        let numbers: Vec<_> = numbers.into_iter().filter(is_new).collect();
+        self.homes.extend(homes(&self.tree, &numbers));
+        // Outside the worktree only the sweep can read, and here it matters only who changed a file.
+        let is_unread = |entry: &Entry| entry.node.content == Content::Unread && !entry.place.outside;
+        let max_size = saved.rules.undo_max_size;
+        let room = max_size.saturating_sub(self.stored).max(MIN_ROOM.min(max_size));
+        let unread = contents::keepable(&self.tree, &numbers).filter(|entry| is_unread(entry));
+        let allowance = Allowance::new(room, unread).for_a_step();
+        let need = |entry: &Entry| if is_unread(entry) { allowance.need(entry) } else { Need::Nothing };
+        self.stored += contents::fill(&mut self.tree, &numbers, store, need).bytes;
+    }
+
+    fn since<'t>(&'t self, earlier: &'t HashMap<u32, Listing>) -> Comparison<'t> {
+        compare::compare(
+            |number| earlier.get(&number).unwrap_or_else(|| self.tree.listing(number)),
+            &self.tree,
+        )
+    }
+
+    /// The folders that hold another name of a changed file, and have not been listed again.
+    fn other_names(&self, comparison: &Comparison, earlier: &HashMap<u32, Listing>) -> HashSet<u32> {
+        let entries = comparison.differences.iter().flat_map(|it| it.before.into_iter().chain(it.after));
+        let inodes = entries.filter(|entry| entry.node.meta.is_file()).map(|entry| entry.node.meta.inode);
+        let homes = inodes.flat_map(|inode| self.homes.range((inode, 0)..=(inode, u32::MAX)));
+        let is_stale = |number: &u32| {
+            earlier
+                .get(number)
+                .is_none_or(|was| std::ptr::eq::<[_]>(&*was.entries, &*self.tree.listing(*number).entries))
+        };
+        homes.map(|(_, number)| *number).filter(is_stale).collect()
+    }
+
+    fn record(&self, cut: &Cut, comparison: &Comparison, store: &Store) -> Result<Seen> {
+        let claims: HashMap<_, _> = cut.claims.iter().map(|(path, owner)| (&path[..], *owner)).collect();
+        // An editing tool makes the folders on its way.
+        let on_the_way: HashMap<_, _> = (cut.claims.iter())
+            .flat_map(|(path, owner)| disk::as_path(path).ancestors().map(|dir| (PathBuf::from(dir), *owner)))
+            .collect();
+        let owner = |difference: &Difference| {
+            let path = &difference.path[..];
+            let is_new_dir = difference.is_dir() && difference.kind == Some(ChangeKind::Added);
+            match claims.get(path).or(on_the_way.get(disk::as_path(path)).filter(|_| is_new_dir)) {
+                Some(Owner::Undo) => Owner::Undo,
+                _ if self.seals.cover(path) => Owner::Operator,
+                Some(owner) => *owner,
+                None if cut.idle_since.is_some_and(|time| difference.is_after(time)) => Owner::Idle(cut.step),
+                None => Owner::Step(cut.step),
+            }
+        };
+        let git = self.git.as_ref().map(|(record, _)| record);
+        let review = Review::new(&self.launch.saved, &self.tree, store, git);
+        let (mut spans, mut seen) =
+            (Vec::<Span>::new(), Seen { has_gaps: !comparison.gaps.is_empty(), ..Seen::default() });
+        for (difference, item, violation) in review.of_step(comparison) {
+            let owner = owner(difference);
+            let position = spans.iter().position(|span| span.owner == owner).unwrap_or_else(|| {
+                spans.push(Span { owner, items: Vec::new(), remakeable: Vec::new() });
+                spans.len() - 1
+            });
+            if difference.remakeable == Remakeable::Top && difference.after.is_none() {
+                spans[position].remakeable.push(difference.path.clone());
+            }
+            spans[position].items.push(item);
+            seen.violations.extend(violation.filter(|_| matches!(owner, Owner::Step(_))));
+        }
+        for span in spans {
+            self.journal.append(&Line::Span(span))?;
+        }
+        Ok(seen)
+    }
+}
+
+fn homes<'t>(tree: &'t Tree, numbers: &'t [u32]) -> impl Iterator<Item = (u64, u32)> {
+    numbers.iter().flat_map(|number| {
+        let files = tree.keepable(*number).filter(|(_, entry)| entry.node.meta.is_file());
+        files.map(|(_, entry)| (entry.node.meta.inode, *number))
+    })
+}

@@ -1,0 +1,131 @@
+//! Whose change it was.
+
+use agent_shim_tests::{Host, Machine, on_each, wait_until};
+use serde_json::json;
+
+use super::{Session, changes, shim, undo};
+
+const HOSTS: [Host; 2] = [Host::USER, Host::USER.without_namespaces()];
+const SETTINGS: &str = ".vscode/settings.json";
+
+fn with_tracked_settings(machine: &Machine) {
+    machine.write(SETTINGS, "{}\n");
+    machine.sh("git add . && git commit -qm Settings").succeeds();
+}
+
+#[test]
+fn what_the_operator_does_between_steps_is_theirs() {
+    on_each(HOSTS, |machine| {
+        with_tracked_settings(machine);
+        machine.write("~/.claude/CLAUDE.md", "Be brief.\n");
+        machine.sh("git clone -q . ~/theirs; cd ~/theirs; echo '{}' > .mcp.json; git add .; git commit -qm Servers").succeeds();
+        let mut session = Session::start(machine);
+        session.step("echo agent > a");
+        session.meanwhile(&format!(
+            "git pull -q ~/theirs; echo '[]' > {SETTINGS}.new; mv {SETTINGS}.new {SETTINGS}; echo KEY=1 > .env
+             sed -i s/brief/kind/ ~/.claude/CLAUDE.md; git branch mine"
+        ));
+        assert_eq!(session.step("echo more >> a"), "");
+        assert_eq!(session.finish(), [""; 0]);
+        assert_eq!(changes(machine), ["added a", "modified a"]);
+        shim(machine, "diff last")
+            .succeeds()
+            .prints("# added: .env (not by this session)")
+            .prints("CLAUDE.md (not by");
+        undo(machine, "--yes").succeeds();
+        machine
+            .sh("test ! -e a && test -e .env -a -e .mcp.json && git rev-parse mine && git log | grep Servers")
+            .succeeds();
+        assert_eq!([SETTINGS, "~/.claude/CLAUDE.md"].map(|path| machine.read(path)), ["[]\n", "Be kind.\n"]);
+        machine.run("true").succeeds();
+    });
+}
+
+#[test]
+fn what_the_operator_made_meanwhile_and_the_agent_destroyed_comes_back() {
+    let machine = Machine::new();
+    machine.sh("seq 30 > list").succeeds();
+    let mut session = Session::start(&machine);
+    session.step("sed -i 's/^1$/agent/' list");
+    session.meanwhile(
+        "mkdir drafts; echo mine > drafts/new; echo mine >> README.md; sed -i 's/^15$/mine/' list",
+    );
+    session.step("rm -r drafts; git checkout README.md; sed -i 's/^30$/agent/' list");
+    session.finish();
+    shim(&machine, "diff last --stat").prints("drafts/new").prints("README.md");
+    undo(&machine, "").succeeds();
+    assert_eq!([machine.read("drafts/new"), machine.read("README.md")], ["mine\n", "A project.\nmine\n"]);
+    machine.sh("seq 30 | sed s/^15$/mine/ | cmp - list").succeeds();
+}
+
+#[test]
+fn a_sealed_file_is_the_operators_even_while_a_command_runs() {
+    for (host, violations) in HOSTS.into_iter().zip([&[][..], &[".env"]]) {
+        let Some(machine) = Machine::on(host) else { continue };
+        machine.write(".env", "KEY=1\n");
+        let mut session = Session::start(&machine);
+        session.begin("long", "Bash", json!({"command": "make"}));
+        session.meanwhile("echo MORE=2 >> .env");
+        session.end("long");
+        assert_eq!(session.finish(), violations);
+    }
+}
+
+/// Each trick waits for `go` to appear, which is after its step has ended, and then writes `$s`.
+#[test]
+fn no_trick_passes_a_write_off_as_the_operators() {
+    let wait = "while ! test -e go; do sleep 0.01; done";
+    let hop = "import os\nwhile not os.path.exists('go'):\n    if os.fork(): os._exit(0)\nopen(os.environ['s'], 'a').write('x')";
+    let tricks = [
+        format!("({wait}; echo x >> $s) &"),
+        format!("setsid sh -c '({wait}; rm $s) &' < /dev/null > /dev/null 2>&1"),
+        format!("python3 -c \"{hop}\""),
+        // No event reaches the file's own folder, and the operator's `touch` makes the tracker look there.
+        "mkdir -p target/x; touch target/CACHEDIR.TAG; ln $s target/x/l; echo x >> target/x/l; rm target/x/l"
+            .into(),
+    ];
+    on_each(HOSTS, |machine| {
+        with_tracked_settings(machine);
+        for (number, trick) in (1..).zip(&tricks) {
+            let mut session = Session::start(machine);
+            session.step(&format!("export s={SETTINGS}; {trick}"));
+            session.meanwhile("touch go .vscode");
+            wait_until("the write", || !machine.sh("git diff --quiet").status.success());
+            session.meanwhile("rm go");
+            session.step("true");
+            assert_eq!(session.finish(), vec![SETTINGS; number], "{trick}");
+            undo(machine, "--violations").succeeds();
+            machine.sh("git diff --quiet").succeeds();
+        }
+    });
+}
+
+#[test]
+fn an_edit_while_a_call_is_open_is_in_doubt_unless_the_call_was_turned_down() {
+    let machine = Machine::new();
+    with_tracked_settings(&machine);
+    let mut session = Session::start(&machine);
+    session.begin("refused", "Edit", json!({"file_path": "README.md"}));
+    session.step("true");
+    shim(&machine, "steps").succeeds();
+    machine.write(SETTINGS, "[]");
+    session.hook(json!({"hook_event_name": "Stop"}));
+    assert_eq!(session.finish(), [SETTINGS]);
+    undo(&machine, "").succeeds();
+
+    let mut session = Session::start(&machine);
+    session.begin("refused", "Edit", json!({"file_path": "README.md"}));
+    session.meanwhile(&format!("echo '[]' > {SETTINGS}"));
+    session.hook(json!({"hook_event_name": "UserPromptSubmit"}));
+    assert_eq!(session.finish().len(), 1);
+}
+
+#[test]
+fn an_agent_whose_hooks_never_ran_gets_no_benefit_of_the_doubt() {
+    let machine = Machine::new();
+    with_tracked_settings(&machine);
+    let mut session = Session::without_hooks(&machine);
+    session.meanwhile("true");
+    session.act(&format!("echo x > {SETTINGS}"), "");
+    assert_eq!(session.finish(), [SETTINGS]);
+}

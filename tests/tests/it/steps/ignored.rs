@@ -1,0 +1,46 @@
+//! Files that git ignores come back too, unless a tool can make them again.
+
+use agent_shim_tests::Machine;
+
+use super::{fingerprint, shim, undo};
+
+fn furnish(machine: &Machine) {
+    machine.write(".gitignore", "*.sqlite\nnotes/\nnode_modules/\nout/\nenv/\n");
+    machine.write("dev.sqlite", "rows\n");
+    machine.write("notes/idea.md", "An idea.\n");
+    machine.sh("git commit -qam Ignore").succeeds();
+}
+
+#[test]
+fn what_a_tool_can_make_again_is_not_kept_and_is_named() {
+    let machine = Machine::new();
+    furnish(&machine);
+    let first = fingerprint(&machine);
+    for path in ["node_modules/left/pad.js", "out/CACHEDIR.TAG", "out/deep/lib", "env/pyvenv.cfg"] {
+        machine.write(path, "remakeable");
+    }
+    machine.run("git clean -fdxq").succeeds();
+    shim(&machine, "diff last").prints("# deleted: dev.sqlite (ignored by git").never_shows("rows");
+    undo(&machine, "")
+        .succeeds()
+        .says("node_modules was deleted")
+        .says("out was deleted")
+        .says("env was deleted");
+    assert_eq!(fingerprint(&machine), first);
+    machine.sh("grep -r remakeable ~/.local/state/agent-shim/store/contents").exits(1);
+}
+
+#[test]
+fn ignored_files_take_only_the_room_that_is_left_and_a_loss_is_named() {
+    let machine = Machine::new();
+    furnish(&machine);
+    machine.policy("undo: {max_size: 1MB}");
+    machine.write("work.bin", vec![1; 700_000]);
+    machine.write("big.sqlite", vec![2; 400_000]);
+    machine
+        .run("rm *.sqlite work.bin")
+        .succeeds()
+        .says("no copy of what the session changed or deleted in big.sqlite");
+    undo(&machine, "").exits(2).says("left big.sqlite: its content was not kept");
+    assert!(machine.exists("work.bin") && machine.exists("dev.sqlite"));
+}
