@@ -34,8 +34,8 @@ fn first_too_large(room: &mut u64, mut sizes: Vec<u64>) -> u64 {
     if sizes.iter().sum::<u64>() > *room {
         sizes.sort_unstable();
     }
-    let fits = |size: &u64| room.checked_sub(*size).map(|left| *room = left).is_some();
-    sizes.into_iter().skip_while(fits).next().unwrap_or(u64::MAX)
+    let is_too_large = |size: &u64| room.checked_sub(*size).map(|left| *room = left).is_none();
+    sizes.into_iter().find(is_too_large).unwrap_or(u64::MAX)
 }
 
 impl Allowance {

@@ -48,6 +48,7 @@ pub fn note(store: &Store, session: &str, items: Vec<Item>, moves: Vec<Move>) ->
     if let Some(mut git) = GitRecord::load(store, session)?.filter(|_| !moves.is_empty()) {
         let start = git.moves.len();
         git.moves.extend(moves);
+        git.moves[start..].iter_mut().for_each(|it| it.violation = false);
         git.save(store)?;
         journal.append(&Entry::Moves(Owner::Undo, start..git.moves.len()))?;
     }
