@@ -3,7 +3,6 @@
 //! A cgroup, where there is one, is the hard cap. The watcher measures either way, and ends the command at fault.
 
 use std::collections::BTreeMap;
-use std::os::fd::AsFd;
 use std::sync::Mutex;
 use std::time::Duration;
 use std::{io, thread};
@@ -11,13 +10,10 @@ use std::{io, thread};
 use agent_shim_policy::{Limit, Limits};
 use agent_shim_sys::cgroup::Controller;
 use agent_shim_sys::members::Role;
-use agent_shim_sys::process::output_of;
-use agent_shim_sys::ready::is_ready;
 use agent_shim_sys::sync::locked;
 use agent_shim_sys::terminal::{self, counted};
 use agent_shim_sys::usage::Usage;
 use agent_shim_trail::Event;
-use rustix::event::PollFlags;
 use rustix::process::{Signal, pidfd_send_signal};
 use rustix::stdio::stderr;
 use rustix::termios::isatty;
@@ -41,6 +37,8 @@ struct Tally {
     /// What each cgroup had counted at the last look.
     hits: [u64; 2],
     is_over: bool,
+    /// What the model has yet to hear.
+    untold: BTreeMap<Limit, String>,
 }
 
 /// Starts the threads that the limits need.
@@ -71,6 +69,13 @@ pub fn reached(watch: &Watch) -> Option<Limit> {
     tally.gravest
 }
 
+/// What the model is to be told since it last was.
+pub fn news(watch: &Watch) -> impl Iterator<Item = String> {
+    let mut tally = locked(&watch.limits.0);
+    watch.note_hits(&mut tally);
+    std::mem::take(&mut tally.untold).into_values().map(|text| format!("{text}. Do less at once."))
+}
+
 impl Watch {
     fn measure(&self, tally: &mut Tally) {
         let Limits { memory, processes, .. } = self.launch.plan.limits();
@@ -93,7 +98,7 @@ impl Watch {
                 match cgroup.controller {
                     Controller::Memory => self.note(tally, Limit::Memory, "a command was killed"),
                     Controller::Pids => self.note(tally, Limit::Processes, "a process could not start"),
-                };
+                }
             }
         }
         is_capped
@@ -138,7 +143,7 @@ impl Watch {
             _ => return,
         };
         if let Some((_, largest)) = candidates.iter().max_by_key(|(bytes, _)| *bytes) {
-            self.tell(largest, &self.note(tally, Limit::Memory, what));
+            self.note(tally, Limit::Memory, what);
             self.kill(largest);
         }
     }
@@ -166,10 +171,12 @@ impl Watch {
             total -= threads;
             before > target
         });
-        let Some((_, first)) = doomed.first() else { return };
+        if doomed.is_empty() {
+            return;
+        }
         let threads = doomed.iter().map(|(threads, _)| *threads as usize).sum();
         let what = format!("a command with {} was killed", counted(threads, "thread"));
-        self.tell(first, &self.note(tally, Limit::Processes, &what));
+        self.note(tally, Limit::Processes, &what);
         for _ in 0..MAX_ROUNDS {
             let mut left = self.usage();
             left.retain(|it| doomed.iter().any(|(_, one)| one.group == it.group) && self.is_command(it));
@@ -187,8 +194,7 @@ impl Watch {
         }
     }
 
-    /// Puts it on record, and returns the words.
-    fn note(&self, tally: &mut Tally, limit: Limit, what: &str) -> String {
+    fn note(&self, tally: &mut Tally, limit: Limit, what: &str) {
         let rule = self.launch.plan.limits().describe(limit).unwrap_or_default();
         let text = format!("the session reached `{rule}`, so {what}");
         if !tally.is_over && (tally.events < MAX_EVENTS || tally.gravest < Some(limit)) {
@@ -199,16 +205,7 @@ impl Watch {
                 terminal::say(&text);
             }
         }
-        text
-    }
-
-    /// On its stderr, where the model reads it as the command's last words.
-    fn tell(&self, process: &Usage, text: &str) {
-        let Some(pidfd) = self.launch.id.pidfd_of(process.pid) else { return };
-        let stderr = output_of(process.pid, pidfd.as_fd(), 2).ok();
-        if let Some(stderr) = stderr.filter(|it| is_ready(it, PollFlags::OUT, Some(Duration::ZERO))) {
-            let _ = rustix::io::write(stderr, format!("agent-shim: {text}. Do less at once.\n").as_bytes());
-        }
+        tally.untold.insert(limit, text);
     }
 
     fn kill(&self, process: &Usage) {

@@ -18,6 +18,7 @@ use super::listing::Listings;
 use super::moves::{Move, Owner, Part, missing};
 use super::record::{GitRecord, Own};
 use super::view::{MAIN, View};
+use crate::node::Hash;
 use crate::store::Store;
 
 const MAX_COMPARED: u64 = 256 << 20;
@@ -49,25 +50,48 @@ pub fn attribute(
     let listings = Listings::new(store);
     for moves in moves.chunk_by_mut(|one, other| one.folder == other.folder) {
         let (folder, roots) = (moves[0].folder.clone(), moves[0].roots);
-        let views = [View::new(&listings, roots[0])?, View::new(&listings, roots[1])?];
         let object_dirs = record.own.object_dirs_of(&folder);
-        let inquiry = Inquiry {
-            store,
-            record,
-            evidence,
-            own_area: record.own.area_in(&folder),
-            areas: &views[0].areas()? | &views[1].areas()?,
-            objects: Objects::new(&object_dirs, views[0].hash),
-            folder: &folder,
-            views,
-            peers: OnceCell::new(),
-        };
+        let inquiry = Inquiry::new(store, record, evidence, &folder, &object_dirs, &listings, roots)?;
         for it in moves {
             it.owner = inquiry.owner(it)?;
             it.is_own_work = it.owner != Owner::Other && inquiry.is_own_work(it)?;
         }
     }
     Ok(())
+}
+
+/// `git worktree add -b` makes a branch, then a HEAD that leads nowhere, and only then what shows whose they are.
+/// Returns the places in the record's moves of those that a capture in between has given to the session.
+pub fn of_new_worktrees(store: &Store, record: &GitRecord, evidence: Evidence) -> io::Result<Vec<usize>> {
+    let (own, listings) = (&record.own, Listings::new(store));
+    let is_first = |it: &Move| it.before.as_ref().is_none_or(|id| id.bytes().all(|digit| digit == b'0'));
+    let is_doubtful = |(_, it): &(usize, &Move)| {
+        it.owner == Owner::Session
+            && !it.is_own_work
+            && it.folder == own.common_dir
+            && !it.is_remote()
+            && is_first(it)
+    };
+    let mut doubtful: Vec<_> = record.moves.iter().enumerate().filter(is_doubtful).collect();
+    if doubtful.is_empty() {
+        return Ok(Vec::new());
+    }
+    let roots = [&record.first, &record.last].map(|state| state.root(&own.common_dir));
+    let inquiry = Inquiry::new(store, record, evidence, &own.common_dir, &own.object_dirs, &listings, roots)?;
+    let mut theirs: BTreeSet<(Vec<u8>, Vec<u8>)> =
+        inquiry.peers().map(|peer| (peer.own.area().into(), peer.own.branch.clone())).collect();
+    for area in inquiry.other_areas() {
+        if matches!(inquiry.checkout(area)?, Checkout::At(_)) {
+            theirs.extend(inquiry.views[1].head(area).ok().map(|(branch, _)| (area.into(), branch.into())));
+        }
+    }
+    theirs.retain(|(area, _)| inquiry.views[0].has(area).is_ok_and(|was_there| !was_there));
+    doubtful.retain(|(_, it)| {
+        theirs.iter().any(|(area, branch)| {
+            it.area == *area || matches!(&it.part, Part::Ref(name) if it.is_shared_ref() && name == branch)
+        })
+    });
+    Ok(doubtful.into_iter().map(|(place, _)| place).collect())
 }
 
 /// Where a worktree's files are, as far as the session can have had no say in that.
@@ -90,7 +114,30 @@ struct Inquiry<'i> {
     peers: OnceCell<Vec<GitRecord>>,
 }
 
-impl Inquiry<'_> {
+impl<'i> Inquiry<'i> {
+    fn new(
+        store: &'i Store,
+        record: &'i GitRecord,
+        evidence: Evidence<'i>,
+        folder: &'i [u8],
+        object_dirs: &'i [Vec<u8>],
+        listings: &Listings<'i>,
+        roots: [Hash; 2],
+    ) -> io::Result<Self> {
+        let views = [View::new(listings, roots[0])?, View::new(listings, roots[1])?];
+        Ok(Self {
+            store,
+            record,
+            evidence,
+            own_area: record.own.area_in(folder),
+            areas: &views[0].areas()? | &views[1].areas()?,
+            objects: Objects::new(object_dirs, views[0].hash),
+            folder,
+            views,
+            peers: OnceCell::new(),
+        })
+    }
+
     fn owner(&self, it: &Move) -> io::Result<Owner> {
         let is_shared = it.is_shared_ref() || matches!(it.part, Part::Stash(_) | Part::History);
         let is_own = match &it.part {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::keeper::{Keeper, State};
 use super::listing::Listings;
 use super::moves::{Move, Owner, moves, net};
-use super::owner::{Evidence, attribute};
+use super::owner::{Evidence, attribute, of_new_worktrees};
 use super::scan::Care;
 use super::view::{MAIN, View};
 use crate::findings::{Ends, GitSummary, RefMove};
@@ -111,6 +111,9 @@ impl GitRecord {
                 .and_then(|mut found| attribute(store, self, evidence, &mut found).map(|()| found));
             self.moves.extend(found.context("cannot read git's state")?);
             self.last = now;
+        }
+        for place in of_new_worktrees(store, self, evidence).context("cannot read git's state")? {
+            self.moves[place].owner = Owner::Other;
         }
         Ok(&self.moves[known..])
     }

@@ -3,4 +3,5 @@
 mod hosts;
 mod limits;
 mod report;
+mod tickets;
 mod worktrees;

@@ -109,3 +109,21 @@ fn blocks_and_undo_outlast_a_trail_that_is_moved_aside() {
     move_aside();
     m.run("true").exits(1).says("lost its watcher").says(".envrc");
 }
+
+#[test]
+fn a_ticket_that_sees_another_worktree_half_made_does_not_answer_for_it() {
+    let m = Machine::new();
+    add_tickets(&m);
+    let live = walled_in(&m, "~/a", "echo ready; read line; true").stdin(Stdio::piped()).start();
+    live.expect("ready");
+    // The stages of `git worktree add -b`. Asking for the steps makes the watcher look.
+    for stage in [
+        "git branch late",
+        "git worktree add -q --detach --no-checkout ~/late; printf '%040d\\n' 0 > .git/worktrees/late/HEAD",
+        "echo 'ref: refs/heads/late' > .git/worktrees/late/HEAD; git -C ~/late reset -q --hard",
+    ] {
+        m.sh(&format!("{stage} && cd ~/a && agent-shim steps last")).succeeds();
+    }
+    run_in(&m, "~/late", "touch stray; git add stray; git commit -qm Stray").exits(2);
+    live.finish().succeeds();
+}

@@ -185,7 +185,9 @@ impl Watch {
         if matches!(moment, Moment::Prompt) && self.steps.state.get().is_none() {
             return None;
         }
-        self.steps.state().note(moment)
+        let mut state = self.steps.state();
+        state.news.extend(super::limits::news(self));
+        state.note(moment)
     }
 
     /// Call it once the agent has ended. Returns lines for the operator.
