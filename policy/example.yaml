@@ -17,6 +17,7 @@ probe:
   required: false
 undo:
   max_size: 5GB                         # 0 keeps no contents
+caches: {max_size: 10GB}
 limits: {time: 8h, memory: 16GB, processes: 4000}
 agents:                                 # the same keys for one agent, plus run, real, trust and may_start
   claude: {run: supervise}

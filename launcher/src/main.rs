@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use agent_shim_agents::{Agent, Call};
+use agent_shim_session::caches::upkeep;
 use agent_shim_session::plan::Options;
 use agent_shim_session::{gate, guardian, launch};
 use agent_shim_sys as sys;
@@ -30,10 +31,10 @@ fn main() -> ExitCode {
     {
         gate::wrappers::run(name, args)
     }
-    if let [flag, args @ ..] = args.as_slice()
-        && flag == guardian::FLAG
-    {
-        guardian::run(args)
+    match args.split_first() {
+        Some((flag, args)) if flag == guardian::FLAG => guardian::run(args),
+        Some((flag, args)) if flag == upkeep::FLAG => upkeep::run(args),
+        _ => {}
     }
     // Claude starts its own program under other names, so argv0 does not say which shim this is.
     match sys::process::started_as().file_name().and_then(|name| Agent::named(name.to_str()?)) {

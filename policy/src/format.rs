@@ -26,6 +26,7 @@ pub(crate) struct Section {
     pub probe: Probe,
     pub undo: Undo,
     pub limits: Limits,
+    pub caches: Caches,
     /// The same keys for one agent.
     pub agents: BTreeMap<Located<String>, Section>,
     /// The same keys for one folder and those beneath it.
@@ -85,6 +86,13 @@ pub(crate) struct Probe {
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Undo {
     /// How much file content is kept for undo, such as 5GB. 0 keeps none.
+    pub max_size: Setting<Size>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Caches {
+    /// How much the toolchain caches of all projects may hold together, such as 10GB.
     pub max_size: Setting<Size>,
 }
 

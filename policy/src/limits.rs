@@ -31,6 +31,10 @@ pub enum Limit {
     Time,
 }
 
+impl Limit {
+    pub const ALL: [Self; 3] = [Self::Time, Self::Memory, Self::Processes];
+}
+
 impl Limits {
     pub(crate) fn parse(keys: &format::Limits) -> Result<Self, Fault> {
         Ok(Self {

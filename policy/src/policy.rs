@@ -27,6 +27,8 @@ pub struct Policy {
     pub probe_required: bool,
     /// See [`Policy::undo_max_size`].
     pub undo_max_size: Option<u64>,
+    /// See [`Policy::caches_max_size`].
+    pub caches_max_size: Option<u64>,
     pub limits: Limits,
     pub run: Option<RunMode>,
     pub real: Option<PathBuf>,
@@ -47,6 +49,11 @@ impl Policy {
     /// How many bytes of file content the undo store may hold.
     pub fn undo_max_size(&self) -> u64 {
         self.undo_max_size.unwrap_or(5_000_000_000)
+    }
+
+    /// How many bytes the toolchain caches of all projects may hold.
+    pub fn caches_max_size(&self) -> u64 {
+        self.caches_max_size.unwrap_or(10_000_000_000)
     }
 
     /// The entry that denies a pipeline or any command in it. A lone command is a pipeline of one.

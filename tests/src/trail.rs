@@ -12,6 +12,7 @@ enum Job {
     Sweep,
     Guard,
     Track,
+    Tend,
 }
 
 impl Machine {
@@ -49,6 +50,11 @@ impl Machine {
         self.launchers(Job::Track)
     }
 
+    /// Those that sync and prune the caches after a session.
+    pub fn cache_tenders(&self) -> Vec<u32> {
+        self.launchers(Job::Tend)
+    }
+
     fn launchers(&self, wanted: Job) -> Vec<u32> {
         let is_ours = |pid: &u32| {
             let read = |entry| std::fs::read(format!("/proc/{pid}/{entry}")).unwrap_or_default();
@@ -56,6 +62,7 @@ impl Machine {
                 b"sweep\n" => Job::Sweep,
                 b"steps\n" => Job::Track,
                 _ if read("cmdline").starts_with(b"agent-shim\0--guard-session") => Job::Guard,
+                _ if read("cmdline").starts_with(b"agent-shim\0--tend-caches") => Job::Tend,
                 _ => Job::Watch,
             };
             if job != wanted {

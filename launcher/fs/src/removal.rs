@@ -12,7 +12,11 @@ use crate::disk;
 /// Folders that are not empty are moved to the top, so that no depth of nesting exhausts the descriptors.
 pub fn remove_tree(path: &Path) -> io::Result<()> {
     let (parent, name) = disk::parent_of(disk::bytes(path))?;
-    let top = unlock(&parent, name)?;
+    remove_tree_in(&parent, name)
+}
+
+pub fn remove_tree_in(parent: &OwnedFd, name: &[u8]) -> io::Result<()> {
+    let top = unlock(parent, name)?;
     let (mut pending, mut moved) = (Vec::new(), 0u64);
     empty(&top, |name| {
         let _: () = pending.push(name);

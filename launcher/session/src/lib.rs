@@ -1,6 +1,7 @@
 //! One session: its plan, the launch inside the walls, and the watcher outside them. Start at [`launch`].
 
 pub mod blocks;
+pub mod caches;
 mod exec;
 pub mod gate;
 pub mod guardian;

@@ -1,5 +1,6 @@
 //! What both sides of the wall know.
 
+use std::fs::File;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixListener;
 use std::path::PathBuf;
@@ -10,8 +11,8 @@ use agent_shim_sys::members::SessionId;
 use agent_shim_trail::{Coverage, Holds, Protection};
 use serde::{Deserialize, Serialize};
 
+use crate::caches::Slot;
 use crate::plan::Plan;
-use crate::plan::caches::Slot;
 use crate::probe::Registration;
 use crate::session_dir::SessionDir;
 
@@ -26,6 +27,8 @@ pub struct Launch {
     pub program: PathBuf,
     /// Set if there are seals.
     pub slot: Option<Slot>,
+    /// Keeps the project's caches from being pruned.
+    pub _caches: File,
     /// One for each limit that the kernel enforces.
     pub cgroups: Vec<Cgroup>,
 }

@@ -6,12 +6,13 @@ use std::process::ExitCode;
 use agent_shim_agents::Agent;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::{dirs, links, paths};
-use agent_shim_policy::{Destination, Grant, Reason, Rule, Rules};
+use agent_shim_policy::{Destination, Grant, Limit, Reason, Rule, Rules};
 use agent_shim_session::gate::{Intent, bounded, git, shell};
 use agent_shim_session::plan;
 use agent_shim_session::plan::{Options, Plan, RUN};
 use agent_shim_sweep::Snapshot;
 use agent_shim_sys::kernel::Kernel;
+use agent_shim_sys::terminal::say;
 use anyhow::{Context, Result, ensure};
 
 use super::listings::section;
@@ -19,9 +20,9 @@ use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent whose plan is meant
-    #[arg(long, global = true, value_name = "NAME", default_value = RUN)]
-    agent: String,
+    /// Answer for this agent alone, or for `run`. With no question, list all its rules
+    #[arg(long, global = true, value_name = "NAME")]
+    agent: Option<String>,
     /// Use this file in place of the operator's policy
     #[arg(long, global = true, value_name = "FILE")]
     policy: Option<PathBuf>,
@@ -50,13 +51,46 @@ enum Question {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let unknown =
-        || format!("there is no agent `{}`; name one of: {}", args.agent, plan::agent_names().join(", "));
-    let agent = (args.agent != RUN).then(|| Agent::named(&args.agent).with_context(unknown)).transpose()?;
-    let options =
-        Options { policy_file: args.policy, scope_file: args.scope, ..Options::at(dirs::current()?, agent) };
-    let plan = Plan::make(options, Dirs::find()?, Kernel::detect()?)?;
-    let place = |path: PathBuf| links::real(&paths::typed(path, &plan.options.call.cwd, &plan.dirs.home));
+    let named = |name: &String| {
+        let unknown =
+            || format!("there is no agent `{name}`; name one of: {}", plan::agent_names().join(", "));
+        (name != RUN).then(|| Agent::named(name).with_context(unknown)).transpose().map(|agent| vec![agent])
+    };
+    let agents = args.agent.as_ref().map_or_else(|| Ok(Agent::all().map(Some).collect()), named)?;
+    let (cwd, dirs, kernel) = (dirs::current()?, Dirs::find()?, Kernel::detect()?);
+    let (mut plans, mut refusals) = (Vec::new(), Vec::new());
+    for agent in agents {
+        let (policy_file, scope_file) = (args.policy.clone(), args.scope.clone());
+        let options = Options { policy_file, scope_file, ..Options::at(cwd.clone(), agent) };
+        let name = options.agent_name();
+        match Plan::make(options, dirs.clone(), kernel) {
+            Ok(plan) => plans.push(plan),
+            Err(error) => refusals.push((name, error)),
+        }
+    }
+    if plans.is_empty() {
+        return Err(refusals.remove(0).1);
+    }
+    refusals.iter().for_each(|(name, error)| say(format_args!("{name} would not start: {error:#}")));
+    let Some(question) = &args.question else {
+        let shown = if args.agent.is_some() { show(&plans[0]) } else { super::overview::show(&plans) };
+        return shown.map(|()| ExitCode::SUCCESS);
+    };
+    let decisions: Vec<_> = plans.iter().map(|plan| decide(plan, question)).collect::<Result<_>>()?;
+    let agree = decisions.iter().all(|decision| *decision == decisions[0]);
+    for (plan, decision) in plans.iter().zip(&decisions).take(if agree { 1 } else { usize::MAX }) {
+        let whose = if agree { String::new() } else { format!(" for {}", plan.options.agent_name()) };
+        // A closed pipe must not turn a denial into exit 0.
+        let _ = match decision {
+            Ok(reason) => print(format_args!("allowed{whose}: {reason}")),
+            Err(reason) => print(format_args!("denied{whose}: {reason}")),
+        };
+    }
+    Ok(ExitCode::from(if decisions.iter().all(Result::is_ok) { 0 } else { 2 }))
+}
+
+fn decide(plan: &Plan, question: &Question) -> Result<Decision> {
+    let place = |path: &PathBuf| links::real(&paths::typed(path, &plan.options.call.cwd, &plan.dirs.home));
     let snapshot = || Snapshot::unsaved(&plan.extent(""));
     let text = |rule: Reason| rule.to_string();
     let for_commands = |path: &PathBuf, to_write, decision: Decision| {
@@ -64,9 +98,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
             "; but for the agent's own process and tools alone, since the second wall closes it to commands";
         decision.map(|why| why + if plan.is_closed_to_commands(path, to_write) { but } else { "" })
     };
-    let decision = match args.question {
-        None => return show(&plan).map(|()| ExitCode::SUCCESS),
-        Some(Question::Write { path }) => {
+    Ok(match question {
+        Question::Write { path } => {
             let path = place(path);
             match plan.outside_workspace(&path) {
                 Some(reason) => Err(reason),
@@ -75,31 +108,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
                 }
             }
         }
-        Some(Question::Read { path }) => {
+        Question::Read { path } => {
             let path = place(path);
             let copy =
                 if plan.shows_copy(&path) { "; the session gets a copy without its logins" } else { "" };
             let decision = snapshot()?.rule(&path).read().map(|()| "no rule hides it".into());
             for_commands(&path, false, decision.map_err(|rule| text(rule) + copy))
         }
-        Some(Question::Host { name }) => {
+        Question::Host { name } => {
             let unclear = || format!("`{name}` is no host; write it like example.com or localhost:5432");
-            may_reach(&plan, &Destination::parse(&name, 443).with_context(unclear)?)
+            may_reach(plan, &Destination::parse(name, 443).with_context(unclear)?)
         }
-        Some(Question::Env { name }) => {
+        Question::Env { name } => {
             // What was typed may hold the value.
             let is_name = !name.is_empty() && !name.contains(['$', '=', ' ']);
             ensure!(is_name, "that is no variable's name; write it like NPM_TOKEN, with no `$` and no value");
-            may_inherit(&plan, &name)
+            may_inherit(plan, name)
         }
-        Some(Question::Command { line }) => may_run(&plan, &line.join(" ")),
-    };
-    // A closed pipe must not turn a denial into exit 0.
-    let _ = match &decision {
-        Ok(reason) => print(format_args!("allowed: {reason}")),
-        Err(reason) => print(format_args!("denied: {reason}")),
-    };
-    Ok(ExitCode::from(if decision.is_ok() { 0 } else { 2 }))
+        Question::Command { line } => may_run(plan, &line.join(" ")),
+    })
 }
 
 /// The reason, whether the answer is yes or no.
@@ -107,10 +134,7 @@ type Decision = Result<String, String>;
 
 fn may_reach(plan: &Plan, destination: &Destination) -> Decision {
     if !plan.has_network_wall() {
-        return Ok(format!(
-            "network.mode is open for {}; `--agent NAME` asks for another",
-            plan.options.agent_name()
-        ));
+        return Ok("network.mode is open".into());
     }
     agent_shim_net::may_reach(&plan.host_rules(), &plan.policy_file, destination).map_err(|it| it.to_string())
 }
@@ -189,6 +213,7 @@ fn show(plan: &Plan) -> Result<()> {
     } else {
         print("network: open")?;
     }
+    section("limits", Limit::ALL.iter().filter_map(|limit| plan.limits().describe(*limit)))?;
     section("removed variables", entries(&policy.removed_variables))?;
     section(
         "on this host",

@@ -57,6 +57,15 @@ pub fn section(title: &str, lines: impl IntoIterator<Item = String>) -> Result<(
     Ok(())
 }
 
+/// As [`section`], in at most `max` lines. `all` is the command that shows the rest.
+pub fn short_section(title: &str, mut lines: Vec<String>, max: usize, all: &str) -> Result<()> {
+    if lines.len() > max {
+        let more = lines.drain(max - 1..).count();
+        lines.push(format!("and {more} more; `agent-shim {all}` lists them"));
+    }
+    section(title, lines)
+}
+
 pub fn local(time: Timestamp) -> String {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
 }

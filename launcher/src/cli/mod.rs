@@ -8,6 +8,7 @@ mod describe;
 mod diff;
 mod explain;
 mod listings;
+mod overview;
 mod status;
 mod steps;
 mod tunnel;

@@ -12,9 +12,10 @@ use agent_shim_sys::terminal::counted;
 use agent_shim_trail::{Session, State, Trail};
 use anyhow::Result;
 
-use super::listings::{local, section};
+use super::listings::{local, section, short_section};
 use crate::output::print;
 
+const MAX_LINES: usize = 4;
 const MAX_EVENTS: u32 = 20_000;
 
 pub fn run() -> Result<()> {
@@ -22,19 +23,27 @@ pub fn run() -> Result<()> {
     let (trail, worktree) = (Trail::open(&dirs.state)?, Repo::discover(&cwd, &dirs.home).worktree);
     lost::catch_up(&trail, &dirs, &worktree)?;
     print(format_args!("worktree: {}", worktree.display()))?;
-    let part = |title: &str, lines: Vec<String>| match lines.is_empty() {
+    let part = |title: &str, lines: Vec<String>, all: &str| match lines.is_empty() {
         true => Ok(print(format_args!("{title}: none"))?),
-        false => section(title, lines),
+        false => short_section(title, lines, MAX_LINES, all),
     };
 
     let is_running = |it: &&Session| it.state == State::Active && it.worktree == worktree.to_string_lossy();
-    part("running", trail.open_sessions()?.iter().filter(is_running).map(headline).collect())?;
+    part("running", trail.open_sessions()?.iter().filter(is_running).map(headline).collect(), "sessions")?;
     let last = trail.last_session(Some(&worktree))?;
-    part("last session", last.map(|it| outcome(&it, &trail, &dirs)).transpose()?.unwrap_or_default())?;
+    part(
+        "last session",
+        last.map(|it| outcome(&it, &trail, &dirs)).transpose()?.unwrap_or_default(),
+        "log last",
+    )?;
     let blocks = blocks::standing(&trail, &dirs, &worktree)?;
     let waiting =
         blocks.iter().map(|it| format!("{}: {} (session {})", it.path.display(), it.rule, it.session));
-    part("waiting for `agent-shim ack`", waiting.collect())?;
+    // In full, since `ack` accepts them all.
+    match blocks.is_empty() {
+        true => print("waiting for `agent-shim ack`: none")?,
+        false => section("waiting for `agent-shim ack`", waiting)?,
+    }
     for agent in Agent::all() {
         let lines = match Plan::make(Options::at(cwd.clone(), Some(agent)), dirs.clone(), kernel) {
             Ok(plan) => {
@@ -43,7 +52,11 @@ pub fn run() -> Result<()> {
             }
             Err(error) => vec![format!("it would not start: {error:#}")],
         };
-        part(&format!("rules taken over from {}", agent.name()), lines)?;
+        part(
+            &format!("rules taken over from {}", agent.name()),
+            lines,
+            &format!("explain --agent {}", agent.name()),
+        )?;
     }
     Ok(())
 }
@@ -63,10 +76,11 @@ fn outcome(session: &Session, trail: &Trail, dirs: &Dirs) -> Result<Vec<String>>
     }
     let mut counts = BTreeMap::new();
     for logged in trail.events_after(0, Some(&session.id), MAX_EVENTS)? {
-        if logged.event == "violation" || logged.event.ends_with("-denied") {
+        if matches!(&*logged.event, "violation" | "limit-reached") || logged.event.ends_with("-denied") {
             *counts.entry(logged.event).or_insert(0) += 1;
         }
     }
-    lines.extend(counts.iter().map(|(event, count)| format!("{count} {event}; see `agent-shim log last`")));
+    let counts: Vec<_> = counts.iter().map(|(event, count)| format!("{count} {event}")).collect();
+    lines.extend((!counts.is_empty()).then(|| format!("{}; see `agent-shim log last`", counts.join(", "))));
     Ok(lines)
 }

@@ -169,7 +169,7 @@ fn check_agent(agent: Agent, dirs: &Dirs, kernel: Kernel, report: &mut Checklist
         }
     }
     plan.hook_notices().iter().for_each(|notice| report.line("note", format_args!("{name}: {notice}")));
-    if hook_check::gate_is_active(agent, &dirs.bin.join(name))? {
+    if hook_check::gate_is_active(agent, dirs)? {
         report.line("ok", format_args!("{name} calls the gate"));
     } else {
         report.problem(format_args!(

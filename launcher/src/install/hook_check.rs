@@ -1,19 +1,23 @@
 //! Asking an installed agent, through its shim, whether it will call the gate.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
 use agent_shim_agents::Agent;
+use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::links;
+use agent_shim_fs::removal::remove_tree;
+use agent_shim_session::plan::caches::project_dir;
 use anyhow::{Context, Result, bail};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// No model is called and no MCP server starts.
-pub fn gate_is_active(agent: Agent, shim: &Path) -> Result<bool> {
+pub fn gate_is_active(agent: Agent, dirs: &Dirs) -> Result<bool> {
+    let shim = &dirs.bin.join(agent.name());
     let (query, dir) = (agent.hook_query(), tempfile::TempDir::with_prefix(agent_shim_trail::DOCTORS_DIR)?);
     let mut complaints = tempfile::tempfile()?;
     let mut child = Command::new(shim)
@@ -40,6 +44,7 @@ pub fn gate_is_active(agent: Agent, shim: &Path) -> Result<bool> {
         child.kill()?;
     }
     let status = child.wait()?;
+    let _ = remove_tree(&project_dir(dirs, &links::real(dir.path())));
     if let Ok(active) = answer {
         return Ok(active);
     }

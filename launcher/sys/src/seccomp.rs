@@ -10,6 +10,7 @@ use crate::checked;
 
 /// A `prctl` option that no kernel has. The filter answers it with [`WALLED`].
 pub const ASK_IF_WALLED: u32 = 0x5348_494d;
+const ERESTARTSYS: i32 = 512;
 pub const WALLED: Errno = Errno::ISCONN;
 
 /// Whether this process runs under the shim's filter. No variable can fake that.
@@ -72,6 +73,9 @@ pub enum Answer {
     /// The call returns 0 without running.
     Done,
     Fail(Errno),
+    /// The caller runs its signal handler, and then repeats the call or gets EINTR, as the handler asks.
+    /// Only for a thread that the kernel has chosen for a signal.
+    Interrupted,
 }
 
 impl Listener {
@@ -139,6 +143,7 @@ impl Listener {
         let (error, flags) = match answer {
             Answer::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Answer::Done => (0, 0),
+            Answer::Interrupted => (-ERESTARTSYS, 0),
             Answer::Fail(errno) => (-errno.raw_os_error(), 0),
         };
         let response = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags };

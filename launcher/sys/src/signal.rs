@@ -2,11 +2,14 @@
 
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::ptr;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{io, ptr};
 
 use rustix::process::Pid;
+
+use crate::checked;
 
 #[derive(Clone, Copy)]
 pub struct Signals(libc::sigset_t);
@@ -78,6 +81,38 @@ pub fn exit_on_abort<const STATUS: i32>(message: &'static str) {
     let _ = MESSAGE.set(message);
     // SAFETY: the handler only calls `write` and `_exit`, which are async-signal-safe.
     unsafe { libc::signal(libc::SIGABRT, leave::<STATUS> as extern "C" fn(i32) as libc::sighandler_t) };
+}
+
+/// While it lives, each blocking call of this thread fails with EINTR after at most one interval.
+pub struct Ticker(libc::timer_t);
+
+impl Ticker {
+    pub fn start(interval: Duration) -> io::Result<Self> {
+        extern "C" fn tick(_: i32) {}
+        // SAFETY: both are plain data, for which zero is valid.
+        let (mut action, mut event): (libc::sigaction, libc::sigevent) = unsafe { std::mem::zeroed() };
+        action.sa_sigaction = tick as extern "C" fn(i32) as libc::sighandler_t;
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_THREAD_ID, libc::SIGURG);
+        event.sigev_notify_thread_id = rustix::thread::gettid().as_raw_pid();
+        Signals::of(&[libc::SIGURG]).unblock();
+        // SAFETY: the handler does nothing, and the old action may be null.
+        checked(unsafe { libc::sigaction(libc::SIGURG, &action, ptr::null_mut()) })?;
+        let mut timer = ptr::null_mut();
+        // SAFETY: both pointers are to live locals.
+        checked(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) })?;
+        let every =
+            libc::timespec { tv_sec: interval.as_secs() as _, tv_nsec: interval.subsec_nanos().into() };
+        let (ticker, times) = (Self(timer), libc::itimerspec { it_interval: every, it_value: every });
+        // SAFETY: the timer exists, and the old setting may be null.
+        checked(unsafe { libc::timer_settime(timer, 0, &times, ptr::null_mut()) }).map(|_| ticker)
+    }
+}
+
+impl Drop for Ticker {
+    fn drop(&mut self) {
+        // SAFETY: the timer exists, and nothing uses it afterwards.
+        unsafe { libc::timer_delete(self.0) };
+    }
 }
 
 static CALLER_IGNORES_SIGPIPE: AtomicBool = AtomicBool::new(false);

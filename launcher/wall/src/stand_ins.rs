@@ -57,7 +57,7 @@ fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<OwnedFd> {
     // The kernel leaves this mark of a volatile mount, and refuses the next one while it stands.
     let mark = store.join("work/work/incompat/volatile");
     if fs::remove_file(mark.join("dirty")).is_ok() {
-        fs::remove_dir(mark)?;
+        fs::remove_dir(&mark)?;
     }
     let handle = |path: &Path| open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
     let made = |name| {
@@ -68,7 +68,10 @@ fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<OwnedFd> {
     // Named by descriptor, since a comma or a colon in a path would end the option.
     let options = layers.each_ref().map(|(key, fd)| (*key, agent_shim_sys::fd_path(fd)));
     // Without `volatile`, the end of each session would wait for the whole disk.
-    new_mount("overlay", &options, &["userxattr", "volatile"])
+    let mount = new_mount("overlay", &options, &["userxattr", "volatile"])?;
+    // The kernel makes these with mode 0, which would stop the operator's `rm -rf`.
+    mark.ancestors().take(3).for_each(|dir| _ = fs::set_permissions(dir, Permissions::from_mode(0o700)));
+    Ok(mount)
 }
 
 /// Covers `dir` with a tmpfs, where many small files cost a fraction and need no removal.

@@ -198,6 +198,7 @@ fn refuse_misplaced(section: &Section, level: Level) -> Result<(), Fault> {
     let keys = [
         ("version", line(section.version.as_ref()), level == Level::File, "at the top of the file"),
         ("projects", line(section.projects.keys().next()), level == Level::File, "at the top of the file"),
+        ("caches", line(section.caches.max_size.as_ref()), level == Level::File, "at the top of the file"),
         ("grants", line(section.grants.keys().next()), level == Level::Project, "into a project"),
         ("agents", line(section.agents.keys().next()), level != Level::Agent, "at the top or in a project"),
         ("run", line(section.run.as_ref()), level == Level::Agent, for_agent),

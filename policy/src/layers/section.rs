@@ -80,6 +80,9 @@ impl<'a> Layer<'a> {
         if let Some(size) = &section.undo.max_size {
             policy.undo_max_size = Some(size.bytes()?);
         }
+        if let Some(size) = &section.caches.max_size {
+            policy.caches_max_size = Some(size.bytes()?);
+        }
         let limits = Limits::parse(&section.limits)?;
         policy.limits = match self.root {
             Root::Worktree => policy.limits.lowered_by(limits),

@@ -15,6 +15,7 @@ pub(super) fn refuse_widening(section: &Section, operator_file: &str) -> Result<
         network,
         probe,
         undo,
+        caches,
         // These only ever lower the operator's.
         limits: _,
         agents,
@@ -36,6 +37,7 @@ pub(super) fn refuse_widening(section: &Section, operator_file: &str) -> Result<
         ("probe.socket", line(probe.socket.as_ref())),
         ("probe.required: false", line(probe.required.as_ref().filter(|required| !required.value))),
         ("undo.max_size", line(undo.max_size.as_ref())),
+        ("caches.max_size", line(caches.max_size.as_ref())),
         ("projects", line(projects.keys().next())),
         ("grants", line(grants.keys().next())),
         ("run: exec", line(run.as_ref().filter(|run| run.value == RunMode::Exec))),

@@ -157,7 +157,7 @@ fn doctor_says_what_holds_and_that_both_agents_call_the_gate() {
             assert!(cover(action).trim_start().starts_with(expected), "{report}");
         }
         assert_eq!(d.model.told(), "");
-        d.sh("ls -A ~/.cache/agent-shim").never_shows(".tmp");
+        assert_eq!(d.sh("ls -A ~/.cache/agent-shim").stdout, "pruned\nwrappers\n");
     });
 }
 

@@ -1,6 +1,7 @@
 //! Black-box tests of the built programs: one binary, with a module for each topic.
 
 mod agents;
+mod caches;
 mod dashboard;
 mod dotfiles;
 mod export;
@@ -15,6 +16,7 @@ mod probe;
 mod queue;
 mod schema;
 mod secrets;
+mod signals;
 mod silence;
 mod steps;
 mod support;

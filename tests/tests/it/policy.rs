@@ -303,3 +303,21 @@ fn a_project_that_is_only_part_of_a_repository_is_named() {
     m.sh("git init -q src").succeeds();
     m.shim(["check"]).finish().succeeds().never_shows("never applies");
 }
+
+#[test]
+fn explain_and_status_fit_a_screen_however_many_rules_there_are() {
+    let m = Machine::new();
+    let names: Vec<_> = (0..50).map(|number| format!("\"~/private-{number}\"")).collect();
+    m.policy(&format!("filesystem: {{secret: [{}]}}\nlimits: {{time: 45m}}", names.join(", ")));
+    let sandbox = format!(r#"{{"enabled": true, "filesystem": {{"denyRead": [{}]}}}}"#, names.join(", "));
+    m.write("~/.claude/settings.json", format!(r#"{{"sandbox": {sandbox}}}"#));
+    let overview =
+        m.shim(["explain"]).finish().succeeds().prints("claude (exec)").prints("codex (supervise)");
+    let overview = overview.prints("private-0").prints("45 more").prints("limits.time: 45m");
+    for outcome in
+        [overview, m.shim(["status"]).finish().succeeds().prints("more; `agent-shim explain --agent claude`")]
+    {
+        assert!(outcome.stdout.lines().count() <= 23, "{outcome}");
+    }
+    m.shim(["explain", "--agent", "run"]).finish().prints("private-49");
+}

@@ -12,8 +12,8 @@ use super::{Network, proxy};
 use crate::Refusal;
 use crate::own_servers::Owner;
 
-/// A call that has been judged. It may block.
-pub type Connect = Box<dyn FnOnce() -> Result<()> + Send>;
+/// A call that has been judged. It may block, and can be made again after EINTR.
+pub type Connect = Box<dyn FnMut() -> Result<()> + Send>;
 
 /// The answer for a loopback address.
 pub(super) enum Local {
@@ -38,7 +38,7 @@ impl Network {
         rules: &'static HostRules,
     ) -> Result<Connect> {
         only_tcp(&socket)?;
-        let Some(asked) = parse(address)? else { return Ok(Box::new(move || connect_unspec(socket))) };
+        let Some(asked) = parse(address)? else { return Ok(Box::new(move || connect_unspec(&socket))) };
         // The kernel gets the address that was judged, with no scope and no flow label.
         let target = SocketAddr::new(canonical_address(asked.ip()), asked.port());
         let spelt = match target.ip() {
@@ -62,7 +62,7 @@ impl Network {
                 }
                 result
             })),
-            Local::Own => Ok(Box::new(move || connect(socket, &spelt))),
+            Local::Own => Ok(Box::new(move || connect(&socket, &spelt))),
             Local::Closed => Err(Errno::CONNREFUSED),
             Local::Refused(refusal) => {
                 self.log.refused(&refusal);
@@ -82,7 +82,7 @@ impl Network {
         let is_repeated = socket.peer_addr().is_ok();
         Ok(Box::new(move || {
             let result = connect(&*socket, &address);
-            if is_repeated || !matches!(result, Ok(()) | Err(Errno::INPROGRESS)) {
+            if is_repeated || !matches!(result, Ok(()) | Err(Errno::INPROGRESS | Errno::INTR)) {
                 self.admission.forget(&socket);
             }
             result

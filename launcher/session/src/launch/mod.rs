@@ -9,6 +9,7 @@ mod walls;
 use std::convert::Infallible;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 
 use agent_shim_fs::dirs;
 use agent_shim_fs::dirs::Dirs;
@@ -25,7 +26,7 @@ use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::process::{getpid, set_child_subreaper};
 use rustix::thread::UnshareFlags;
 
-use crate::plan::caches::Slot;
+use crate::caches::{self, Slot};
 use crate::plan::{Options, Plan};
 use crate::probe::Registration;
 use crate::refusal::refuse;
@@ -64,10 +65,11 @@ fn prepare(options: Options, report: Option<&mut Report>) -> Result<Launch> {
         invocation.for_other(&child.policy, |invocation| child.agent.prepare(invocation))?;
     }
     // Landlock can grant, and seals can cover, only what exists.
-    for dir in [&plan.dirs.state, &plan.files.caches.own()] {
-        let made = agent_shim_fs::files::make_private(dir);
-        made.with_context(|| format!("cannot create {}; make the folder above it writable", dir.display()))?;
-    }
+    let cannot_create =
+        |dir: &Path| format!("cannot create {}; make the folder above it writable", dir.display());
+    agent_shim_fs::files::make_private(&plan.dirs.state).with_context(|| cannot_create(&plan.dirs.state))?;
+    let _caches =
+        caches::hold(&plan.files.caches).with_context(|| cannot_create(&plan.files.caches.own()))?;
     let slot = plan.kernel.has_seals().then(|| Slot::take(&plan.files.caches)).transpose();
     let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
     let (id, proxy) = (
@@ -78,7 +80,7 @@ fn prepare(options: Options, report: Option<&mut Report>) -> Result<Launch> {
     let caps = [(Controller::Memory, plan.limits().memory), (Controller::Pids, plan.limits().processes)];
     let cgroups =
         caps.into_iter().filter_map(|(controller, max)| Cgroup::create(controller, id, max?)).collect();
-    Ok(Launch { probe, dir, gate, plan, id, proxy, program, slot, cgroups })
+    Ok(Launch { probe, dir, gate, plan, id, proxy, program, slot, _caches, cgroups })
 }
 
 /// Returns only if no second process can be had.

@@ -14,9 +14,10 @@ use agent_shim_sweep::Guarded;
 use agent_shim_wall::{self as wall, Access, Calls, DEVICES, Ruleset, Sealed, Seals, StandIn};
 use anyhow::{Context, Result};
 
+use crate::caches::Slot;
 use crate::logins::ssh;
 use crate::plan::Plan;
-use crate::plan::caches::{Slot, wrappers_dir};
+use crate::plan::caches::wrappers_dir;
 use crate::plan::tmp::{SHARED_MEMORY, TMP, Tmp};
 use crate::private_tmp;
 use crate::secrets::{stand_in, tracked_in};

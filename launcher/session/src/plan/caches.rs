@@ -1,13 +1,12 @@
 //! Toolchain caches. Later builds run what is in the operator's, so a session writes to its project's own.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::{dirs, links};
 use agent_shim_policy::Regions;
-use agent_shim_sys::lock::ByteLocks;
 
 #[derive(Debug)]
 pub struct Tool {
@@ -16,18 +15,22 @@ pub struct Tool {
     pub variable: &'static str,
     /// Beneath HOME. With `None` it lies in another cache unless the variable is set.
     usual: Option<&'static str>,
-    /// Without an overlay, the first run of one of these fills the own cache from the operator's.
+    /// The first run of one of these fills the cache: without an overlay from the operator's, and with one from
+    /// those of the project's other sessions.
     pub programs: &'static [&'static str],
     /// What is linked then, since the tool only ever adds or replaces whole files there.
     pub linked: &'static [&'static str],
     /// What is copied, since the tool changes it in place.
     pub copied: &'static [&'static str],
+    /// What is taken only from other sessions, besides those two.
+    pub shared: &'static [&'static str],
 }
 
 const fn plain(name: &'static str, variable: &'static str, usual: Option<&'static str>) -> Tool {
-    Tool { name, variable, usual, programs: &[], linked: &[], copied: &[] }
+    Tool { name, variable, usual, programs: &[], linked: &[], copied: &[], shared: &[] }
 }
 
+pub const UPKEEP: &str = "upkeep";
 const PNPM_10_STORE: &str = "npm_config_store_dir";
 const PNPM_HOME: &str = "PNPM_HOME";
 const PNPM: Tool = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
@@ -51,8 +54,12 @@ const KINDS: &[Tool] = &[
         ..plain("cache", "XDG_CACHE_HOME", Some(".cache"))
     },
     PNPM,
-    plain("go", "GOMODCACHE", Some("go/pkg/mod")),
-    plain("gradle", "GRADLE_USER_HOME", Some(".gradle")),
+    Tool { programs: &["go"], shared: &["cache/download"], ..plain("go", "GOMODCACHE", Some("go/pkg/mod")) },
+    Tool {
+        programs: &["gradle", "gradlew"],
+        shared: &["caches/modules-2/files-2.1"],
+        ..plain("gradle", "GRADLE_USER_HOME", Some(".gradle"))
+    },
     plain("pip", "PIP_CACHE_DIR", None),
     plain("uv", "UV_CACHE_DIR", None),
     plain("uv-tools", "UV_TOOL_DIR", Some(".local/share/uv/tools")),
@@ -80,21 +87,9 @@ pub fn wrappers_dir(dirs: &Dirs) -> PathBuf {
     dirs.cache.join("wrappers")
 }
 
-/// One set of a project's cache layers. Two live sessions cannot share one, so each takes the first that is free.
-pub struct Slot {
-    pub dir: PathBuf,
-    _lock: ByteLocks,
-}
-
-impl Slot {
-    pub fn take(caches: &Caches) -> std::io::Result<Self> {
-        let lock = ByteLocks::open(&caches.project.join("slots"))?;
-        let mut number = 0;
-        while !lock.try_take(number)? {
-            number += 1;
-        }
-        Ok(Self { dir: caches.project.join(number.to_string()), _lock: lock })
-    }
+/// The folder of a project's caches. `root` is its common git folder, or else its worktree.
+pub fn project_dir(dirs: &Dirs, root: &Path) -> PathBuf {
+    dirs.cache.join(&blake3::hash(root.as_os_str().as_encoded_bytes()).to_hex()[..16])
 }
 
 #[derive(Debug, Clone, Default)]
@@ -121,9 +116,8 @@ impl Caches {
         // One that is granted outright needs no stand-in.
         let each = KINDS.iter().filter_map(place).filter(|cache| !granted.covers(&cache.operators)).collect();
         let project = repo.common_dir.as_ref().unwrap_or(&repo.worktree);
-        let name = blake3::hash(project.as_os_str().as_encoded_bytes()).to_hex();
         // An update installs what it finds in its cache, so it shares none with a working session.
-        Self { project: dirs.cache.join(if is_upkeep { "upkeep" } else { &name[..16] }), each }
+        Self { project: if is_upkeep { dirs.cache.join(UPKEEP) } else { project_dir(dirs, project) }, each }
     }
 
     /// Where the tools are told that their caches are. `redirected` are the indexes of those with no overlay.

@@ -135,6 +135,25 @@ impl Caller {
         self.confirm().map(|()| process)
     }
 
+    /// How to end a call that waits, if a signal is due. The kernel holds those back once the watcher has the call.
+    pub fn interruption(&self) -> Option<Answer> {
+        let status = fs::read(self.proc("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let field = |key, radix| {
+            u64::from_str_radix(status.lines().find_map(|it| it.strip_prefix(key))?.trim(), radix).ok()
+        };
+        let is_due = |key| Some(field(key, 16)? & !field("SigBlk:", 16)? != 0);
+        let is_leader = field("Tgid:", 10) == field("Pid:", 10);
+        match (is_due("SigPnd:")?, is_due("ShdPnd:")?, field("Threads:", 10)?) {
+            (true, ..) | (_, true, 1) => Some(Answer::Interrupted),
+            // A process's signal goes to its first thread, but another may yet take it.
+            (_, true, _) if is_leader && field("SigCgt:", 16)? & field("ShdPnd:", 16)? != 0 => {
+                Some(Answer::Fail(Errno::INTR))
+            }
+            _ => None,
+        }
+    }
+
     fn leader(&self) -> Result<Pid> {
         let status = fs::read(self.proc("status")).map_err(errno)?;
         let status = String::from_utf8_lossy(&status);

@@ -1,9 +1,13 @@
 //! The system calls that the filter hands to the watcher.
 
+use std::sync::Mutex;
+use std::thread;
 use std::time::Duration;
 
 use agent_shim_sys::ready::is_ready;
+use agent_shim_sys::runtime::ask_for_quick_wakeups;
 use agent_shim_sys::seccomp::{Answer, Listener};
+use agent_shim_sys::sync::locked;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
 
@@ -24,9 +28,22 @@ pub enum Reply {
     Itself(Box<dyn FnOnce(&Caller) + Send>),
 }
 
+/// Until a call is received, a signal fails it with EINTR. So while one thread judges, others stand ready.
+const RECEIVERS: usize = 3;
+
 pub fn serve(watch: &'static Watch, listener: &'static Listener) {
-    let (mut execs, mut connections) = (Execs::new(watch), Connections::new(watch));
-    let (mut lookups, workers) = (Lookups::new(watch), Workers::default());
+    let checks = Mutex::new((Execs::new(watch), Connections::new(watch), Lookups::new(watch)));
+    let workers = Workers::default();
+    thread::scope(|scope| {
+        for _ in 1..RECEIVERS {
+            let _ = thread::Builder::new().spawn_scoped(scope, || receive(listener, &checks, &workers));
+        }
+        receive(listener, &checks, &workers)
+    })
+}
+
+fn receive(listener: &'static Listener, checks: &Mutex<(Execs, Connections, Lookups)>, workers: &Workers) {
+    ask_for_quick_wakeups();
     loop {
         let call = match listener.receive() {
             Ok(call) => call,
@@ -34,7 +51,8 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             // The caller was killed first.
             Err(_) => continue,
         };
-        let caller = Caller::new(listener, call);
+        let (caller, mut guard) = (Caller::new(listener, call), locked(checks));
+        let (execs, connections, lookups) = &mut *guard;
         let reply = match call.syscall {
             libc::SYS_execve | libc::SYS_execveat => execs.check(&caller),
             libc::SYS_bind => connections.bind(&caller),
@@ -44,6 +62,7 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
             libc::SYS_socket => lookups.refuse(&caller),
             _ => Err(Errno::NOSYS),
         };
+        drop(guard);
         // A call that cannot be read is refused.
         let work: Work = match reply.unwrap_or_else(|errno| Reply::Now(Answer::Fail(errno))) {
             Reply::Now(answer) => {

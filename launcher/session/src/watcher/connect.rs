@@ -7,6 +7,7 @@ use std::ffi::OsStr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use agent_shim_net::{Connect, Network};
 use agent_shim_policy::{Grant, HostRules};
@@ -14,6 +15,7 @@ use agent_shim_sys as sys;
 use agent_shim_sys::errno;
 use agent_shim_sys::members::Role;
 use agent_shim_sys::seccomp::Answer;
+use agent_shim_sys::signal::Ticker;
 use agent_shim_trail::Event;
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat, stat};
 use rustix::io::{Errno, Result};
@@ -26,6 +28,8 @@ use super::made_sockets::{MadeSockets, inode_at};
 use super::own_sockets::OwnSockets;
 use crate::probe;
 
+/// How long a blocked `connect` can keep a signal from its caller.
+const INTERVAL: Duration = Duration::from_millis(20);
 const MAX_ADDRESS: u64 = size_of::<libc::sockaddr_storage>() as u64;
 const UNIX: [u8; 2] = (libc::AF_UNIX as u16).to_ne_bytes();
 
@@ -116,8 +120,10 @@ impl Connections {
         }
         let address = caller.bytes(pointer, length as usize)?;
         let blocks = !fcntl_getfl(&socket)?.contains(OFlags::NONBLOCK);
+        let timeout = sockopt::socket_timeout(&socket, sockopt::Timeout::Send)?;
+        let domain = sockopt::socket_domain(&socket)?;
         caller.confirm()?;
-        let connect = match (sockopt::socket_domain(&socket)?, self.network) {
+        let mut connect = match (domain, self.network) {
             (AddressFamily::UNIX, _) => as_given(socket, self.unix_target(caller, address)?),
             // A peer other than the kernel takes a capability, which the watcher may have.
             (AddressFamily::NETLINK, _) if address.iter().skip(4).take(8).any(|&byte| byte != 0) => {
@@ -126,12 +132,19 @@ impl Connections {
             (AddressFamily::NETLINK, _) | (_, None) => as_given(socket, (address, None)),
             (_, Some(network)) => network.connect(socket, &address, self.host_rules(caller)?)?,
         };
-        let answer = move || {
+        if !blocks {
             let result = connect();
+            drop(connect);
             afterwards();
-            result.map_or_else(Answer::Fail, |()| Answer::Done)
-        };
-        Ok(if blocks { Reply::Later(Box::new(answer)) } else { Reply::Now(answer()) })
+            return Ok(Reply::Now(result.map_or_else(Answer::Fail, |()| Answer::Done)));
+        }
+        let timed_out = if domain == AddressFamily::UNIX { Errno::AGAIN } else { Errno::INPROGRESS };
+        Ok(Reply::Itself(Box::new(move |caller| {
+            let answer =
+                wait_for(connect, caller, timeout.map(|timeout| (Instant::now() + timeout, timed_out)));
+            afterwards();
+            caller.answer(answer)
+        })))
     }
 
     fn host_rules(&mut self, caller: &Caller) -> Result<&'static HostRules> {
@@ -192,9 +205,25 @@ impl Connections {
     }
 }
 
+/// Makes a blocking call, and gives it up when the caller's own would have ended: at a signal, or at its deadline.
+fn wait_for(mut connect: Connect, caller: &Caller, deadline: Option<(Instant, Errno)>) -> Answer {
+    let _ticker = Ticker::start(INTERVAL);
+    loop {
+        match connect() {
+            Ok(()) => return Answer::Done,
+            Err(Errno::INTR) if caller.confirm().is_ok() => {}
+            Err(errno) => return Answer::Fail(errno),
+        }
+        let late = deadline.filter(|(time, _)| Instant::now() >= *time).map(|(_, errno)| Answer::Fail(errno));
+        if let Some(answer) = late.or_else(|| caller.interruption()) {
+            return answer;
+        }
+    }
+}
+
 fn as_given(socket: OwnedFd, (address, handle): Target) -> Connect {
     Box::new(move || {
-        let _held = handle;
+        let _held = &handle;
         sys::socket::connect(socket.as_fd(), &address).map_err(errno)
     })
 }

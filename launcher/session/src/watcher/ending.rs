@@ -175,6 +175,7 @@ impl Watch {
             self.snapshot.close(last);
         }
         self.launch.remove_cgroups();
+        crate::caches::upkeep::start(&self.launch.plan, self.launch.slot.as_ref());
         let removed =
             if is_over { self.launch.dir.remove() } else { Err(std::io::ErrorKind::ResourceBusy.into()) };
         if let Err(error) = removed {

@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use agent_shim_policy::Command;
 use agent_shim_sys::inject::Tracee;
@@ -24,6 +24,7 @@ use super::commands::Commands;
 use super::replaced::Replaced;
 use crate::gate;
 use crate::gate::{Door, wrappers};
+use crate::plan::caches::wrappers_dir;
 
 pub struct Execs {
     watch: &'static Watch,
@@ -69,6 +70,15 @@ impl Execs {
         let mut names: Vec<_> =
             paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect();
         names.dedup();
+        // A wrapper asks for itself. If it were refused here, bash would blame its interpreter.
+        let wrappers = wrappers_dir(&self.watch.launch.plan.dirs);
+        if aliases.first().is_some_and(|real| {
+            real.parent().and_then(Path::parent) == Some(&wrappers)
+                && !real.components().any(|it| it == Component::ParentDir)
+                && wrappers::asks_for_itself(real)
+        }) {
+            return self.allow(caller, Command { names, args });
+        }
         self.judge(caller, Command { names, args })
     }
 

@@ -1,6 +1,7 @@
 //! Signals and job control: the shell must see the shim do whatever the agent does.
 
 use std::fs::File;
+use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, OnceLock};
 
 use agent_shim_policy::RunMode;
@@ -18,6 +19,7 @@ use rustix::process::{
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr};
 
+use crate::caches::shadows;
 use crate::guardian::Guardian;
 use crate::report::Report;
 use crate::shared::Launch;
@@ -35,17 +37,28 @@ pub struct Job {
     handle: OnceLock<std::os::fd::OwnedFd>,
     /// Set once it has been started, which only a supervised session's is.
     guardian: OnceLock<Option<Mutex<Guardian>>>,
+    /// Hangs up when the caches are fit for the agent to start.
+    caches: Mutex<Receiver<()>>,
 }
 
 impl Job {
     /// Takes over the signals. Call it before any other thread starts.
     pub fn begin(launch: &'static Launch, agent: Pid, report: Option<&Report>) -> &'static Self {
-        let job: &Self =
-            Box::leak(Box::new(Self { launch, agent, handle: OnceLock::new(), guardian: OnceLock::new() }));
+        let (caches_pending, caches) = mpsc::channel();
+        let job: &Self = Box::leak(Box::new(Self {
+            launch,
+            agent,
+            handle: OnceLock::new(),
+            guardian: OnceLock::new(),
+            caches: caches.into(),
+        }));
         let taken = Signals::of(&[&ENDING[..], &OTHERS].concat());
         taken.block();
         // From the background the watcher writes without being stopped, and a read just fails.
         Signals::of(&[SIGTTIN, SIGTTOU]).block();
+        if let Some(slot) = &launch.slot {
+            std::thread::spawn(move || shadows::remove(&launch.plan.files.caches, slot, caches_pending));
+        }
         let command = (launch.plan.run == RunMode::Supervise).then(|| Guardian::command(launch.id, report));
         std::thread::spawn(move || {
             // Here it costs the launch no time. Without one, the next launch sweeps a killed shim's session.
@@ -70,6 +83,7 @@ impl Job {
         dup2_stdin(&nothing)?;
         dup2_stdout(&nothing)?;
         let _ = self.handle.set(pidfd_open(self.agent, PidfdFlags::empty())?);
+        let _ = locked(&self.caches).recv();
         self.guardian.wait().iter().for_each(|guardian| locked(guardian).arm());
         Ok(())
     }

@@ -138,7 +138,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         client: OnceLock::new(),
         worktree: worktree::Worktree::open(&plan.repo.worktree),
         steps: steps::Steps::new(unchangeable),
-        seeds: seed::Seeds::new(walled.redirected),
+        seeds: seed::Seeds::new(plan, walled.redirected),
         seals: Mutex::new(seals),
         hidden,
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),

@@ -1,34 +1,60 @@
-//! Where no overlay can be had, a project's own cache is filled from the operator's when its tool first runs.
+//! Filling a cache when its tool first runs: from the operator's where no overlay can be had, and else from the
+//! layers of the project's other sessions.
 
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::sync::Once;
+use std::time::Duration;
 use std::{fs, io};
 
+use agent_shim_sys::ready::is_ready;
 use agent_shim_wall as wall;
+use rustix::event::PollFlags;
+use rustix::fs::{OFlags, fstatfs};
 
 use super::Watch;
+use super::caller::open_within;
+use crate::caches::{Slot, share};
 use crate::plan::Plan;
 use crate::plan::caches::Cache;
 
-/// Indexes of the plan's caches.
-pub struct Seeds(Vec<(usize, Once)>);
+pub struct Seeds {
+    /// For each of the plan's caches.
+    filled: Vec<Once>,
+    /// The indexes of those with no overlay.
+    redirected: Vec<usize>,
+}
 
 impl Seeds {
-    pub fn new(redirected: Vec<usize>) -> Self {
-        Self(redirected.into_iter().map(|index| (index, Once::new())).collect())
+    pub fn new(plan: &Plan, redirected: Vec<usize>) -> Self {
+        Self { filled: plan.files.caches.each.iter().map(|_| Once::new()).collect(), redirected }
     }
 
     /// What must be done before a program with these names starts. It confines its thread for good.
     pub fn before(&'static self, watch: &'static Watch, names: &[String]) -> Option<impl FnOnce() + use<>> {
         let plan = &watch.launch.plan;
-        let caches = self.0.iter().map(|(index, once)| (&plan.files.caches.each[*index], once));
-        let mut due = caches.filter(|(_, once)| !once.is_completed());
-        let (cache, once) =
-            due.find(|(cache, _)| names.iter().any(|name| cache.kind.programs.contains(&name.as_str())))?;
+        let caches = plan.files.caches.each.iter().zip(&self.filled).enumerate();
+        let mut due = caches.filter(|(_, (_, once))| !once.is_completed());
+        let (index, (cache, once)) = due
+            .find(|(_, (cache, _))| names.iter().any(|name| cache.kind.programs.contains(&name.as_str())))?;
         // What is missing is downloaded again, so a failure costs only time.
-        Some(move || once.call_once(|| _ = seed(plan, cache)))
+        let fill = move || match &watch.launch.slot {
+            Some(slot) if !self.redirected.contains(&index) => _ = share(watch, slot, cache),
+            _ => _ = seed(plan, cache),
+        };
+        Some(move || once.call_once(fill))
     }
+}
+
+fn share(watch: &Watch, slot: &Slot, cache: &Cache) -> anyhow::Result<()> {
+    let root = fs::File::open(format!("/proc/{}/root", watch.agent.as_raw_pid()))?.into();
+    let seen = open_within(&root, &cache.operators, OFlags::DIRECTORY)?;
+    // Once the agent has ended its pid may be an outsider's, who sees the operator's own folder there.
+    let has_ended = is_ready(&watch.agent_handle, PollFlags::IN, Some(Duration::ZERO));
+    if !has_ended && fstatfs(&seen)?.f_type == libc::OVERLAYFS_SUPER_MAGIC {
+        share::take_from_others(slot, cache.kind, &seen);
+    }
+    Ok(())
 }
 
 fn seed(plan: &Plan, cache: &Cache) -> anyhow::Result<()> {

@@ -57,3 +57,14 @@ fn a_version_manager_that_hands_back_to_path_does_not_loop() {
     m.script("~/.local/bin/git", manager);
     m.run("git version").succeeds().prints("git version");
 }
+
+#[test]
+fn a_denied_command_is_named_once_and_no_interpreter_is_blamed() {
+    let m = Machine::new();
+    deny_pushes(&m);
+    for push in ["git push origin main", "env -u AGENT_SHIM_SESSION git push origin main"] {
+        let outcome = m.run(&format!("bash -c '{push}; exit $?'")).exits(126).never_shows("interpreter");
+        assert_eq!(outcome.stderr.matches(RULE).count(), 1, "{outcome}");
+        assert!(!was_pushed(&m));
+    }
+}

@@ -54,7 +54,10 @@ fn explain_host_answers_ahead_of_time() {
         explain("host 10.2.2.3").exits(2);
         explain("host a/b").exits(1).says("is no host");
         m.policy("");
-        explain("host unlisted.test").succeeds().prints("open");
+        explain("host unlisted.test")
+            .exits(2)
+            .prints("allowed for claude: network.mode is open")
+            .prints("denied for codex");
         explain("--agent codex host unlisted.test").exits(2);
         explain("--agent codex host api.openai.com").succeeds();
         explain("--agent codex host api.anthropic.com").exits(2);

@@ -27,7 +27,7 @@ fn gh_gets_its_login_its_variables_and_its_hosts() {
             let credential = "echo url=https://github.com | git -c credential.helper='!gh auth git-credential' credential fill";
             m.run(credential).succeeds().prints("password=public");
             m.walled(credential).env("GH_TOKEN", "exported").finish().prints("password=exported");
-            m.shim(["explain"]).finish().prints("*.github.com:443");
+            m.shim(["explain", "--agent", "codex"]).finish().prints("*.github.com:443");
             m.run("gh alias set --shell x id; echo >> ~/.config/gh/hosts.yml").fails();
             assert_eq!(
                 (m.read("~/.config/gh/hosts.yml"), m.exists("~/.config/gh/config.yml")),

@@ -92,6 +92,12 @@ fn write(
     fs::write(bin.join(PROFILE), RESTORE_PATH)
 }
 
+/// Whether a file in a folder of wrappers is one, and no agent's stand-in.
+pub fn asks_for_itself(file: &Path) -> bool {
+    let text = agent_shim_fs::files::read_untrusted(file, libc::PATH_MAX as u64).unwrap_or_default();
+    String::from_utf8_lossy(&text).lines().next().is_some_and(|line| line.contains(FLAG))
+}
+
 pub fn put_on_path(bin: &Path, command: &mut process::Command) {
     let mut path = bin.as_os_str().to_owned();
     path.push(":");

@@ -1,0 +1,39 @@
+//! Signals that reach a program while the watcher has its call.
+
+use agent_shim_tests::{Host, Run, offline, on_each};
+
+/// Each server's queue is full, so a further `connect` blocks.
+const BLOCKED: &str = r#"
+import errno, os, signal, socket, struct
+class Rang(Exception): pass
+def ring(*_): raise Rang
+os.chdir(os.environ["TMPDIR"])
+for family, address in (socket.AF_UNIX, "server%d" % os.getpid()), (socket.AF_INET, ("127.0.0.1", 0)):
+    server = socket.socket(family); server.bind(address); server.listen(0); address = server.getsockname()
+    first = socket.socket(family); first.connect(address)
+    signal.signal(signal.SIGALRM, ring); signal.setitimer(signal.ITIMER_REAL, 0.1)
+    try: socket.socket(family).connect(address); assert False
+    except Rang: pass
+    client = socket.socket(family); client.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, struct.pack("ll", 0, 100000))
+    assert client.connect_ex(address) in (errno.EAGAIN, errno.EINPROGRESS); client.close()
+
+# With SA_RESTART the call goes on after the handler.
+server = socket.socket(socket.AF_UNIX); server.bind("last%d" % os.getpid()); server.listen(0); address = server.getsockname()
+first = socket.socket(socket.AF_UNIX); first.connect(address)
+read, write = os.pipe2(0); os.set_blocking(write, False); signal.set_wakeup_fd(write)
+if os.fork() == 0: os.read(read, 1); server.accept(); os._exit(0)
+signal.signal(signal.SIGALRM, lambda *_: None); signal.siginterrupt(signal.SIGALRM, False); signal.setitimer(signal.ITIMER_REAL, 0.1)
+client = socket.socket(socket.AF_UNIX); client.connect(address); client.getpeername()
+print("as without the watcher")
+"#;
+
+#[test]
+fn a_blocked_connect_lets_signal_handlers_run_and_keeps_its_timeout() {
+    offline(|| {
+        on_each([Host::USER], |m| {
+            m.policy("network: {mode: allowlist}");
+            m.command("python3").args(["-c", BLOCKED]).finish().succeeds();
+            m.shim(["run", "--", "python3", "-c", BLOCKED]).finish().succeeds().prints("as without");
+        })
+    });
+}
