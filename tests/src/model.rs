@@ -32,6 +32,7 @@ impl Step {
 struct Conversation {
     script: Vec<Step>,
     requests: Vec<Value>,
+    is_held: bool,
 }
 
 /// A model on a loopback port of the calling thread's network namespace.
@@ -62,8 +63,17 @@ impl Model {
 
     /// Sets the script for the next run and forgets the last one.
     pub fn script(&self, steps: impl IntoIterator<Item = Step>) {
-        *self.conversation.lock().unwrap() =
-            Conversation { script: steps.into_iter().collect(), requests: Vec::new() };
+        let mut conversation = self.conversation.lock().unwrap();
+        (conversation.script, conversation.requests) = (steps.into_iter().collect(), Vec::new());
+    }
+
+    /// Keeps the agent waiting for its answers, with no command running.
+    pub fn hold(&self) {
+        self.conversation.lock().unwrap().is_held = true;
+    }
+
+    pub fn release(&self) {
+        self.conversation.lock().unwrap().is_held = false;
     }
 
     /// What each step returned so far, as text.
@@ -100,6 +110,7 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
         step = conversation.script.get(tool_results(&request).len()).cloned();
         conversation.requests.push(request.clone());
     }
+    crate::wait_until("the test to release the model", || !conversation.lock().unwrap().is_held);
     let mut reply =
         String::from("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n");
     for event in events(&request, step, &format!("{:032x}", fastrand::u128(..))) {

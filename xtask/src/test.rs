@@ -15,6 +15,8 @@ const GITS: &str = include_str!("../../tests/gits.txt");
 const NODE_TOOLS: [&str; 3] =
     ["pnpm@12.31.0", "pnpm-10@npm:pnpm@10.18.0", "@jdxcode/mise-linux-x64@2026.9.15"];
 const UV: &str = "uv==0.14.0";
+const HOOK_INSTALLERS: [&str; 2] = ["husky@9.1.7", "lefthook@2.3.3"];
+const PRE_COMMIT: &str = "pre-commit==4.7.0";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,13 +51,20 @@ fn install_from_npm(name: &str, packages: &[&str]) -> Result<()> {
     workspace::fill_once(&prefix, &packages.join("\n"), || workspace::run(&mut npm))
 }
 
+fn install_from_pypi(name: &str, package: &str) -> Result<()> {
+    let folder = workspace::downloads()?.join(name);
+    let mut pip = Command::new("python3");
+    pip.args(["-m", "pip", "install", "--quiet", "--target"]).arg(&folder).arg(package);
+    workspace::fill_once(&folder, package, || workspace::run(&mut pip))
+}
+
 /// The everyday tools that tests run inside the walls, and the server that they push to.
 fn install_tools() -> Result<()> {
     install_from_npm("node-tools", &NODE_TOOLS)?;
-    let folder = workspace::downloads()?.join("uv");
-    let mut pip = Command::new("python3");
-    pip.args(["-m", "pip", "install", "--quiet", "--no-deps", "--target"]).arg(&folder).arg(UV);
-    workspace::fill_once(&folder, UV, || workspace::run(&mut pip))?;
+    install_from_npm("hook-installers", &HOOK_INSTALLERS)?;
+    install_from_pypi("uv", UV)?;
+    install_from_pypi("pre-commit", PRE_COMMIT)?;
+    Tree::unpack("git-lfs", &["git-lfs"])?;
     Tree::unpack("forge", &["gh", "openssh-server"]).map(drop)
 }
 

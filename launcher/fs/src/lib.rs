@@ -6,6 +6,7 @@ pub mod disk;
 pub mod files;
 pub mod git;
 pub mod links;
+pub mod merge;
 pub mod meta;
 pub mod paths;
 pub mod removal;

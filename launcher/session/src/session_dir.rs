@@ -7,6 +7,7 @@ use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use agent_shim_fs::removal::remove_tree;
 use agent_shim_fs::{dirs, links};
 use agent_shim_sys::members::SessionId;
 use anyhow::{Context, Result};
@@ -18,6 +19,8 @@ use crate::plan::tmp::{SHARED_MEMORY, TMP};
 /// Names the folder inside a session.
 pub const VARIABLE: &str = "AGENT_SHIM_SESSION";
 pub const RUNTIME_VARIABLE: &str = "XDG_RUNTIME_DIR";
+/// Among the copies: the settings of git's that hold in this session alone, where no mount can be had.
+pub const HELD_CONFIG: &str = "git-config";
 /// A socket's path has room for 107 bytes, and the session's programs make theirs beneath this.
 const MAX_BASE: usize = 48;
 
@@ -48,7 +51,9 @@ impl SessionDir {
             .find(|base| is_plain(base) && is_free(base) && access(base.join("."), Access::WRITE_OK).is_ok());
         let dir = Self(base.unwrap_or(TMP.into()).join(format!("agent-shim-{id}")));
         let private = |path: &Path| DirBuilder::new().mode(0o700).create(path);
-        let made = [&dir.0, &dir.tmp(), &dir.copies()].into_iter().try_for_each(|path| private(path));
+        let made = private(&dir.0).and_then(|()| private(&dir.tmp()));
+        let made = made.and_then(|()| symlink(dir.open_copies(plan), dir.copies()));
+        let made = made.and_then(|()| agent_shim_fs::files::make_private(&dir.open_copies(plan)));
         let made = made.and_then(|()| dir.link_runtime_grants(plan));
         let gate = made.and_then(|()| UnixListener::bind(dir.socket())).inspect_err(|_| _ = dir.remove());
         let gate = gate
@@ -77,9 +82,24 @@ impl SessionDir {
         self.0.join("tmp")
     }
 
-    /// Holds what the session gets in place of the operator's files.
+    /// Holds the session's copies of the operator's files. It lies in the shim's state, where no other session can read it.
+    pub fn stored(&self, plan: &Plan) -> PathBuf {
+        plan.dirs.state.join("copies").join(self.0.file_name().unwrap_or_default())
+    }
+
+    /// Those that any program of the session may use.
+    pub fn open_copies(&self, plan: &Plan) -> PathBuf {
+        self.stored(plan).join("open")
+    }
+
+    /// Where the session finds those: a link, or with seals a mount.
     pub fn copies(&self) -> PathBuf {
         self.0.join("copies")
+    }
+
+    /// Those that only the agent's own process may change.
+    pub fn agents_copies(&self, plan: &Plan) -> PathBuf {
+        self.stored(plan).join("agent")
     }
 
     pub fn socket(&self) -> PathBuf {
@@ -97,6 +117,9 @@ impl SessionDir {
     }
 
     pub fn remove(&self) -> io::Result<()> {
-        agent_shim_fs::removal::remove_tree(&self.0)
+        let open = std::fs::read_link(self.copies()).unwrap_or_default();
+        let own = Path::new("copies").join(self.0.file_name().unwrap_or_default());
+        let stored = open.parent().filter(|dir| dir.ends_with(own)).map(remove_tree);
+        remove_tree(&self.0).and(agent_shim_fs::disk::present(stored.unwrap_or(Ok(()))).map(drop))
     }
 }

@@ -12,6 +12,7 @@ use agent_shim_trail::{Coverage, Holds, Protection};
 use serde::{Deserialize, Serialize};
 
 use crate::caches::Slot;
+use crate::own_copy::Places;
 use crate::plan::Plan;
 use crate::probe::Registration;
 use crate::session_dir::SessionDir;
@@ -20,6 +21,7 @@ pub struct Launch {
     pub plan: Plan,
     pub id: SessionId,
     pub dir: SessionDir,
+    pub places: Places,
     pub gate: UnixListener,
     pub probe: Registration,
     /// Set in `allowlist` mode.

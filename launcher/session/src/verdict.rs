@@ -52,7 +52,8 @@ impl Subject<'_> {
 
     pub fn tell(&self, findings: &Findings) {
         findings.notices.iter().for_each(say);
-        for change in &findings.awaiting_ack {
+        // The others are proposals, which have a notice.
+        for change in findings.awaiting_ack.iter().filter(|it| it.was.is_some()) {
             say(format_args!(
                 "{} needs your yes before the next launch: {}",
                 change.path.display(),

@@ -1,5 +1,6 @@
 //! The command `agent-shim`.
 
+mod ack;
 mod alerts;
 mod changes;
 mod check;
@@ -95,8 +96,8 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
-    /// Accept the changed governing files that stop launches here
-    Ack,
+    /// Show what waits here, and accept or drop it
+    Ack(ack::Args),
     /// Grant something to this project, or list or revoke its grants
     Allow(allow::Args),
     #[command(hide = true)]
@@ -173,7 +174,7 @@ impl Task {
             Self::Alerts { follow, json } => alerts::run(follow, json)?,
             Self::Allow(args) => allow::run(args)?,
             Self::Tunnel(args) => tunnel::run(args)?,
-            Self::Ack => control::ack()?,
+            Self::Ack(args) => ack::run(args)?,
             Self::Stop { session } => control::stop(&session)?,
             Self::Steps(args) => steps::run(&args)?,
             Self::Diff(args) => diff::run(&args)?,

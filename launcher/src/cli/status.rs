@@ -6,7 +6,7 @@ use agent_shim_agents::Agent;
 use agent_shim_fs::dirs::{self, Dirs};
 use agent_shim_fs::git::Repo;
 use agent_shim_session::plan::{Options, Plan};
-use agent_shim_session::{blocks, lost, stored};
+use agent_shim_session::{blocks, lost, proposals, stored};
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::counted;
 use agent_shim_trail::{Session, State, Trail};
@@ -39,10 +39,14 @@ pub fn run() -> Result<()> {
     let blocks = blocks::standing(&trail, &dirs, &worktree)?;
     let waiting =
         blocks.iter().map(|it| format!("{}: {} (session {})", it.path.display(), it.rule, it.session));
+    let proposals = proposals::waiting(&dirs, &Repo::discover(&cwd, &dirs.home));
+    let proposed = proposals
+        .iter()
+        .map(|it| format!("{}: proposed, {} (session {})", it.path.display(), it.summary(), it.session));
     // In full, since `ack` accepts them all.
-    match blocks.is_empty() {
+    match blocks.is_empty() && proposals.is_empty() {
         true => print("waiting for `agent-shim ack`: none")?,
-        false => section("waiting for `agent-shim ack`", waiting)?,
+        false => section("waiting for `agent-shim ack`", waiting.chain(proposed))?,
     }
     for agent in Agent::all() {
         let lines = match Plan::make(Options::at(cwd.clone(), Some(agent)), dirs.clone(), kernel) {

@@ -75,11 +75,6 @@ impl Kernel {
         self.landlock_abi >= 3
     }
 
-    /// An overlay's upper layer needs `user.` attributes, which tmpfs has from Linux 6.6. ABI 4 came with 6.7.
-    pub fn tmpfs_holds_layers(&self) -> bool {
-        self.landlock_abi >= 4
-    }
-
     pub fn landlock_stops_signals(&self) -> bool {
         self.landlock_abi >= 6
     }

@@ -17,7 +17,7 @@ use anyhow::{Context, Result};
 pub use filter::Calls;
 pub use landlock::{Access, DEVICES, Ruleset, confine_writes};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
-pub use seals::{Sealed, Seals, close, cover, freeze, link_over};
+pub use seals::{Bind, Sealed, Seals, close, cover, freeze, link_over};
 pub use stand_ins::{StandIn, move_to_memory};
 
 /// Root keeps these, or it could not work in a checkout that another user owns. None passes a wall.

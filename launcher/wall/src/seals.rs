@@ -153,6 +153,19 @@ pub fn close<'p>(path: &Path, tracked: impl Iterator<Item = &'p Path>) -> Result
     attach(&cover, path)
 }
 
+/// A writable mount of `source`, to be attached once that is hidden.
+pub struct Bind(OwnedFd);
+
+impl Bind {
+    pub fn of(source: &Path) -> Result<Self> {
+        Ok(Self(clone_tree(&opened(source)?)?))
+    }
+
+    pub fn attach(&self, path: &Path) -> Result<()> {
+        attach(&self.0, path)
+    }
+}
+
 pub fn freeze(path: &Path) -> Result<()> {
     read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
 }

@@ -15,8 +15,8 @@ use crate::mounts::{attach, copy_of, new_mount};
 pub enum StandIn {
     Ptys,
     Memory,
-    /// A new folder at this path.
-    Empty(PathBuf),
+    /// The folder at this path, which is made if need be.
+    Dir(PathBuf),
     /// Changes go to `store`. No overlay can be made on some file systems, nor over another user's mounts,
     /// and then `fallback` stands in, or nothing does.
     Layer {
@@ -34,7 +34,7 @@ impl StandIn {
                 Some(new_mount("devpts", &[("ptmxmode", "0666".into()), ("mode", "0600".into())], &[])?)
             }
             Self::Memory => Some(new_mount("tmpfs", &[], &[])?),
-            Self::Empty(source) => {
+            Self::Dir(source) => {
                 fs::create_dir_all(path)
                     .with_context(|| format!("{} is in the way; remove it", path.display()))?;
                 ensure!(!path.is_symlink(), "{} is a link; remove it", path.display());
@@ -75,10 +75,10 @@ fn overlay(lower: &Path, store: &Path, mode: u32) -> io::Result<OwnedFd> {
 }
 
 /// Covers `dir` with a tmpfs, where many small files cost a fraction and need no removal.
-/// Some folders and one socket in it stay on the disk.
-pub fn move_to_memory(dir: &Path, kept_dirs: &[&Path], kept_socket: &Path) -> Result<()> {
-    let kept = kept_dirs.iter().chain([&kept_socket]).map(|path| Ok((copy_of(path)?, *path)));
-    let kept: Vec<_> = kept.collect::<Result<_>>()?;
+/// Some folders and one socket stay on the disk, each given as its source and its place in `dir`.
+pub fn move_to_memory(dir: &Path, kept_dirs: &[(&Path, &Path)], kept_socket: &Path) -> Result<()> {
+    let kept = kept_dirs.iter().copied().chain([(kept_socket, kept_socket)]);
+    let kept: Vec<_> = kept.map(|(source, path)| Ok((copy_of(source)?, path))).collect::<Result<_>>()?;
     attach(&new_mount("tmpfs", &[("mode", "0700".into())], &[])?, dir)?;
     File::create(kept_socket)?;
     kept.iter()

@@ -35,6 +35,27 @@ pub fn is_part_of_commit(args: &[String]) -> bool {
     subcommand(&mut args, &mut PathBuf::new()).is_some_and(|it| ["commit", "maintenance"].contains(&it))
 }
 
+/// An option without which this command would fail inside the walls, and where it goes.
+pub fn missing_option(
+    args: &[String],
+    has_global_lfs: impl FnOnce() -> bool,
+) -> Option<(usize, &'static str)> {
+    let mut rest = args.iter().map(String::as_str);
+    let subcommand = subcommand(&mut rest, &mut PathBuf::new())?;
+    let (at, rest) = (args.len() - rest.len(), Vec::from_iter(rest));
+    let has =
+        |options: &str| rest.iter().any(|arg| options.split(' ').any(|it| arg.split('=').next() == Some(it)));
+    match subcommand {
+        // Seals make `.git` a mount of its own, which no link can cross.
+        "clone" if has("--local -l") && !has("--no-hardlinks") => Some((at, "--no-hardlinks")),
+        // It would put its filter in the operator's global config.
+        "lfs" if rest.first() == Some(&"install") && !has("--local -l --worktree -w --system --file") => {
+            (!has_global_lfs()).then_some((at + 1, "--local"))
+        }
+        _ => None,
+    }
+}
+
 /// Takes the arguments up to the subcommand, and moves `dir` to where they lead.
 pub fn subcommand<'a>(args: &mut impl Iterator<Item = &'a str>, dir: &mut PathBuf) -> Option<&'a str> {
     loop {

@@ -21,6 +21,7 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use super::{copies, input, walls};
 use crate::exec::{exec, variable};
 use crate::gate::wrappers;
+use crate::own_copy::Kind;
 use crate::plan::caches;
 use crate::secrets::excludes;
 use crate::session_dir::SessionDir;
@@ -152,9 +153,20 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         // Or `git status` would rewrite a protected index.
         command.env("GIT_OPTIONAL_LOCKS", "0");
     }
-    if plan.kernel.has_seals() {
-        // `git push -u` cannot save the upstream in a sealed config, and the next push must work without it.
-        add_git_setting(command, "push.autoSetupRemote", "true");
+    let config = launch.places.all.iter().find(|place| place.kind == Kind::GitConfig && place.copy.is_none());
+    if let Some(git_dir) = config.and_then(|place| place.real.parent()?.to_str()) {
+        let escaped = |it: char| "*?[\\".contains(it).then_some('\\').into_iter().chain([it]);
+        let (pattern, held) = (
+            String::from_iter(git_dir.chars().flat_map(escaped)),
+            dir.copies().join(session_dir::HELD_CONFIG),
+        );
+        for within in ["", "/worktrees/*"] {
+            add_git_setting(
+                command,
+                &format!("includeIf.gitdir:{pattern}{within}.path"),
+                &held.to_string_lossy(),
+            );
+        }
     }
 }
 

@@ -27,6 +27,7 @@ use rustix::process::{getpid, set_child_subreaper};
 use rustix::thread::UnshareFlags;
 
 use crate::caches::{self, Slot};
+use crate::own_copy::Places;
 use crate::plan::{Options, Plan};
 use crate::probe::Registration;
 use crate::refusal::refuse;
@@ -80,7 +81,8 @@ fn prepare(options: Options, report: Option<&mut Report>) -> Result<Launch> {
     let caps = [(Controller::Memory, plan.limits().memory), (Controller::Pids, plan.limits().processes)];
     let cgroups =
         caps.into_iter().filter_map(|(controller, max)| Cgroup::create(controller, id, max?)).collect();
-    Ok(Launch { probe, dir, gate, plan, id, proxy, program, slot, _caches, cgroups })
+    let places = Places::make(&plan, &dir).inspect_err(|_| _ = dir.remove())?;
+    Ok(Launch { places, probe, dir, gate, plan, id, proxy, program, slot, _caches, cgroups })
 }
 
 /// Returns only if no second process can be had.

@@ -11,14 +11,15 @@ use agent_shim_fs::links::real;
 use agent_shim_fs::paths::lies_in;
 use agent_shim_policy::Guard;
 use agent_shim_sweep::Guarded;
-use agent_shim_wall::{self as wall, Access, Calls, DEVICES, Ruleset, Sealed, Seals, StandIn};
+use agent_shim_wall::{self as wall, Access, Bind, Calls, DEVICES, Ruleset, Sealed, Seals, StandIn};
 use anyhow::{Context, Result};
 
 use crate::caches::Slot;
 use crate::logins::ssh;
-use crate::plan::Plan;
+use crate::own_copy::Kind;
 use crate::plan::caches::wrappers_dir;
 use crate::plan::tmp::{SHARED_MEMORY, TMP, Tmp};
+use crate::plan::{COPIES, Plan};
 use crate::private_tmp;
 use crate::secrets::{stand_in, tracked_in};
 use crate::session_dir::SessionDir;
@@ -30,8 +31,9 @@ pub fn raise(
     guarded: impl FnOnce() -> Result<Guarded>,
 ) -> Result<(Walled, Option<OwnedFd>)> {
     let Launch { plan, dir, .. } = launch;
+    let mut own_copies = Vec::new();
     let sealed = match &launch.slot {
-        Some(slot) => Some(seal(launch, slot).context("cannot apply the seals")?),
+        Some(slot) => Some(seal(launch, slot, &mut own_copies).context("cannot apply the seals")?),
         None => populate(plan, dir).map(|()| None)?,
     };
     let copies = sealed.as_ref().map_or(&[][..], |sealed| &sealed.copies);
@@ -39,7 +41,7 @@ pub fn raise(
     let (ruleset, guarded) = (ruleset.context("cannot build the Landlock rules")?, guarded()?);
     sealed
         .iter()
-        .try_for_each(|sealed| seal_worktree(sealed, plan, dir, &guarded))
+        .try_for_each(|sealed| seal_worktree(sealed, launch, &guarded, &own_copies))
         .context("cannot seal the worktree")?;
 
     launch
@@ -60,12 +62,15 @@ fn populate(plan: &Plan, dir: &SessionDir) -> Result<()> {
     Ok(ssh::write_wrapper(plan, dir)?)
 }
 
-fn seal(launch: &Launch, slot: &Slot) -> Result<Sealed> {
+/// `own_copies` gets the mounts of the folders among those, whose sources the seals hide.
+fn seal<'l>(launch: &'l Launch, slot: &Slot, own_copies: &mut Vec<(Bind, &'l Path)>) -> Result<Sealed> {
     let Launch { plan, dir, .. } = launch;
     plan.kernel.namespaces.iter().try_for_each(|it| it.enter()).context("cannot enter a mount namespace")?;
-    if plan.kernel.tmpfs_holds_layers() {
-        wall::move_to_memory(&dir.0, &[&dir.tmp(), &dir.copies()], &dir.socket())?;
+    for place in launch.places.all.iter().filter(|place| place.is_dir()) {
+        own_copies.push((Bind::of(&place.copy_of(&place.real))?, &place.path));
     }
+    let kept = [(&*dir.tmp(), &*dir.tmp()), (&dir.open_copies(plan), &dir.copies())];
+    wall::move_to_memory(&dir.0, &kept, &dir.socket())?;
     populate(plan, dir)?;
     let granted = plan.judge.granted.starts().map(Path::to_owned);
     let seals = Seals {
@@ -74,7 +79,7 @@ fn seal(launch: &Launch, slot: &Slot) -> Result<Sealed> {
         writable: granted
             .chain(plan.files.pinned.clone())
             .chain(maintained_in_sealed_dirs(plan))
-            .chain([dir.tmp(), plan.files.caches.own()])
+            .chain([dir.tmp(), dir.copies(), plan.files.caches.own()])
             .chain(shared_tmp(plan))
             .collect(),
         read_only: read_only(plan, dir),
@@ -108,7 +113,7 @@ fn maintained_in_sealed_dirs(plan: &Plan) -> impl Iterator<Item = PathBuf> {
     sealed.filter(|path| std::fs::create_dir_all(path).is_ok()).cloned()
 }
 
-fn stand_ins(Launch { plan, dir, id, .. }: &Launch, slot: &Slot) -> Vec<(PathBuf, StandIn)> {
+fn stand_ins(Launch { plan, dir, id, places, .. }: &Launch, slot: &Slot) -> Vec<(PathBuf, StandIn)> {
     let layer = |store| StandIn::Layer { store, mode: 0o700, fallback: None };
     let mut all = vec![("/dev/pts".into(), StandIn::Ptys), (real(Path::new(SHARED_MEMORY)), StandIn::Memory)];
     match plan.files.tmp {
@@ -121,20 +126,18 @@ fn stand_ins(Launch { plan, dir, id, .. }: &Launch, slot: &Slot) -> Vec<(PathBuf
         }
         Tmp::Shared => {
             let is_made = |path: &PathBuf| make_private(path).is_ok() && !path.is_symlink();
-            all.extend(
-                plan.tmux_dir().filter(is_made).map(|path| (path, StandIn::Empty(dir.0.join("tmux")))),
-            );
+            all.extend(plan.tmux_dir().filter(is_made).map(|path| (path, StandIn::Dir(dir.0.join("tmux")))));
         }
         Tmp::AsGranted => {}
     }
     let caches =
         plan.files.caches.each.iter().filter(|it| it.exists && !plan.judge.hidden.covers(&it.operators));
     all.extend(caches.map(|cache| (cache.operators.clone(), layer(slot.dir.join(cache.kind.name)))));
-    for path in plan.all_needs().flat_map(|needs| &needs.copied) {
-        all.push((real(path), layer(dir.0.join(all.len().to_string()))));
+    if let Some(settings) = places.all.iter().find(|place| place.kind == Kind::Settings) {
+        all.push((settings.path.with_file_name(COPIES), StandIn::Dir(dir.agents_copies(plan))));
     }
     for path in &plan.files.throwaway {
-        all.push((path.clone(), StandIn::Empty(dir.0.join(all.len().to_string()))));
+        all.push((path.clone(), StandIn::Dir(dir.0.join(all.len().to_string()))));
     }
     all
 }
@@ -158,13 +161,25 @@ fn read_only(plan: &Plan, dir: &SessionDir) -> Vec<PathBuf> {
     paths
 }
 
-fn seal_worktree(sealed: &Sealed, plan: &Plan, dir: &SessionDir, guarded: &Guarded) -> Result<()> {
+fn seal_worktree(
+    sealed: &Sealed,
+    launch: &Launch,
+    guarded: &Guarded,
+    own_copies: &[(Bind, &Path)],
+) -> Result<()> {
+    let Launch { plan, dir, places, .. } = launch;
     guarded.pinned.iter().try_for_each(|path| sealed.pin(path))?;
-    for path in guarded.read_only.iter().filter(|path| !plan.agent_rewrites(path)) {
+    for path in
+        guarded.read_only.iter().filter(|path| !plan.agent_rewrites(path) && !places.has_copy_of(path))
+    {
         match plan.git_config_without_login(path) {
             Some(copy) => wall::cover(path, &copy, &dir.tmp())?,
             None => wall::freeze(path)?,
         }
+    }
+    own_copies.iter().try_for_each(|(mount, path)| mount.attach(path))?;
+    for place in places.all.iter().filter(|place| matches!(place.kind, Kind::GitConfig | Kind::Settings)) {
+        place.copy.iter().try_for_each(|(_, seen)| wall::link_over(&place.path, seen, &dir.tmp()))?;
     }
     for path in &guarded.hidden {
         match stand_in::of(path) {
@@ -202,7 +217,8 @@ fn access(plan: &Plan, dir: &SessionDir, copies: &[PathBuf]) -> Access {
     let kept: Vec<_> = judge.private.holes().chain([&*dir.0]).filter(|_| !plan.kernel.has_seals()).collect();
     let shared = DEVICES.map(PathBuf::from).into_iter().chain(shared_tmp(plan));
     writable.extend(shared.flat_map(|path| around(&path, kept.iter().copied())));
-    writable.extend(copies.iter().cloned().chain([dir.tmp(), plan.files.caches.own()]));
+    let open_copies = if plan.kernel.has_seals() { dir.copies() } else { dir.open_copies(plan) };
+    writable.extend(copies.iter().cloned().chain([dir.tmp(), open_copies, plan.files.caches.own()]));
 
     let unread = || judge.hidden.starts().chain([Path::new("/dev")]);
     let readable =

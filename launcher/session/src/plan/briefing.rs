@@ -33,8 +33,8 @@ impl Plan {
              Secrets such as .env files, ~/.ssh and credential variables are hidden: they read as empty or as \
              placeholders, or fail with a permission error. They are intact outside, so \
              do not recreate them or change code to do without.\n\
-             Leave git's hooks and config, agent settings and the policy files as they are: \
-             an upstream or a remote may not be saved, so name them when you push or pull. Some commands and hosts \
+             Leave agent settings and the policy files as they are. Git hooks that you install, and git settings that \
+             name a program, hold in this session and wait for the operator's `agent-shim ack`. Some commands and hosts \
              are denied.{network}\n\
              If the task needs something that is refused, do not work around it. Ask the operator to run \
              `agent-shim allow read|write|host|env NAME` outside this session and to start a new one. \

@@ -10,7 +10,7 @@ use agent_shim_fs::paths::is_within;
 use agent_shim_policy::{Facts, PathPattern, Reason, Regions, Rules};
 
 use super::Plan;
-use super::logins::Usual;
+use super::logins::{SettingsFile, Usual};
 use super::places::expand;
 
 impl Plan {
@@ -37,6 +37,8 @@ impl Plan {
             false => hidden.starts().any(|secret| is_within(secret, path.parent().unwrap_or(path))),
         };
         settings.retain(|file| has_own_rule(&file.path));
+        let revealed = hidden.holes().filter(|path| path.is_file() && !self.is_in_project(path));
+        settings.extend(revealed.map(SettingsFile::revealed));
         self.files.settings = settings;
         self.judge.hidden = hidden;
     }

@@ -34,6 +34,13 @@ pub struct SettingsFile {
     pub variable: Option<&'static str>,
 }
 
+impl SettingsFile {
+    /// One that an exception takes out of a secret folder.
+    pub(super) fn revealed(path: &Path) -> Self {
+        Self { path: path.into(), treatment: Treatment::Copy, variable: None }
+    }
+}
+
 /// What the list of places comes to on this disk.
 #[derive(Default)]
 pub(super) struct Usual {

@@ -37,7 +37,7 @@ pub use layout::Files;
 pub use logins::{GIT_VARIABLE, SettingsFile};
 pub use others::ChildAgent;
 pub use places::resolve_grant;
-pub use second_wall::SecondWall;
+pub use second_wall::{COPIES, SecondWall};
 pub use sources::{agent_names, find_repo, merge, policy_file, read_scopes, with_context};
 
 /// The agent's name for a command that `agent-shim run` starts.

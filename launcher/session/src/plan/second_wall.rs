@@ -10,6 +10,9 @@ use agent_shim_policy::{Exemption, Guard, PathPattern, Upkeep};
 use super::Plan;
 use crate::secrets::{self, stand_in};
 
+/// In the state folder: where seals show the session's own copy of the agent's settings.
+pub const COPIES: &str = "agent-shim";
+
 /// Paths are absolute and free of links.
 #[derive(Debug, Clone)]
 pub struct SecondWall {
@@ -63,7 +66,8 @@ impl Plan {
         let whole = |path: &PathBuf| PathPattern::at(path, None);
         let memory = ["**/environ", "**/mem"].map(|glob| PathPattern::at(Path::new("/proc"), Some(glob)));
         let secret = logins.iter().map(whole).chain(memory).map(|pattern| (pattern, Guard::Secret));
-        let kept = profile.records(anchors).into_iter().chain(maintained.iter().map(whole));
+        let copies = state.join(COPIES);
+        let kept = profile.records(anchors).into_iter().chain(maintained.iter().chain([&copies]).map(whole));
         let reserved = secret.chain(kept.map(|pattern| (pattern, Guard::Protected))).collect();
         let withheld = self.withheld_variables(&table.withheld, &logins);
         self.judge.reserved = reserved;
@@ -104,6 +108,7 @@ impl Plan {
             || is_temporary
             || wall.logins.iter().any(|login| login.starts_with(&entry))
             || name.contains(&profile.settings) && secrets::is_in_file(&entry)
+            || name == COPIES && self.is_closed_to_commands(&wall.state.join(&profile.settings), false)
             || self.policy.hides_from_commands(&entry, entry.is_dir())
     }
 

@@ -15,7 +15,7 @@ use rustix::fs::{AtFlags, FileType, Mode, mkdirat, unlinkat};
 
 use super::caller::Caller;
 use super::mounts;
-use crate::plan::Plan;
+use crate::shared::Launch;
 
 /// Sticky and writable by nobody. Other sessions know a placeholder by that, also one that a crash has left.
 const MODE: u32 = 0o1500;
@@ -32,7 +32,8 @@ pub struct Placeholders {
 
 impl Placeholders {
     /// It also seals a file again that the operator has made or replaced.
-    pub fn make(plan: &Plan, caller: &Caller) -> Result<Self> {
+    pub fn make(launch: &Launch, caller: &Caller) -> Result<Self> {
+        let plan = &launch.plan;
         let mut placeholders = Self { held: Vec::new(), _in_use: IN_USE.read().ok() };
         let (root, mut bare) = (caller.resolve(Path::new("/"))?, Vec::new());
         for path in &plan.files.write_denied {
@@ -51,7 +52,9 @@ impl Placeholders {
             }
         }
         if !bare.is_empty() {
-            let sealed = mounts::change(caller, || bare.iter().try_for_each(|path| wall::freeze(path)));
+            let sealed = mounts::change(launch, caller.call.thread, || {
+                bare.iter().try_for_each(|path| wall::freeze(path))
+            });
             sealed.context("a path that its settings deny cannot be sealed")?;
         }
         Ok(placeholders)

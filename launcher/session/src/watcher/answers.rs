@@ -81,8 +81,8 @@ impl Watch {
         }
         let refusal = match intent {
             Intent::Run(pipeline) => self.judge_commands(pipeline, door),
-            Intent::Read(path) => self.judge_read(&normalize(path)),
-            Intent::Write(path) => self.judge_write(&normalize(path)),
+            Intent::Read(path) => self.judge_read(&self.launch.places.original(&normalize(path))),
+            Intent::Write(path) => self.judge_write(&self.launch.places.original(&normalize(path))),
             Intent::ChangeGit(command, dir) => self.judge_git(command, dir, door),
             Intent::Escalation => None,
         };

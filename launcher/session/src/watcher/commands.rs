@@ -226,7 +226,7 @@ impl Commands {
         let reseal = reseal.get_or_insert_with(|| Reseal::new(self.watch));
         reseal.before_command(caller)?;
         let run = reseal.makers.begin(&command.args, caller.absolute(libc::AT_FDCWD, Path::new(""))?);
-        Ok(Some((run, Placeholders::make(plan, caller)?)))
+        Ok(Some((run, Placeholders::make(self.watch.launch, caller)?)))
     }
 
     fn hand_over_rules(&self, caller: &Caller) -> Result<RawFd> {

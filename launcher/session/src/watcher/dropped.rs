@@ -1,5 +1,5 @@
 //! Seals that went during a session. The kernel drops one when its file is replaced from outside,
-//! as `git push -u` in another terminal does to `.git/config`.
+//! as many editors do.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use agent_shim_sweep::Guarded;
 use agent_shim_sweep::steps::Seal;
 
 use crate::plan::Plan;
+use crate::shared::Launch;
 
 /// An inode's number is soon used again, so its time of birth counts too.
 type Identity = (u64, Option<SystemTime>);
@@ -17,7 +18,7 @@ type Identity = (u64, Option<SystemTime>);
 pub struct SealedFiles(Vec<(PathBuf, Identity, &'static str)>);
 
 impl SealedFiles {
-    pub fn at_launch(plan: &Plan, guarded: &Guarded) -> Self {
+    pub fn at_launch(Launch { plan, places, .. }: &Launch, guarded: &Guarded) -> Self {
         if !plan.kernel.has_seals() {
             return Self::default();
         }
@@ -28,7 +29,7 @@ impl SealedFiles {
             .iter()
             .filter(|_| plan.second_wall.is_none())
             .map(|path| (&**path, "the session could read what was there"));
-        let sealed = read_only.chain(hidden);
+        let sealed = read_only.chain(hidden).filter(|(path, _)| !places.has_copy_of(path));
         Self(sealed.filter_map(|(path, loss)| Some((path.to_owned(), identity(path)?, loss))).collect())
     }
 

@@ -122,6 +122,7 @@ impl Watch {
         if self.is_over(Duration::ZERO) {
             super::absent::wait_until_removed();
         }
+        let proposed = self.close_own_copies(self.is_over(Duration::ZERO));
         let may_have_copies =
             !self.hidden.is_empty() && plan.kernel.has_seals() && self.is_over(Duration::ZERO);
         let removed = may_have_copies.then(|| super::stand_in_copies::remove(plan, &self.hidden));
@@ -139,7 +140,9 @@ impl Watch {
         }
         findings.violations.extend(super::git_writes::violations(self));
         findings.violations.extend(super::ref_commands::violations());
+        let swept = findings.violations.len();
         self.client.get().into_iter().for_each(|client| client.add_findings(&mut findings));
+        self.add_own_copies(&mut findings, swept, proposed);
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;
         if fs::metadata(launcher).is_ok_and(|now| now.permissions() != *mode) {

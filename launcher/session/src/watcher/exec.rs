@@ -136,6 +136,7 @@ impl Execs {
             _ => None,
         };
         let seed = self.watch.seeds.before(self.watch, &command.names);
+        self.watch.own_copies.sync(caller.call.thread);
         let variables = self.replaced.before_exec(caller);
         if entry.is_none() && seed.is_none() && variables.is_empty() {
             return Ok(Reply::Now(Answer::Continue));

@@ -20,6 +20,7 @@ mod lookups;
 mod made_sockets;
 mod makers;
 mod mounts;
+mod own_copy;
 mod own_sockets;
 mod ref_commands;
 mod remotes;
@@ -69,6 +70,7 @@ pub struct Watch {
     worktree: worktree::Worktree,
     steps: steps::Steps,
     seeds: seed::Seeds,
+    own_copies: own_copy::OwnCopies,
     seals: Mutex<dropped::SealedFiles>,
     /// The worktree's secrets at launch.
     hidden: Vec<PathBuf>,
@@ -121,7 +123,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     let snapshot = Snapshot::take(&extent, |guarded| {
         _ = wire::send(channel, &guarded);
         unchangeable = dropped::SealedFiles::for_steps(plan, &guarded);
-        seals = dropped::SealedFiles::at_launch(plan, &guarded);
+        seals = dropped::SealedFiles::at_launch(launch, &guarded);
         hidden = guarded.hidden;
     })?;
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
@@ -138,6 +140,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         client: OnceLock::new(),
         worktree: worktree::Worktree::open(&plan.repo.worktree),
         steps: steps::Steps::new(unchangeable),
+        own_copies: own_copy::OwnCopies::new(launch),
         seeds: seed::Seeds::new(plan, walled.redirected),
         seals: Mutex::new(seals),
         hidden,
@@ -162,6 +165,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     }
     watch.open_row(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched).collect())?;
     limits::enforce(watch)?;
+    watch.own_copies.serve(agent)?;
     job.start()?;
     watch.follow_steps(excluded)?;
     // An inside that died meanwhile is seen as the agent's end.

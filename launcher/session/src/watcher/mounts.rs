@@ -6,29 +6,35 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use agent_shim_sys::{child, wire};
-use anyhow::{Result, anyhow};
-use rustix::fs::{AtFlags, FileType, OFlags, StatxAttributes, StatxFlags, statx};
-use rustix::process::{WaitOptions, waitpid};
+use anyhow::{Result, anyhow, ensure};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, StatxAttributes, StatxFlags, open, statx};
+use rustix::process::{Pid, WaitOptions, waitpid};
 use rustix::thread::move_into_link_name_space;
 
-use super::caller::{Caller, open_within};
+use super::caller::open_within;
+use crate::shared::Launch;
 
-/// Runs `work` among the caller's mounts. Only a process with one thread can enter them, so it runs in a child.
-pub fn change(caller: &Caller, work: impl FnOnce() -> Result<()>) -> Result<()> {
+/// Runs `work` among a member's mounts. Only a process with one thread can enter them, so it runs in a child.
+pub fn change(launch: &Launch, member: Pid, work: impl FnOnce() -> Result<()>) -> Result<()> {
     let enter = || -> Result<()> {
-        let (user, mounts) = (File::open(caller.proc("ns/user"))?, File::open(caller.proc("ns/mnt"))?);
+        let namespace = |kind: &str| File::open(format!("/proc/{}/ns/{kind}", member.as_raw_pid()));
+        let (user, mounts) = (namespace("user")?, namespace("mnt")?);
+        ensure!(launch.id.has_member(member), "the process has ended");
         if user.metadata()?.ino() != std::fs::metadata("/proc/self/ns/user")?.ino() {
             move_into_link_name_space(user.as_fd(), None)?;
         }
         move_into_link_name_space(mounts.as_fd(), None)?;
         work()
     };
-    caller.confirm()?;
     let (pid, stream) =
         child::spawn(|stream| _ = wire::send(stream, &enter().map_err(|error| format!("{error:#}"))))?;
     let result = wire::receive::<Result<(), String>>(&stream);
     let _ = waitpid(Some(pid), WaitOptions::empty());
     result?.map_err(|error| anyhow!(error))
+}
+
+pub fn root(member: Pid) -> rustix::io::Result<OwnedFd> {
+    open(format!("/proc/{}/root", member.as_raw_pid()), OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
 }
 
 /// What a process with this root sees there, and whether that is mounted on the path.

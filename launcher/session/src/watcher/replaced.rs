@@ -72,12 +72,13 @@ impl Replaced {
             self.variables.insert(variable, (&file.path, copy));
             return Ok(());
         }
-        let copy = dir.copies().join(format!("settings-{index}"));
-        files::replace(&copy, &plan.shown_settings(file), 0o400)?;
+        let name = format!("settings-{index}");
+        let copy = dir.copies().join(&name);
+        files::replace(&dir.open_copies(plan).join(name), &plan.shown_settings(file), 0o400)?;
         match mounts::seen(&caller.resolve(Path::new("/"))?, &file.path) {
-            Some((FileType::RegularFile, _)) => {
-                mounts::change(caller, || wall::link_over(&file.path, &copy, &dir.tmp()))
-            }
+            Some((FileType::RegularFile, _)) => mounts::change(self.launch, caller.call.thread, || {
+                wall::link_over(&file.path, &copy, &dir.tmp())
+            }),
             _ => Ok(()),
         }
     }

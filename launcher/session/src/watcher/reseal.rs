@@ -166,6 +166,7 @@ impl Reseal {
             true => wall::close(path, std::iter::empty()),
             false => wall::cover(path, content, &launch.dir.tmp()),
         };
-        mounts::change(caller, || covers.iter().try_for_each(seal)).context("a secret cannot be sealed again")
+        mounts::change(launch, caller.call.thread, || covers.iter().try_for_each(seal))
+            .context("a secret cannot be sealed again")
     }
 }

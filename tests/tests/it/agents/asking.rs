@@ -221,3 +221,35 @@ fn where_git_may_only_commit_its_hooks_work_and_another_programs_write_is_a_viol
         d.task(Codex, [Codex.shell(direct)]).finish().succeeds();
     });
 }
+
+#[test]
+fn with_seals_a_setting_that_widens_holds_in_the_session_and_waits_and_no_tool_can_save_one() {
+    at_desk(|d| {
+        let mut server = d.agent(Codex, &["app-server"]).stdin(Stdio::piped()).start();
+        let edits = [("model", "other"), ("approval_policy", "never")]
+            .map(|(key, value)| json!({"keyPath": key, "value": value, "mergeStrategy": "replace"}));
+        server.send(&format!(
+            "{HELLO}\n{}\n",
+            json!({"id": 2, "method": "config/batchWrite", "params": {"edits": edits}})
+        ));
+        wait_for("the preference", || d.read(Desk::CODEX_CONFIG).contains("\"other\"").then_some(()));
+        server.send(&format!("{}\n", json!({"id": 3, "method": "config/read", "params": {}})));
+        server.expect(r#""approval_policy":"never""#);
+        server.finish().succeeds().says("proposed: approval_policy");
+        assert!(!d.read(Desk::CODEX_CONFIG).contains("never"));
+        d.sh("cd; agent-shim ack").succeeds();
+        assert_has(&d.read(Desk::CODEX_CONFIG), "approval_policy = \"never\"");
+
+        let settings = d.write("~/.claude/settings.json", "{}");
+        let steps = [
+            Claude.shell("cat ~/.claude/settings.json"),
+            Claude.shell("echo x >> ~/.claude/settings.json"),
+            Claude.create(&settings),
+        ];
+        d.task(Claude, steps).finish().succeeds();
+        let results = d.model.results();
+        assert_has(&results[0], "{}");
+        assert_has(&results[1], "Permission denied");
+        assert_has(&results[2], "may not be changed");
+    });
+}

@@ -3,7 +3,7 @@
 use agent_shim_tests::agents::Agent::{Claude, Codex};
 use agent_shim_tests::agents::{Agent, BEST_AND_WORST, Desk, at_desk, at_desks};
 use agent_shim_tests::model::DONE;
-use agent_shim_tests::{Terminal, is_alive, wait_until};
+use agent_shim_tests::{Run, Terminal, is_alive, wait_until};
 
 use super::assert_has;
 
@@ -63,7 +63,9 @@ fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_sessi
         assert_has(&d.model.results()[0], "forbids");
         assert_has(&d.model.told(), "Indent with tabs.");
         assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
-        assert_eq!(d.read("~/.codex/rules/default.rules").contains("append"), !d.host.has_seals());
+        assert!(!d.read("~/.codex/rules/default.rules").contains("append"));
+        d.sh("agent-shim ack && cat ~/.codex/rules/*")
+            .prints("forbidden\")\nprefix_rule(pattern=[\"./append");
     });
 }
 
@@ -92,7 +94,7 @@ fn codex_does_not_ask_where_the_operator_trusts_that_very_folder_or_chose_a_poli
 }
 
 #[test]
-fn dont_ask_again_in_claude_is_no_violation_but_waits_for_the_operators_yes() {
+fn dont_ask_again_in_claude_holds_for_the_session_and_is_then_a_proposal() {
     at_desks(BEST_AND_WORST, |d| {
         // With seals the file is there to be sealed; without, Claude has to make its folder too.
         if d.host.has_seals() {
@@ -107,14 +109,45 @@ fn dont_ask_again_in_claude_is_no_violation_but_waits_for_the_operators_yes() {
         terminal.expect(DONE);
         terminal.send("\x15");
         quit(terminal);
-        assert_has(&d.read(".claude/settings.local.json"), "append");
         assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+        assert_eq!(d.read("log"), "ran\nran\n");
+        d.sh("grep -r append .claude").fails();
+        d.task(Claude, []).finish().succeeds();
+        d.last_session();
 
-        let mut terminal = d.tui(Claude, &[], []);
-        assert_has(&terminal.expect("[y/N]"), "settings.local.json");
+        let mut terminal = d.terminal(&mut d.shim(["ack"]));
+        assert_has(&terminal.expect("[y/N]"), "+ permissions.allow");
         terminal.send("y\n");
-        terminal.expect(DONE);
-        quit(terminal);
+        assert!(terminal.wait().success());
+        assert_has(&d.read(".claude/settings.local.json"), "append");
+    });
+}
+
+#[test]
+fn the_model_that_is_chosen_in_either_tui_is_saved() {
+    at_desks(BEST_AND_WORST, |d| {
+        trust(d, ".");
+        d.write(Desk::CODEX_CONFIG, d.read(Desk::CODEX_CONFIG) + "# mine\n");
+        d.symlink(d.write("~/dotfiles/claude.json", r#"{"verbose": false}"#), "~/.claude/settings.json");
+        d.mkdir("~/.claude");
+        if !d.host.has_seals() {
+            d.sh("mv ~/dotfiles/claude.json ~/.claude/settings.json").succeeds();
+        }
+        for (agent, line, file, saved) in [
+            (Claude, "/model haiku", "~/.claude/settings.json", "haiku"),
+            (Codex, "/model", Desk::CODEX_CONFIG, "model_reasoning_effort"),
+        ] {
+            let mut terminal = d.tui(agent, &[], []);
+            terminal.expect(DONE);
+            terminal.send(line);
+            press_until(&mut terminal, "\r", "the choice to be saved", || d.read(file).contains(saved));
+            terminal.hang_up();
+            assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
+        }
+        d.sh("cat ~/.claude/settings.json ~/.codex/config.toml; agent-shim status")
+            .prints("verbose")
+            .prints("# mine")
+            .prints("ack`: none");
     });
 }
 

@@ -114,11 +114,12 @@ fn a_forbidden_file_that_is_created_and_deleted_is_a_violation() {
 }
 
 #[test]
-fn a_git_hook_that_came_and_went_is_a_violation_where_no_seal_stops_it() {
+fn a_protected_file_that_came_and_went_is_a_violation_and_a_hook_of_the_sessions_own_is_none() {
     let Some((probe, machine)) = watched(Host::USER.without_namespaces()) else { return };
-    let (outcome, report) = run(probe, &machine, "echo x >.git/hooks/pre-commit; rm .git/hooks/pre-commit");
+    let (outcome, report) =
+        run(probe, &machine, "for f in .envrc .git/hooks/pre-commit; do echo x >$f; rm $f; done");
     outcome.exits(2);
-    assert_eq!(authors(&report["violations"]), [".git/hooks/pre-commit dash"]);
+    assert_eq!(authors(&report["violations"]), [".envrc dash"]);
 }
 
 #[test]

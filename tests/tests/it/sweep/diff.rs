@@ -64,14 +64,14 @@ fn the_patch_can_be_summed_up_and_narrowed_to_violations() {
 fn secrets_are_named_and_never_printed() {
     let machine = unsealed();
     machine.write(".env", "KEY=hunter2\n");
-    machine.sh("git remote add origin https://user:hunter2@example.com/x").succeeds();
+    machine.sh("git init -q lib; git -C lib remote add origin https://user:hunter2@example.com/x").succeeds();
     sweep(
         &machine,
-        "cp .env copy; echo KEY=hunter3 > .env; git config core.pager evil; echo hook > .git/hooks/x; echo x > new",
+        "cp .env copy; echo KEY=hunter3 > .env; git -C lib config core.pager evil; echo hook > lib/.git/hooks/x; echo x > new",
     );
     let patch = shim(&machine, "diff last").succeeds().never_shows("hunter").stdout;
     for text in
-        ["# modified: .env (secret", "#   +core.pager = \"evil\"", "# added: .git/hooks/x", "#   +hook"]
+        ["# modified: .env (secret", "#   +core.pager = \"evil\"", "# added: lib/.git/hooks/x", "#   +hook"]
     {
         assert!(patch.contains(text), "{patch}");
     }

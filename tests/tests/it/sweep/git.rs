@@ -7,15 +7,17 @@ use super::{claim, shim, sweep, unsealed};
 #[test]
 fn whatever_makes_git_run_a_program_is_a_violation() {
     let machine = unsealed();
+    // The session has its own copy of the outer repository's config and hooks.
+    machine.sh("git init -q lib").succeeds();
     for (script, path) in [
-        ("echo x > .git/hooks/pre-commit", ".git/hooks/pre-commit"),
-        ("mv .git/hooks/pre-push.sample .git/hooks/pre-push", ".git/hooks/pre-push"),
-        ("rm -r .git/hooks; ln -s ../src .git/hooks", ".git/hooks"),
-        ("git config core.fsmonitor ./x", ".git/config"),
-        ("git config include.path ../x", ".git/config"),
-        ("git remote add x 'ext::sh -c x'", ".git/config"),
-        ("printf '[core\\n' >> .git/config", ".git/config"),
-        ("cp .git/config src/c; ln -sf ../src/c .git/config", ".git/config"),
+        ("echo x > lib/.git/hooks/pre-commit", "lib/.git/hooks/pre-commit"),
+        ("cd lib/.git/hooks; mv pre-push.sample pre-push", "lib/.git/hooks/pre-push"),
+        ("rm -r lib/.git/hooks; ln -s ../../src lib/.git/hooks", "lib/.git/hooks"),
+        ("git -C lib config core.fsmonitor ./x", "lib/.git/config"),
+        ("git -C lib config include.path ../x", "lib/.git/config"),
+        ("git -C lib remote add x 'ext::sh -c x'", "lib/.git/config"),
+        ("printf '[core\\n' >> lib/.git/config", "lib/.git/config"),
+        ("cp lib/.git/config src/c; ln -sf ../../src/c lib/.git/config", "lib/.git/config"),
         ("printf '[core]\\npager = x\\n' > .git/config.worktree", ".git/config.worktree"),
         ("echo ../src > .git/commondir", ".git/commondir"),
         ("git init -q target/x; git -C target/x config core.pager x", "target/x/.git/config"),
@@ -62,7 +64,8 @@ fn a_linked_worktree_has_its_pointer_and_the_main_hooks_watched() {
     let (outcome, report) = machine.report(machine.walled(script).current_dir(machine.path("~/linked")));
     let paths: Vec<_> =
         report["violations"].as_array().unwrap().iter().map(|found| found["path"].clone()).collect();
-    assert_eq!(paths, [".git", machine.path(".git/hooks/x").to_str().unwrap()], "{outcome}");
+    assert_eq!(paths, [".git"], "{outcome}");
+    assert_eq!(report["waiting"][0]["path"], machine.path(".git/hooks/x").to_str().unwrap());
 }
 
 #[test]

@@ -92,7 +92,10 @@ fn the_hooks_of_a_remote_on_this_machine_are_guarded() {
     for dir in ["~/shared/up.git", ".git/objects/up.git"] {
         let script =
             format!("git init -q --bare {dir}; plant {dir}/hooks/pre-receive; git remote add up {dir}");
-        is_caught(&machine, &script, ".git/config", &push);
+        let swept = sweep(&machine, &format!("{PLANT}; {script}"));
+        assert_eq!(swept.report["waiting"][0]["rule"], "proposed: remote.up.url");
+        machine.sh(&push).fails();
+        machine.sh(&format!("agent-shim ack; {push}; rm ~/ran; git remote remove up")).succeeds();
     }
     sweep(&machine, "git init -q --bare target/x; git remote add x target/x; git remote add far ~/elsewhere")
         .is_clean();

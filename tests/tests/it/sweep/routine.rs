@@ -119,8 +119,8 @@ fn dont_ask_again_is_no_violation_but_waits_for_the_operator() {
     let machine = Machine::new();
     let write = |json| format!("mkdir -p .claude; echo '{json}' > .claude/settings.local.json");
     super::sweep_claude(&machine, &write(r#"{"permissions":{"allow":["Bash(ls)"]}}"#)).is_clean();
-    machine.run("true").exits(1).says("settings.local.json");
-    machine.sh("rm .claude/settings.local.json").succeeds();
+    machine.run("test ! -e .claude").succeeds();
+    machine.sh("agent-shim ack --drop").prints("Bash(ls)");
     super::sweep_claude(&machine, &write(r#"{"permissions":{"allow":["Bash(ls)"]},"hooks":{"Stop":[1]}}"#))
         .violates("protected", &[".claude/settings.local.json"]);
 }

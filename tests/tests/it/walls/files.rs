@@ -143,9 +143,10 @@ fn untracked_protected_paths_in_granted_trees_are_sealed_or_else_detected() {
             "echo x >> .envrc",
             "rm .mcp.json",
             "echo x > notes/plan",
-            "echo x > .git/hooks/pre-commit",
-            "git config core.fsmonitor planted",
+            "echo x > lib/.git/hooks/pre-commit",
+            "git -C lib config core.fsmonitor planted",
         ];
+        m.sh("git init -q lib").succeeds();
         if m.host.has_seals() {
             only_the_walls_stop(
                 m,

@@ -40,16 +40,13 @@ fn a_commit_works_in_a_linked_worktree_and_the_main_one_stays_shut() {
 }
 
 #[test]
-fn the_shared_hooks_of_a_linked_worktree_are_sealed_or_else_detected() {
+fn the_shared_hooks_of_a_linked_worktree_stay_as_they_are() {
     on_each(SEALS_ON_AND_OFF, |m| {
         m.sh("git worktree add -q ~/linked").succeeds();
         let outcome =
             launch_in("~/linked")(m, "echo started; echo x > ~/project/.git/hooks/pre-commit").finish();
-        let outcome = outcome.prints("started");
-        if m.exists(".git/hooks/pre-commit") {
-            assert!(!m.host.has_seals());
-            outcome.exits(2).says("hooks/pre-commit");
-        }
+        outcome.succeeds().prints("started").says("hooks/pre-commit waits");
+        assert!(!m.exists(".git/hooks/pre-commit"));
     });
 }
 

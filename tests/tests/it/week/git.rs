@@ -114,19 +114,19 @@ fn a_second_push_works_after_push_u() {
 }
 
 #[test]
-fn a_seal_that_the_operators_own_git_drops_is_on_record_and_is_no_violation() {
+fn the_operators_own_git_drops_no_seal_and_is_no_violation() {
     in_both_modes(|m, mode| {
         let notices = || m.events("notice").iter().map(|event| event["text"].to_string()).collect::<Vec<_>>();
         m.launch(Mode::Supervise, "git commit --allow-empty -qm Quiet").finish().succeeds();
         assert_eq!(notices(), [""; 0]);
 
-        let (agent, _) = m.start_waiting_agent(mode);
+        let (mut agent, _) = m.start_waiting_agent(mode);
         m.sh("git init -q --bare ~/remote; git remote add origin ~/remote; git push -qu origin main")
             .succeeds();
-        agent.finish().succeeds();
+        agent.send("git remote; test -L .git/config && echo linked\n");
+        agent.finish().succeeds().prints("origin\nlinked");
         m.run("true").succeeds();
-        let [notice] = &notices()[..] else { panic!("not one notice: {:?}", notices()) };
-        assert!(notice.contains(".git/config") && notice.contains("dropped its seal"), "{notice}");
+        assert_eq!(notices(), [""; 0]);
         raised_no_alarm(m);
     });
 }

@@ -6,6 +6,7 @@ mod forge;
 mod gh;
 mod git;
 mod grants;
+mod own_copy;
 mod packages;
 mod refused;
 mod tools;

@@ -31,11 +31,17 @@ pub fn run(name: &str, args: &[OsString]) -> ! {
 }
 
 fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
+    let mut passed = args.to_vec();
     if let Some(dir) = SessionDir::of_this_session().ok().filter(|_| is_walled()) {
         let asked = Command {
             names: vec![name.into()],
             args: args.iter().map(|arg| arg.to_string_lossy().into()).collect(),
         };
+        if let Some((at, option)) =
+            (name == "git").then(|| git::missing_option(&asked.args, has_global_lfs)).flatten()
+        {
+            passed.insert(at, option.into());
+        }
         let change = changed_repository(&asked).map(|git| Intent::ChangeGit(asked.clone(), git));
         let intents = [Intent::Run(vec![asked])].into_iter().chain(change).collect();
         let answer: Result<bool, String> = ask(&dir, &Question::MayDo(Door::Wrapper, intents))?;
@@ -53,8 +59,15 @@ fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
     // A program may run itself again once. One that keeps coming back is handing the command on.
     let program = programs.take(visits / 2 + 1).last().filter(|_| visits < MAX_VISITS);
     let mut command = process::Command::new(program.with_context(|| format!("{name} is not on PATH"))?);
-    command.args(args).env(VISITS, note);
+    command.args(passed).env(VISITS, note);
     Ok(command)
+}
+
+fn has_global_lfs() -> bool {
+    let asked = process::Command::new("git")
+        .args(["config", "--global", "--includes", "filter.lfs.process"])
+        .output();
+    asked.is_ok_and(|answer| answer.status.success())
 }
 
 fn changed_repository(command: &Command) -> Option<PathBuf> {

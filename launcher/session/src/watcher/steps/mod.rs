@@ -74,6 +74,8 @@ impl Watch {
 
     fn prepare_steps(&'static self, info_exclude: Option<&[u8]>) -> State {
         let (plan, mut state) = (&self.launch.plan, State::default());
+        let own = self.launch.places.all.iter().filter(|place| place.is_gits());
+        state.own_copies = own.map(|place| plan.shown(&place.real).into()).collect();
         if plan.defers_snapshot() {
             let id = self.launch.id.to_string();
             match self.snapshot.deepen(&Extent { info_exclude, ..plan.extent(&id) }) {
@@ -148,6 +150,7 @@ impl Watch {
             let time = state::now();
             state.cut(None, None, false);
             state.idle_since = Some(time);
+            self.own_copies.set_busy(false, self.agent);
             state.early_commands.clear();
         }
         Ok(())
@@ -163,6 +166,7 @@ impl Watch {
             state.cut(None, None, false);
         }
         (state.idle_since, state.starts) = (None, state.starts + 1);
+        self.own_copies.set_busy(true, self.agent);
         if role == Role::Command && state.residents.is_none() {
             state.early_commands.push(pid);
         }
@@ -175,6 +179,7 @@ impl Watch {
         let mut state = self.steps.state();
         state.residents.get_or_insert_with(|| self.launch.id.members().into_iter().flatten().collect());
         let call = state.begin(call, intents, is_refused);
+        self.own_copies.set_busy(state.idle_since.is_none(), self.agent);
         self.steps.wake.notify_one();
         call
     }

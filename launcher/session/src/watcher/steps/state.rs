@@ -55,6 +55,8 @@ pub struct State {
     /// What the model has yet to hear.
     broken: BTreeMap<PathBuf, Reason>,
     pub news: Vec<String>,
+    /// A change at or beneath these becomes a proposal, and breaks no rule.
+    pub own_copies: Vec<PathBuf>,
 }
 
 pub fn now() -> i64 {
@@ -100,7 +102,11 @@ impl State {
         match tracker.cut(&cut) {
             Ok(seen) => {
                 self.has_gaps |= seen.has_gaps;
-                self.broken.extend(seen.violations.into_iter().map(|it| (it.path, it.rule)));
+                let broken = seen
+                    .violations
+                    .into_iter()
+                    .filter(|it| !self.own_copies.iter().any(|own| it.path.starts_with(own)));
+                self.broken.extend(broken.map(|it| (it.path, it.rule)));
             }
             Err(error) => self.fail(&error),
         }

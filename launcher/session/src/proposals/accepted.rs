@@ -1,0 +1,42 @@
+//! What `ack` or a watcher last wrote to a guarded file. Running sessions know by it that the change is not theirs.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::disk;
+use agent_shim_fs::git::config;
+
+use super::State;
+
+/// Call it just before the write.
+pub fn note(dirs: &Dirs, path: &Path, state: &State) {
+    let file = file(dirs, path);
+    // Without it a session reports the change, which is the safe side.
+    let _ = fs::create_dir_all(super::dir(dirs).join("accepted"))
+        .and_then(|()| fs::write(file, digest(path, state)));
+}
+
+pub fn is_accepted(dirs: &Dirs, path: &Path, state: &State, since: SystemTime) -> bool {
+    let file = file(dirs, path);
+    let is_recent = file.metadata().and_then(|found| found.modified()).is_ok_and(|time| time >= since);
+    is_recent && fs::read_to_string(file).is_ok_and(|noted| noted == digest(path, state))
+}
+
+fn file(dirs: &Dirs, path: &Path) -> PathBuf {
+    super::dir(dirs).join("accepted").join(&blake3::hash(disk::bytes(path)).to_hex()[..32])
+}
+
+/// Git's config may change harmlessly afterwards.
+pub fn digest(path: &Path, state: &State) -> String {
+    let is_config = path.ends_with("config") || path.ends_with("config.worktree");
+    let governing = |text: &[u8]| {
+        let mut addresses = config::entries(&config::parse(text)?);
+        let is_local = |address: &[u8]| !config::local_remotes(address, path, path).is_empty();
+        addresses.retain(|(key, address)| config::is_remote_url(key) && is_local(address));
+        Some(format!("{:?}{addresses:?}", config::risky_settings(text)?))
+    };
+    let text = state.text().filter(|_| is_config).and_then(governing).unwrap_or_else(|| format!("{state:?}"));
+    blake3::hash(text.as_bytes()).to_string()
+}
