@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 #[cfg_attr(feature = "clap", derive(clap::Subcommand))]
 pub enum Grant {
     /// Reading a secret file or folder
@@ -14,6 +14,8 @@ pub enum Grant {
     Socket { path: PathBuf },
     /// Reaching a host in allowlist mode: NAME, NAME:PORT or "*.NAME"
     Host { name: String },
+    /// Running a denied command: its whole line in quotes, in which `*` stands for any text
+    Command { line: String },
     /// Keeping an environment variable
     Env { name: String },
     /// Fetching and pushing over ssh, and signing commits, with private keys unreadable
@@ -37,6 +39,7 @@ impl fmt::Display for Grant {
             Self::Write { path } => ("write", path.to_string_lossy()),
             Self::Socket { path } => ("socket", path.to_string_lossy()),
             Self::Host { name } => ("host", name.into()),
+            Self::Command { line } => ("command", line.into()),
             Self::Env { name } => ("env", name.into()),
             Self::GitSsh => return f.write_str("git-ssh"),
             Self::Gh => return f.write_str("gh"),

@@ -34,7 +34,7 @@ pub use grant::{Grant, quoted};
 pub use host::{
     AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,
 };
-pub use judge::{Exemption, Facts, Guard, Judge, Kind, Parent, Place, Regions, Ruling, Upkeep};
+pub use judge::{Exemption, Facts, Guard, Judge, Kind, Lift, Lifts, Parent, Place, Regions, Ruling, Upkeep};
 pub use layers::{Layers, Surroundings};
 pub use limits::{Limit, Limits};
 pub use pattern::PathPattern;

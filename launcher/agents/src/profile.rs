@@ -25,6 +25,8 @@ pub struct Profile {
     /// Its state folder beneath HOME, and the variable that moves it.
     pub state: PathBuf,
     pub state_variable: String,
+    /// The command that takes up its last conversation.
+    pub resume: String,
     /// For the probe: the ends of its programs' paths. A `*` at the end of a name stands for any text.
     pub programs: Vec<String>,
     /// Names under which its program is a tool and not the agent.
@@ -55,6 +57,8 @@ pub struct Profile {
     pub local_files: Vec<String>,
     /// Files and folders that govern it: read-only under seals, and swept.
     pub protected: Vec<String>,
+    /// Those that hold its instructions, and that `agent-shim allow write` can open to it.
+    pub instructions: Vec<String>,
     /// Those that it must be able to rewrite: swept only.
     pub watched: Vec<String>,
     /// Folders that a session sees empty and may write; the writes end with it. Needs seals.

@@ -31,3 +31,14 @@ pub fn for_session(proxy: Option<SocketAddr>) -> Vec<(&'static str, String)> {
     let direct = NO_PROXY.iter().map(|&name| (name, DIRECT.into()));
     proxies.chain(direct).chain([("NODE_USE_ENV_PROXY", "1".into())]).collect()
 }
+
+/// Every JVM reads it, and none reads the others.
+pub const JAVA_OPTIONS: &str = "JAVA_TOOL_OPTIONS";
+
+/// What to add to [`JAVA_OPTIONS`]. Java leaves loopback out by itself, and Maven 3.9 asks only if told to.
+pub fn java_options(proxy: SocketAddr) -> String {
+    let (host, port) = (proxy.ip(), proxy.port());
+    let options =
+        ["http", "https"].map(|scheme| format!("-D{scheme}.proxyHost={host} -D{scheme}.proxyPort={port}"));
+    options.join(" ") + " -Daether.connector.http.useSystemProperties=true"
+}

@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
+use agent_shim_policy::Grant;
 use agent_shim_sys::members::SessionId;
 use agent_shim_sys::{fd_path, wire};
 use anyhow::{Result, bail};
@@ -19,6 +20,31 @@ pub(crate) enum Request {
     },
     /// These paths are about to be put back. What the model is to be told follows when they are.
     Rewind(Vec<Vec<u8>>),
+    Grant(GrantChange),
+}
+
+/// The grants file is up to date by the time that this is sent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct GrantChange {
+    pub grant: Grant,
+    pub is_revoked: bool,
+    /// For a grant that is not saved, a grants file with it alone.
+    pub once: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum GrantOutcome {
+    Holds,
+    /// The session never had what was revoked, or has it by another entry.
+    Unchanged,
+    /// With the reason.
+    NeedsRestart(String),
+}
+
+impl std::fmt::Display for GrantChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "the operator has {} {}", if self.is_revoked { "revoked" } else { "granted" }, self.grant)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +82,12 @@ fn ask(state: &Path, id: SessionId, request: &Request) -> Result<Option<UnixStre
 /// Brings the session's steps up to date, and says whether it could. `is_full` trusts no event.
 pub fn look(state: &Path, id: SessionId, is_full: bool) -> Result<bool> {
     Ok(ask(state, id, &Request::Look { is_full })?.is_some())
+}
+
+/// `None` if the session is not quite running.
+pub fn change_grant(state: &Path, id: SessionId, change: &GrantChange) -> Result<Option<GrantOutcome>> {
+    let stream = ask(state, id, &Request::Grant(change.clone()))?;
+    Ok(stream.map(|stream| wire::receive(&stream)).transpose()?)
 }
 
 /// While it lasts, the agent's next call and next command wait.

@@ -8,12 +8,17 @@ use serde::{Deserialize, Serialize};
 
 /// Lists by section and key, as in a policy.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct GrantEntries(BTreeMap<String, BTreeMap<String, Vec<String>>>);
+pub struct GrantEntries {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    denied_commands: Vec<String>,
+    #[serde(flatten)]
+    sections: BTreeMap<String, BTreeMap<String, Vec<String>>>,
+}
 
 impl GrantEntries {
     pub fn add(&mut self, section: &str, key: &str, entry: impl Into<String>) {
         let (list, entry) =
-            (self.0.entry(section.into()).or_default().entry(key.into()).or_default(), entry.into());
+            (self.sections.entry(section.into()).or_default().entry(key.into()).or_default(), entry.into());
         if !list.contains(&entry) {
             list.push(entry);
         }
@@ -37,10 +42,15 @@ impl GrantEntries {
         self.add("filesystem", "sockets", pattern);
     }
 
+    pub fn allow_command(&mut self, line: &str) {
+        self.denied_commands.push(format!("!{line}"));
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        self.0.iter().flat_map(|(section, lists)| {
+        let lists = self.sections.iter().flat_map(|(section, lists)| {
             lists.iter().map(move |(key, list)| format!("{section}.{key}: {}", list.join(", ")))
-        })
+        });
+        lists.chain(self.denied_commands.iter().map(|entry| format!("denied_commands: {entry}")))
     }
 }
 

@@ -69,6 +69,13 @@ impl GrantsFile {
         Ok(&mut self.projects.entry(pattern_of(worktree)?).or_default().grants)
     }
 
+    /// The text of a grants file with one grant of this one's, and no other.
+    pub fn only(&mut self, worktree: &Path, name: &str) -> Result<String> {
+        let grants = self.grants_of(worktree)?.remove_entry(name).into_iter().collect();
+        let projects = [(pattern_of(worktree)?, Granted { grants })].into();
+        Ok(Self { file: PathBuf::new(), version: self.version, projects }.document()?.text)
+    }
+
     pub fn document(&mut self) -> Result<Document> {
         self.projects.retain(|_, granted| !granted.grants.is_empty());
         let text = format!("{HEADER}{}", serde_yaml::to_string(self)?);

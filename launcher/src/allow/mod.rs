@@ -9,6 +9,7 @@ mod grants_file;
 mod project;
 
 mod refused;
+mod running;
 
 use std::fmt;
 
@@ -27,7 +28,6 @@ use crate::output;
 use crate::output::print;
 
 #[derive(clap::Args)]
-#[command(args_conflicts_with_subcommands = true)]
 pub struct Args {
     /// List what this session was refused, and grant what you pick (an id, a unique prefix or `last`)
     #[arg(long, value_name = "SESSION")]
@@ -38,6 +38,9 @@ pub struct Args {
     /// Only list, one JSON object a line
     #[arg(long)]
     json: bool,
+    /// Grant to the sessions that run in this worktree now, and save nothing
+    #[arg(long, global = true)]
+    once: bool,
     #[command(subcommand)]
     task: Option<Task>,
 }
@@ -71,13 +74,22 @@ pub fn run(args: Args) -> Result<()> {
         !sys::seccomp::is_walled(),
         "a session cannot change its own grants; ask the operator to run this command in another terminal"
     );
+    ensure!(
+        args.task.is_none() || args.from.is_none(),
+        "`--from` lists what to grant; use it alone, or with `--pick`"
+    );
+    ensure!(
+        !args.once || matches!(args.task, Some(Task::Grant(_))),
+        "`--once` goes with a grant, as in `allow host NAME --once`"
+    );
     if let Some(session) = &args.from {
         return refused::review(session, &args.pick, args.json);
     }
     let project = Project::at(dirs::current()?)?;
     match args.task.unwrap_or(Task::List { all: false, json: args.json }) {
+        Task::Grant(grant) if args.once => project.grant_once(grant),
         Task::Grant(grant) => project.grant(grant),
-        Task::List { all, json } => list(&project, all, json),
+        Task::List { all, json } => list(&project, all, json || args.json),
         Task::Revoke { grant, .. } => project.revoke(grant),
     }
 }

@@ -3,12 +3,13 @@
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use agent_shim_agents::Agent;
+use agent_shim_agents::{Agent, Anchors};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_fs::paths::normalize;
-use agent_shim_policy::{AgentRule, Destination, Document, Guard, HostRefusal, Reason};
+use agent_shim_policy::{AgentRule, Command, Destination, Document, Guard, HostRefusal, Origin, Reason};
+use agent_shim_session::live::GrantChange;
 use agent_shim_session::logins::outside::AgentWritable;
 use agent_shim_session::plan::{Options, Plan, resolve_grant};
 use agent_shim_sweep::Snapshot;
@@ -16,10 +17,11 @@ use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::say;
 use agent_shim_trail::{Event, Trail};
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::{FromArgMatches, Subcommand};
 
 use super::entries::{GrantEntries, pattern_of};
 use super::grants_file::GrantsFile;
-use super::{Grant, gh, git_ssh};
+use super::{Grant, gh, git_ssh, running};
 use crate::output::print;
 
 pub struct Project {
@@ -47,26 +49,61 @@ impl Project {
     }
 
     pub fn grant(&self, grant: Grant) -> Result<()> {
+        let (grant, reach) = self.checked(grant)?;
+        self.change(|grants_file| self.add(&grant, &reach, grants_file))?;
+        running::tell(&self.dirs, &self.worktree, &GrantChange { grant, is_revoked: false, once: None })
+            .map(drop)
+    }
+
+    pub fn grant_once(&self, grant: Grant) -> Result<()> {
+        let ((grant, reach), mut grants_file) = (self.checked(grant)?, GrantsFile::read(&self.dirs)?);
+        self.add(&grant, &reach, &mut grants_file)?;
+        let once = Some(grants_file.only(&self.worktree, &grant.to_string())?);
+        let holds =
+            running::tell(&self.dirs, &self.worktree, &GrantChange { grant, is_revoked: false, once })?;
+        ensure!(
+            holds,
+            "no session that runs here can take it; grant it without `--once`, and revoke it afterwards"
+        );
+        Ok(())
+    }
+
+    /// The grant with its path resolved, and what agents can write here.
+    fn checked(&self, grant: Grant) -> Result<(Grant, AgentWritable)> {
         ensure!(
             !self.dirs.home.starts_with(&self.worktree),
             "{} is or holds your home folder, and so is no project; run this in a project's folder",
             self.worktree.display()
         );
         let reach = AgentWritable::of(&self.every_plan(None)?);
-        let grant = self.resolved(grant, |path| resolve_grant(path, &reach.0))?;
-        self.change(|grants_file| {
-            grants_file.grants_of(&self.worktree)?.remove(&grant.to_string());
-            let entries = self.entries(&grant, &reach, grants_file)?;
-            let lines: Vec<_> = entries.lines().map(|line| format!("  {line}")).collect();
-            grants_file.grants_of(&self.worktree)?.insert(grant.to_string(), entries);
-            let trial = self.plan(None, Some(grants_file.document()?)).map_err(without_place)?;
-            if let Some(rule) = obstacle(&grant, &trial, || survey(&trial))? {
-                bail!("`{grant}` cannot be granted: {rule}");
-            }
-            self.check_own_rules(&grant, &grants_file.document()?)?;
-            let headline =
-                format!("granted {grant} to {}, from its next session on", self.worktree.display());
-            Ok([headline].into_iter().chain(lines).collect())
+        Ok((self.resolved(grant, |path| resolve_grant(path, &reach.0))?, reach))
+    }
+
+    /// Adds a grant if it would work, and returns the lines that tell of it.
+    fn add(&self, grant: &Grant, reach: &AgentWritable, grants_file: &mut GrantsFile) -> Result<Vec<String>> {
+        grants_file.grants_of(&self.worktree)?.remove(&grant.to_string());
+        let entries = self.entries(grant, reach, grants_file)?;
+        let lines: Vec<_> = entries.lines().map(|line| format!("  {line}")).collect();
+        grants_file.grants_of(&self.worktree)?.insert(grant.to_string(), entries);
+        let agent = if let Grant::Write { path } = grant { self.instructed_by(path) } else { None };
+        let trial = self.plan(agent, Some(grants_file.document()?)).map_err(without_place)?;
+        if let Some(rule) = obstacle(grant, &trial, || survey(&trial))? {
+            bail!("`{grant}` cannot be granted: {rule}");
+        }
+        self.check_own_rules(grant, &grants_file.document()?)?;
+        Ok([format!("granted {grant} to {}", self.worktree.display())].into_iter().chain(lines).collect())
+    }
+
+    /// The agent whose own instructions, skills or commands are at this path.
+    fn instructed_by(&self, path: &Path) -> Option<Agent> {
+        let repo = Repo::discover(&self.cwd, &self.dirs.home);
+        let anchors = Anchors { home: &self.dirs.home, repo: &repo, cwd: &self.cwd };
+        Agent::all().find(|agent| {
+            agent
+                .profile()
+                .paths(&agent.profile().instructions, anchors)
+                .iter()
+                .any(|own| links::real(own) == path)
         })
     }
 
@@ -99,21 +136,40 @@ impl Project {
     pub fn revoke(&self, grant: Option<Grant>) -> Result<()> {
         // The path may have become a link since it was granted.
         let forms: [fn(&Path) -> Result<PathBuf>; 2] = [|path| Ok(path.into()), |path| Ok(links::real(path))];
-        let names = grant.iter().flat_map(|grant| forms.map(|form| self.resolved(grant.clone(), form)));
-        let names: Vec<_> = names.flatten().map(|grant| grant.to_string()).collect();
-        let worktree = self.worktree.display();
+        let meant = grant.iter().flat_map(|grant| forms.map(|form| self.resolved(grant.clone(), form)));
+        let (mut meant, worktree): (Vec<_>, _) = (meant.flatten().collect(), self.worktree.display());
+        let mut taken = Vec::new();
         self.change(|grants_file| {
-            let is_meant = |name: &String, _: &mut GrantEntries| grant.is_none() || names.contains(name);
-            let taken = grants_file.grants_of(&self.worktree)?.extract_if(.., is_meant);
-            let lines: Vec<_> = taken
-                .map(|(name, _)| format!("revoked {name} from {worktree}; running sessions keep it"))
-                .collect();
-            ensure!(
-                !lines.is_empty() || grant.is_none(),
-                "{worktree} has no such grant; `agent-shim allow list` shows each under its folder"
+            let is_meant = |name: &String, _: &mut GrantEntries| {
+                grant.is_none() || meant.iter().any(|it| it.to_string() == *name)
+            };
+            taken.extend(
+                grants_file.grants_of(&self.worktree)?.extract_if(.., is_meant).map(|(name, _)| name),
             );
-            Ok(lines)
-        })
+            Ok(taken.iter().map(|name| format!("revoked {name} from {worktree}")).collect())
+        })?;
+        let mut was_granted = !taken.is_empty();
+        // One that is not saved may have been granted `--once`.
+        let revoked = if was_granted {
+            taken.iter().flat_map(|name| parse_grant(name)).collect()
+        } else {
+            Vec::from_iter(meant.pop())
+        };
+        for grant in revoked {
+            was_granted |= running::tell(
+                &self.dirs,
+                &self.worktree,
+                &GrantChange { grant, is_revoked: true, once: None },
+            )?;
+        }
+        ensure!(
+            was_granted || grant.is_none(),
+            "{worktree} has no such grant; `agent-shim allow list` shows each under its folder"
+        );
+        if !was_granted {
+            say("nothing is granted here");
+        }
+        Ok(())
     }
 
     /// Saves what `edit` makes of the grants, and records and prints the lines that it returns.
@@ -124,7 +180,6 @@ impl Project {
         let mut grants_file = GrantsFile::read(&self.dirs)?;
         let lines = edit(&mut grants_file)?;
         if lines.is_empty() {
-            say("nothing is granted here");
             return Ok(());
         }
         trail.write(|| {
@@ -177,6 +232,14 @@ impl Project {
                 );
                 entries.allow_host(name);
             }
+            Grant::Command { line } => {
+                let is_denied = |plan: &Plan| denial(plan, line).is_some();
+                ensure!(
+                    self.every_plan(Some(&others))?.iter().any(is_denied),
+                    "no rule denies `{line}`, so it needs no grant"
+                );
+                entries.allow_command(line.trim());
+            }
             Grant::Env { name } => {
                 let is_name =
                     !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
@@ -199,6 +262,12 @@ impl Project {
             !self.dirs.home.starts_with(path),
             "{shown} is or holds your home folder; grant the folders beneath it"
         );
+        if self.instructed_by(path).is_some() {
+            say("the agent follows what is written there in every project, and it can name programs to run");
+            entries.add("filesystem", "protected", format!("!{pattern}"));
+            path.exists().then(|| entries.add("filesystem", "writable", pattern));
+            return Ok(());
+        }
         if !path.exists() && !plan.judge.granted.covers(path) {
             let above =
                 path.ancestors().find(|dir| dir.exists()).filter(|dir| !self.dirs.home.starts_with(dir));
@@ -251,12 +320,32 @@ pub fn obstacle<S: std::borrow::Borrow<Snapshot>>(
                 other => other.map(|_| Reason::other("it is not in network.allow")),
             }
         }
+        Grant::Command { line } => denial(plan, line).map(Reason::from),
         Grant::Env { name } => plan.policy.removed_variable(name).map(Reason::from),
         Grant::Socket { path } => {
             (!plan.files.sockets.contains(path)).then(|| Reason::other("it is not in filesystem.sockets"))
         }
         Grant::GitSsh | Grant::Gh => None,
     })
+}
+
+fn denial<'p>(plan: &'p Plan, line: &str) -> Option<&'p Origin> {
+    let command = |stage: &str| {
+        let mut words = stage.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned());
+        let names =
+            words.next().iter().flat_map(|program| program.rsplit('/').next()).map(Into::into).collect();
+        Command { names, args: words.collect() }
+    };
+    plan.policy.denied_command(&line.split('|').map(command).collect::<Vec<_>>())
+}
+
+/// A grant from its name in the grants file.
+fn parse_grant(name: &str) -> Option<Grant> {
+    let mut words = shlex::split(name)?;
+    words.insert(1.min(words.len()), "--".into());
+    let matches =
+        Grant::augment_subcommands(clap::Command::new("").no_binary_name(true)).try_get_matches_from(words);
+    Grant::from_arg_matches(&matches.ok()?).ok()
 }
 
 /// The faulty line is in a file that was never saved.

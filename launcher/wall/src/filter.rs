@@ -58,6 +58,14 @@ pub struct Calls {
     pub network: bool,
 }
 
+/// Those of IPv4, IPv6 and `sockaddr_storage`. A filter sees the size of an address, and not its family.
+const NETWORK_ADDRESS_SIZES: [usize; 3] = [16, 28, 128];
+
+/// Whether a connection to this path goes to the watcher even if `connections` is off. A client may count the final NUL.
+pub fn asks_about_socket(path: &std::path::Path) -> bool {
+    [2, 3].iter().all(|more| !NETWORK_ADDRESS_SIZES.contains(&(path.as_os_str().len() + more)))
+}
+
 pub fn leave_only_files() -> std::io::Result<()> {
     use libc::*;
     let mut filter = Filter::new();
@@ -94,6 +102,14 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
     }
     if calls.connections {
         filter.each(&[SYS_connect, SYS_bind], SECCOMP_RET_USER_NOTIF);
+    }
+    if listener && !calls.connections && kernel.can_take_descriptors {
+        // Landlock is the wall here. The watcher is asked only so that a socket can be granted later.
+        filter.when(
+            SYS_connect,
+            &NETWORK_ADDRESS_SIZES.map(|size| not(is(2, size as i32))),
+            SECCOMP_RET_USER_NOTIF,
+        );
     }
     if calls.network {
         leave_only_checked_tcp(&mut filter);

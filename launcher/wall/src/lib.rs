@@ -14,10 +14,10 @@ use std::os::fd::OwnedFd;
 
 use agent_shim_sys::kernel::Kernel;
 use anyhow::{Context, Result};
-pub use filter::Calls;
+pub use filter::{Calls, asks_about_socket};
 pub use landlock::{Access, DEVICES, Ruleset, confine_writes};
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_no_new_privs};
-pub use seals::{Bind, Sealed, Seals, close, cover, freeze, link_over};
+pub use seals::{Bind, Sealed, Seals, close, cover, freeze, link_over, unseal};
 pub use stand_ins::{StandIn, move_to_memory};
 
 /// Root keeps these, or it could not work in a checkout that another user owns. None passes a wall.

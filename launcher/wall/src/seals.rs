@@ -166,6 +166,16 @@ impl Bind {
     }
 }
 
+/// Takes away what is mounted on `path`. The session may have put links on the way there, and none is followed.
+pub fn unseal(path: &Path) -> Result<()> {
+    let (Some(dir), Some(name)) = (handle(path.parent().unwrap_or(path))?, path.file_name()) else {
+        return Ok(());
+    };
+    let path = Path::new(&agent_shim_sys::fd_path(&dir)).join(name);
+    while unmount(&path, UnmountFlags::DETACH | UnmountFlags::NOFOLLOW).is_ok() {}
+    Ok(())
+}
+
 pub fn freeze(path: &Path) -> Result<()> {
     read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
 }

@@ -4,6 +4,7 @@
 //! finds. Elsewhere the policy has been laid out as [`Regions`]. [`Judge::rule`] makes a [`Ruling`] of both.
 
 mod exemption;
+mod lifts;
 mod place;
 mod regions;
 
@@ -11,6 +12,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use exemption::{Exemption, Upkeep};
+pub use lifts::{Lift, Lifts};
 pub use place::{Facts, Guard, Kind, Parent, Place};
 pub use regions::Regions;
 use serde::{Deserialize, Serialize};
@@ -48,6 +50,9 @@ pub struct Judge {
     pub private: Regions<String>,
     /// Why the worktree is read-only, if it is.
     pub read_only: Option<String>,
+    /// The steps record them.
+    #[serde(skip)]
+    pub lifts: Lifts,
 }
 
 /// What a path is.
@@ -129,6 +134,7 @@ impl Judge {
         let forms = || [path].into_iter().chain(main_path.as_deref());
         let named = || forms().find_map(|path| self.entry_for(path, place, is_dir));
         let placed = place.guard.map(|guard| (guard, named().map_or(Reason::Governing, Reason::from)));
+        let placed = placed.and_then(|guard| self.lifts.apply(path, guard));
         let laid_out = [(Guard::Protected, &self.frozen), (Guard::Secret, &self.hidden)]
             .map(|(guard, regions)| regions.at(path).map(|reason| (guard, reason.clone())));
         let is_exempt = |exemption: &&Exemption| forms().any(|path| exemption.path.covers(path, is_dir));

@@ -114,7 +114,7 @@ pub fn denial(pipeline: &[Command], rule: &Origin, door: Door) -> (Event, String
     let command = line_of(pipeline);
     let reason = format!(
         "`{command}` is denied by {rule}. Do not try another route to it: finish the rest, \
-         and ask the operator to run it."
+         and ask the operator to run it, or to lift the rule with `agent-shim allow command`."
     );
     (
         Event::CommandDenied {

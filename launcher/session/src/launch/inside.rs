@@ -89,7 +89,7 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
 }
 
 pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<SocketAddr>) -> SessionInfo {
-    let own = [session_dir::VARIABLE, session_dir::RUNTIME_VARIABLE];
+    let own = [session_dir::VARIABLE, session_dir::RUNTIME_VARIABLE, variables::JAVA_OPTIONS];
     SessionInfo {
         gate: dir.gate_command(agent.name()),
         briefing,
@@ -147,8 +147,12 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     command.envs(variables::for_session(launch.proxy_address()));
     if let Some(proxy) = launch.proxy_address() {
         add_git_setting(command, "http.proxy", &variables::url(proxy));
+        add_options(command, variables::JAVA_OPTIONS, &variables::java_options(proxy));
     }
     command.envs(plan.files.caches.variables(&plan.dirs, redirected));
+    if let Some((name, options)) = plan.files.caches.maven_options(redirected) {
+        add_options(command, name, &options);
+    }
     if plan.judge.guards_git() {
         // Or `git status` would rewrite a protected index.
         command.env("GIT_OPTIONAL_LOCKS", "0");
@@ -168,6 +172,12 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
             );
         }
     }
+}
+
+/// After the operator's own, since the last of a repeated option wins.
+fn add_options(command: &mut Command, name: &str, options: &str) {
+    let own = variable(command, name).into_iter().chain([options.into()]).collect::<Vec<_>>();
+    command.env(name, own.join(" ".as_ref()));
 }
 
 fn add_git_setting(command: &mut Command, key: &str, value: &str) {

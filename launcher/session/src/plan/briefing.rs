@@ -37,7 +37,7 @@ impl Plan {
              name a program, hold in this session and wait for the operator's `agent-shim ack`. Some commands and hosts \
              are denied.{network}\n\
              If the task needs something that is refused, do not work around it. Ask the operator to run \
-             `agent-shim allow read|write|host|env NAME` outside this session and to start a new one. \
+             `agent-shim allow read|write|host|command|env NAME` outside this session. \
              Pushing over ssh and signing need `agent-shim allow git-ssh`, and gh needs `agent-shim allow gh`."
         )
     }

@@ -34,6 +34,14 @@ pub const UPKEEP: &str = "upkeep";
 const PNPM_10_STORE: &str = "npm_config_store_dir";
 const PNPM_HOME: &str = "PNPM_HOME";
 const PNPM: Tool = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
+const MAVEN: Tool = Tool {
+    programs: &["mvn", "mvnw"],
+    shared: &["repository"],
+    ..plain("maven", "MAVEN_USER_HOME", Some(".m2"))
+};
+const MAVEN_OPTIONS: &str = "MAVEN_OPTS";
+/// It uses this folder only if that exists, and else one in XDG_CACHE_HOME.
+const CCACHE: Tool = plain("ccache", "CCACHE_DIR", Some(".ccache"));
 
 const KINDS: &[Tool] = &[
     Tool {
@@ -60,6 +68,8 @@ const KINDS: &[Tool] = &[
         shared: &["caches/modules-2/files-2.1"],
         ..plain("gradle", "GRADLE_USER_HOME", Some(".gradle"))
     },
+    MAVEN,
+    CCACHE,
     plain("pip", "PIP_CACHE_DIR", None),
     plain("uv", "UV_CACHE_DIR", None),
     plain("uv-tools", "UV_TOOL_DIR", Some(".local/share/uv/tools")),
@@ -68,7 +78,7 @@ const KINDS: &[Tool] = &[
 
 /// Every name that [`Caches::variables`] may set.
 pub fn variable_names() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().map(|kind| kind.variable).chain([PNPM_10_STORE, PNPM_HOME])
+    KINDS.iter().map(|kind| kind.variable).chain([PNPM_10_STORE, PNPM_HOME, MAVEN_OPTIONS])
 }
 
 impl Tool {
@@ -77,7 +87,10 @@ impl Tool {
             || Some(dirs::from_variable(PNPM_HOME).filter(|_| self.name == PNPM.name)?.join("store"));
         let in_data_home =
             || Some(dirs::from_variable("XDG_DATA_HOME")?.join(self.usual?.strip_prefix(".local/share/")?));
-        let usual = self.usual.map(|usual| dirs.home.join(usual));
+        let usual = self
+            .usual
+            .map(|usual| dirs.home.join(usual))
+            .filter(|dir| self.name != CCACHE.name || dir.exists());
         dirs::from_variable(self.variable).or_else(in_pnpm_home).or_else(in_data_home).or(usual)
     }
 }
@@ -133,6 +146,19 @@ impl Caches {
             variables.insert(PNPM_HOME, self.own().join("pnpm-home"));
         }
         variables
+    }
+
+    /// The variable for Maven's options, and what to add to it. No variable of its own moves its repository.
+    pub fn maven_options(&self, redirected: &[usize]) -> Option<(&'static str, String)> {
+        let cache =
+            redirected.iter().map(|&index| &self.each[index]).find(|it| it.kind.name == MAVEN.name)?;
+        let [own, operators] =
+            [&self.own().join(MAVEN.name), &cache.operators].map(|dir| dir.join("repository"));
+        // Its script splits them at every space.
+        let plain =
+            |path: &Path| path.to_str().filter(|text| !text.contains(char::is_whitespace)).map(str::to_owned);
+        let tail = plain(&operators).map(|dir| format!(" -Dmaven.repo.local.tail={dir}")).unwrap_or_default();
+        Some((MAVEN_OPTIONS, format!("-Dmaven.repo.local={}{tail}", plain(&own)?)))
     }
 
     /// Holds a folder for each cache that gets no overlay.

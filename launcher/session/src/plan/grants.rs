@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use agent_shim_fs::cover::around;
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::lies_in;
-use agent_shim_policy::{PathPattern, Rule};
-use anyhow::Result;
+use agent_shim_policy::{Document, Layers, PathPattern, Policy, Rule, Surroundings};
+use anyhow::{Result, anyhow};
 
-use super::Plan;
 use super::own_rules::confinement;
 use super::places::{expand, resolve_grant};
+use super::{Plan, merge};
 
 impl Plan {
     pub(super) fn judge_worktree(&mut self) {
@@ -58,6 +58,46 @@ impl Plan {
             self.files.sockets.push(path);
         }
         Ok(())
+    }
+
+    /// The same plan with the hosts, commands and sockets of other `grants`. Also returns their whole policy.
+    /// Nothing that the session can write is read again.
+    pub fn regranted(&self, grants: Option<Document>) -> Result<(Self, Policy)> {
+        let layers = Layers { grants, ..self.layers.clone() };
+        let mut policy = merge(&layers, &self.dirs, &self.repo, self.options.agent_name())?;
+        let around = Surroundings { state: &[], dir: &self.repo.worktree, resolve: &|_| None };
+        policy
+            .adopt(self.policy.adopted.clone(), &around)
+            .map_err(|origin| anyhow!("{origin} is no host"))?;
+        let (mut plan, writable): (_, Vec<_>) =
+            (self.clone(), self.judge.granted.starts().map(Path::to_owned).collect());
+        let sockets = granted(&policy.sockets).into_iter().map(|(path, _)| resolve_grant(&path, &writable));
+        plan.files.sockets = sockets.flatten().collect();
+        plan.policy.allowed_hosts = policy.allowed_hosts.clone();
+        plan.policy.denied_commands = policy.denied_commands.clone();
+        Ok((plan, policy))
+    }
+
+    /// The agent's own instructions that the operator has taken out of `filesystem.protected` by name.
+    pub(super) fn granted_instructions(&self) -> Vec<PathBuf> {
+        let Some(profile) = self.options.agent.map(|agent| agent.profile()) else { return Vec::new() };
+        let lifted =
+            || self.policy.protected.iter().filter(|it| it.exception && !self.policy.is_adopted(&it.origin));
+        let mut paths = profile.paths(&profile.instructions, self.invocation().anchors());
+        paths.retain(|path| {
+            lifted().any(|rule| rule.pattern.depth() == Some(0) && rule.pattern.base() == real(path))
+        });
+        paths
+    }
+
+    /// A script in one stays guarded if the agent's settings name it.
+    pub(super) fn open_granted_instructions(&mut self) {
+        for granted in self.granted_instructions() {
+            let stays =
+                |path: &PathBuf| *path != granted && !(path.parent() == Some(&granted) && path.is_dir());
+            self.needs.protected.retain(stays);
+            self.needs.watched.retain(stays);
+        }
     }
 
     /// Each with what asks for it.

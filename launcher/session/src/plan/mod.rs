@@ -77,6 +77,8 @@ pub struct Plan {
     pub kernel: Kernel,
     pub repo: Repo,
     pub policy_file: PathBuf,
+    /// As they were at launch.
+    layers: Layers,
     pub policy: Policy,
     pub judge: Judge,
     pub run: RunMode,
@@ -161,10 +163,12 @@ impl Plan {
             kernel,
             repo,
             policy_file,
+            layers,
             policy,
             needs,
             children,
         };
+        plan.open_granted_instructions();
         plan.adopt(own_rules)?;
         plan.judge = Judge::new(&plan.policy, &plan.repo.worktree, plan.repo.common_dir.as_deref());
         (plan.judge.scopes, plan.judge.exemptions) = (scopes, exemptions);

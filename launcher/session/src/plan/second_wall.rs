@@ -61,6 +61,7 @@ impl Plan {
         let writable = paths(&table.writable)
             .map(|path| in_real_dir(&path))
             .chain(granted.map(Path::to_owned))
+            .chain(self.granted_instructions().iter().map(|path| real(path)))
             .collect();
 
         let whole = |path: &PathBuf| PathPattern::at(path, None);

@@ -4,12 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use agent_shim_fs::disk;
 use agent_shim_policy::{Author, Command, Reason};
 use agent_shim_probe_protocol::{Action, Exec, Reply, Write};
 use agent_shim_sweep::{Findings, Snapshot, Violation};
 use agent_shim_sys::members::SessionId;
+use agent_shim_sys::sync::locked;
 use agent_shim_sys::terminal::counted;
 use agent_shim_trail::Event;
 
@@ -28,6 +30,8 @@ const MAX_RECORDED: usize = 1000;
 #[derive(Clone, Copy)]
 pub struct Watched {
     pub plan: &'static Plan,
+    /// That one, and one for each grant since.
+    pub plans: &'static Mutex<Vec<&'static Plan>>,
     pub id: SessionId,
     pub dir: &'static SessionDir,
     pub snapshot: &'static Snapshot,
@@ -151,8 +155,14 @@ impl Activity {
                 .map_or(&[][..], |at| &arguments[at + 1..]);
             commands.insert(0, command(&[script.rest, &real], own));
         }
-        let denied =
-            commands.chunks(1).find_map(|command| Some((command, plan.policy.denied_command(command)?)));
+        // Events come late, so the grant may have been revoked since.
+        let was_never_granted = |command: &&[_]| {
+            locked(self.watch.plans).iter().all(|plan| plan.policy.denied_command(command).is_some())
+        };
+        let denied = commands
+            .chunks(1)
+            .filter(was_never_granted)
+            .find_map(|command| Some((command, plan.policy.denied_command(command)?)));
         if let Some((command, rule)) = denied.filter(|_| self.commands.len() < MAX_RECORDED) {
             let rule =
                 Reason::Other(format!("`{}` ran, though it is denied by {rule}", gate::line_of(command)));

@@ -26,6 +26,7 @@ use super::caller::{Caller, path_of};
 use super::calls::Reply;
 use super::made_sockets::{MadeSockets, inode_at};
 use super::own_sockets::OwnSockets;
+use crate::plan::Plan;
 use crate::probe;
 
 /// How long a blocked `connect` can keep a signal from its caller.
@@ -38,6 +39,8 @@ pub struct Connections {
     network: Option<&'static Network>,
     /// For the agent's own process and for its commands. Made on first need.
     hosts: [Option<&'static HostRules>; 2],
+    /// The plan that those are of.
+    plan: &'static Plan,
     own: OwnSockets,
     /// Set if the watcher makes the session's sockets. Started on first need.
     made: Option<&'static MadeSockets>,
@@ -56,6 +59,7 @@ impl Connections {
             watch,
             network: network.map(|network| &*Box::leak(network.into())),
             hosts: [None; 2],
+            plan,
             own: OwnSockets::default(),
             made: None,
             refused: Vec::new(),
@@ -112,6 +116,13 @@ impl Connections {
     }
 
     pub fn connect(&mut self, caller: &Caller) -> Result<Reply> {
+        let plan = self.watch.grants.plan();
+        if !std::ptr::eq(self.plan, plan) {
+            (self.plan, self.hosts) = (plan, [None; 2]);
+        }
+        if !plan.watcher_connects() && !self.is_for_a_later_grant(caller).unwrap_or(false) {
+            return Ok(Reply::Now(Answer::Continue));
+        }
         let [_, pointer, length, ..] = caller.call.args;
         let length = u64::from(length as u32);
         let (socket, afterwards) = self.socket_of(caller)?.ok_or(Errno::ISCONN)?;
@@ -147,8 +158,20 @@ impl Connections {
         })))
     }
 
+    /// Where Landlock judges sockets, the watcher connects only to those that were granted since the launch.
+    fn is_for_a_later_grant(&self, caller: &Caller) -> Option<bool> {
+        let at_launch = &self.watch.launch.plan.files.sockets;
+        self.plan.files.sockets.iter().find(|socket| !at_launch.contains(socket))?;
+        let address =
+            caller.bytes(caller.call.args[1], caller.call.args[2].min(MAX_ADDRESS) as usize).ok()?;
+        let path = OsStr::from_bytes(address.strip_prefix(&UNIX)?.split(|&byte| byte == 0).next()?);
+        let real =
+            path_of(&caller.resolve(&caller.absolute(libc::AT_FDCWD, path.as_ref()).ok()?).ok()?).ok()?;
+        Some(self.plan.files.sockets.contains(&real))
+    }
+
     fn host_rules(&mut self, caller: &Caller) -> Result<&'static HostRules> {
-        let (plan, is_command) = (&self.watch.launch.plan, caller.role()? == Role::Command);
+        let (plan, is_command) = (self.plan, caller.role()? == Role::Command);
         caller.confirm()?;
         Ok(self.hosts[usize::from(is_command)].get_or_insert_with(|| {
             Box::leak(if is_command { plan.commands_host_rules() } else { plan.host_rules() }.into())
@@ -181,7 +204,7 @@ impl Connections {
             return Err(self.refuse(&real, "no session may reach the probe"));
         }
         let is_granted =
-            real == launch.dir.socket() || agent_shim_fs::paths::lies_in(&real, &launch.plan.files.sockets);
+            real == launch.dir.socket() || agent_shim_fs::paths::lies_in(&real, &self.plan.files.sockets);
         if !is_granted && !self.own.has_file(caller, &file) {
             // A server of the session's that has ended leaves its file, and clients know this answer.
             return Err(if real.starts_with(launch.dir.tmp()) {

@@ -168,8 +168,8 @@ impl Execs {
         let watch = self.watch;
         let pipeline = std::slice::from_ref(&command);
         let denial = watch
-            .launch
-            .plan
+            .grants
+            .plan()
             .policy
             .denied_command(pipeline)
             .map(|rule| gate::denial(pipeline, rule, Door::Exec));

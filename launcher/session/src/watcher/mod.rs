@@ -13,6 +13,7 @@ mod dropped;
 mod ending;
 mod exec;
 mod git_writes;
+mod grants;
 mod guard_hooks;
 mod job;
 mod limits;
@@ -78,6 +79,7 @@ pub struct Watch {
     launcher: (PathBuf, Permissions),
     recorder: Recorder,
     limits: limits::Reached,
+    grants: grants::Grants,
 }
 
 pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: Option<Report>) -> ! {
@@ -146,6 +148,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         hidden,
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
         limits: limits::Reached::default(),
+        grants: grants::Grants::new(plan),
         recorder: Recorder::new(launch.id, plan.options.agent.map(|agent| agent.profile()), trail),
     }));
     if let Some(listener) = &watch.listener {
@@ -157,7 +160,14 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     match launch.probe.answer(plan)? {
         Outcome::Accepted(connection) => {
             let Watch { snapshot, recorder, .. } = watch;
-            let watched = Watched { plan, id: launch.id, dir: &launch.dir, snapshot, recorder };
+            let watched = Watched {
+                plan,
+                plans: &watch.grants.plans,
+                id: launch.id,
+                dir: &launch.dir,
+                snapshot,
+                recorder,
+            };
             _ = watch.client.set(Client::start(watched, connection)?);
         }
         Outcome::Failure(reason) => unwatched = Some(reason),

@@ -48,3 +48,15 @@ pub fn seen(root: &OwnedFd, path: &Path) -> Option<(FileType, bool)> {
 pub fn is_bare_file(root: &OwnedFd, path: &Path) -> bool {
     seen(root, path) == Some((FileType::RegularFile, false))
 }
+
+/// Whether a member has something mounted inside a folder. In doubt it has.
+pub fn has_any_beneath(member: Pid, dir: &Path) -> bool {
+    let escaped = |byte: &u8| {
+        if b" \t\n\\".contains(byte) { format!("\\{byte:03o}").into_bytes() } else { vec![*byte] }
+    };
+    let start: Vec<_> = dir.as_os_str().as_encoded_bytes().iter().chain(b"/").flat_map(escaped).collect();
+    let is_inside =
+        |line: &[u8]| line.split(|byte| *byte == b' ').nth(4).is_some_and(|at| at.starts_with(&start));
+    let table = std::fs::read(format!("/proc/{}/mountinfo", member.as_raw_pid()));
+    table.map_or(true, |table| table.split(|byte| *byte == b'\n').any(is_inside))
+}

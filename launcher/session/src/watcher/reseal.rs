@@ -73,6 +73,7 @@ impl Reseal {
                 continue;
             };
             if is_bare_file(&root, &path)
+                && !plan.judge.lifts.cover(&path)
                 && (self.sealed.contains(&path) || !self.makers.made(&path, plan) && self.holds_secret(&path))
             {
                 let shown = stand_in::of(&path).unwrap_or_default();

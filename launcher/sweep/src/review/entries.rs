@@ -94,12 +94,15 @@ impl Review<'_> {
         judgement: &Judgement,
         scratch_origin: Option<Vec<u8>>,
     ) -> Option<Item> {
+        let mut place = difference.place;
+        // Undo must not take a path for sealed that a grant has opened since the launch.
+        place.guard.take_if(|_| self.rule(difference).guard.is_none());
         Some(Item {
             kind: difference.kind?,
             path: difference.path.clone(),
             before: difference.before.map(|entry| entry.node.clone()),
             after: difference.after.map(|entry| entry.node.clone()),
-            place: difference.place,
+            place,
             secret: self.is_secret(difference),
             implied: difference.implied,
             incidental: is_incidental(difference, judgement) && scratch_origin.is_none(),

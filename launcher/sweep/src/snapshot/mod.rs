@@ -22,7 +22,7 @@ use crate::node::Content;
 use crate::record::Record;
 use crate::review::Review;
 use crate::saved::Saved;
-use crate::steps::{Entry as Line, Journal, Seal, Timeline};
+use crate::steps::{Entry as Line, Journal, Seal, Timeline, lifts};
 use crate::store::{Area, Store};
 use crate::tree::{Entry, Tree};
 use crate::walk::{Pass, Walk};
@@ -116,6 +116,7 @@ impl Snapshot {
         let comparison = compare::compare(|number| self.saved.tree.listing(number), &now);
         // Without its steps, every change is the session's.
         let timeline = Timeline::read(&self.state, &self.session).ok();
+        timeline.iter().for_each(|it| self.saved.rules.judge.lifts.set(lifts::in_force(&it.lifts)));
         let operators = timeline.as_ref().map(|it| it.operators(&comparison)).unwrap_or_default();
         let git = self.sweep_git(&mut store, timeline.as_ref().is_some_and(Timeline::is_over));
         let review = Review::new(&self.saved, &now, &store, git.as_ref().ok().and_then(Option::as_ref));

@@ -30,6 +30,8 @@ pub enum Entry {
     Over(i64),
     /// The probe saw that the session changed none of these paths.
     Theirs(HashSet<Vec<u8>>),
+    /// All the guards that the operator has lifted so far.
+    Lifts(Vec<agent_shim_policy::Lift>),
 }
 
 /// One tool call, or the whole of a `run`.

@@ -5,6 +5,7 @@
 //! which asks the timeline only whose a change was.
 
 mod journal;
+pub(crate) mod lifts;
 mod seals;
 mod timeline;
 mod tracker;

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use agent_shim_fs::disk;
+use agent_shim_policy::Lift;
 use serde::{Deserialize, Serialize};
 
 /// An inode's number is soon used again, so its time of birth counts too.
@@ -46,6 +47,13 @@ pub struct Seals(HashMap<Vec<u8>, Option<Identity>>);
 impl Seals {
     pub fn new(seals: Vec<Seal>) -> Self {
         Self(seals.into_iter().map(|seal| (seal.path, seal.on)).collect())
+    }
+
+    /// A grant took these away.
+    pub fn forget(&mut self, lifts: &[Lift]) {
+        self.0.retain(|path, _| {
+            !lifts.iter().any(|lift| lift.guard.is_none() && disk::as_path(path).starts_with(&lift.path))
+        });
     }
 
     /// Whether a seal has covered the path since the launch.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
 
+use agent_shim_policy::Lift;
 use anyhow::{Context, Result};
 
 use super::seals::Seals;
@@ -40,6 +41,7 @@ pub struct Timeline {
     /// It has no changes.
     base: Record,
     seals: Seals,
+    pub(crate) lifts: Vec<Lift>,
     pub calls: Vec<Call>,
     /// In order. None is [`Owner::Idle`].
     pub spans: Vec<Span>,
@@ -110,8 +112,16 @@ impl Timeline {
             .and_then(|it| if let Entry::Opening(base, seals) = it { Some((base, seals)) } else { None });
         let (base, seals) = opening.context("it is cut short")?;
         let (calls, spans, seals) = (Vec::new(), Vec::new(), Seals::new(seals));
-        let mut timeline =
-            Self { base: *base, seals, calls, spans, moves: Vec::new(), over_since: None, is_whole };
+        let mut timeline = Self {
+            base: *base,
+            seals,
+            lifts: Vec::new(),
+            calls,
+            spans,
+            moves: Vec::new(),
+            over_since: None,
+            is_whole,
+        };
         for entry in entries {
             match entry {
                 Entry::Call(call) => timeline.calls.push(call),
@@ -120,6 +130,10 @@ impl Timeline {
                         span.owner = if is_hooked { Owner::Operator } else { Owner::Step(step) };
                     }
                     timeline.spans.push(span);
+                }
+                Entry::Lifts(lifts) => {
+                    timeline.seals.forget(&lifts);
+                    timeline.lifts = lifts;
                 }
                 Entry::Moves(owner, range) => timeline.moves.push((owner, range)),
                 Entry::Over(time) => timeline.over_since = Some(time),

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use agent_shim_fs::disk;
 use agent_shim_fs::git::index::Tracked;
+use agent_shim_policy::Lift;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +42,7 @@ pub struct Cut {
     pub claims: Vec<(Vec<u8>, Owner)>,
     /// Looks everywhere, whatever the events say.
     pub is_full: bool,
+    pub lifts: Vec<Lift>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -89,6 +91,8 @@ impl<'s> Tracker<'s> {
 
     pub fn cut(&mut self, cut: &Cut) -> Result<Seen> {
         self.launch.follow_to(&cut.worktree);
+        self.seals.forget(&cut.lifts);
+        self.launch.saved.rules.judge.lifts.set(super::lifts::in_force(&cut.lifts));
         let mut store = Store::open(&self.launch.state)?;
         let changed = self.watches.take().filter(|_| !cut.is_full);
         let (mut earlier, has_git) = (HashMap::new(), self.follow_git(cut, &mut store).is_ok());

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use agent_shim_tests::web::{ADDRESS, GREETING, Server};
-use agent_shim_tests::{Host, Machine, Run};
+use agent_shim_tests::{Host, Machine, Run, cannot_run};
 
 use super::{allow, hosts_in, walled, walled_on};
 
@@ -94,5 +94,30 @@ fn tls_runs_from_end_to_end() {
         let server = m.unwalled(&serve).start();
         server.expect("ACCEPT");
         m.run("curl -fsS --cacert ~/certificate https://listed.test/page").succeeds().prints(GREETING);
+    });
+}
+
+#[test]
+fn maven_downloads_through_the_proxy_into_the_projects_own_repository() {
+    walled_on([Host::USER, Host::USER.without_namespaces()], |m| {
+        if !m.sh("command -v mvn").status.success() {
+            return cannot_run("mvn is not in /usr/bin");
+        }
+        let place = format!("listed.test:{}", Server::with_files(ADDRESS, m.mkdir("~/files")).port);
+        let project = |rest: &str| format!("<project><modelVersion>4.0.0</modelVersion>{rest}</project>");
+        let far = "<groupId>test</groupId><artifactId>far</artifactId><version>1</version>";
+        m.write("~/files/test/far/1/far-1.pom", project(&format!("{far}<packaging>pom</packaging>")));
+        m.write("pom.xml", project(&format!("<parent>{far}</parent><artifactId>app</artifactId>")));
+        let mirror = format!("<id>own</id><mirrorOf>*</mirrorOf><url>http://{place}/files</url>");
+        m.write(
+            "~/.m2/settings.xml",
+            format!("<settings><mirrors><mirror>{mirror}</mirror></mirrors></settings>"),
+        );
+        allow(m, &["listed.test"]);
+        // Java takes the home folder from /etc/passwd.
+        let options = format!("-Duser.home={} -XX:TieredStopAtLevel=1", m.home.display());
+        m.walled("mvn -q validate").env("JAVA_TOOL_OPTIONS", options).finish().succeeds();
+        assert_eq!(hosts_in(m, "host-reached"), [place]);
+        m.sh("find ~/.m2 ~/.cache -name far-1.pom").prints("/.cache/agent-shim/").never_shows("/.m2/");
     });
 }

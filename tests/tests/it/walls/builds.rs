@@ -108,3 +108,18 @@ fn pip_builds_and_installs_offline() {
         builds_and_leaves_alone(m, "~/downloads", build);
     });
 }
+
+#[test]
+fn ccache_works_in_either_of_its_folders() {
+    on_each(hosts(), |m| {
+        if !m.sh("command -v ccache && command -v cc").status.success() {
+            return cannot_run("ccache or cc is not in /usr/bin");
+        }
+        m.write("main.c", "int main(void) { return 0; }");
+        let build = "ccache cc -c main.c && ccache cc -c main.c && ccache --print-stats";
+        m.run(build).succeeds().prints("direct_cache_hit\t1");
+        m.mkdir("~/.ccache");
+        m.run(build).succeeds().prints("direct_cache_hit\t1");
+        m.sh("find ~/.ccache ~/.cache/ccache -type f | wc -l").prints("0\n");
+    });
+}

@@ -9,6 +9,7 @@ mod grants;
 mod own_copy;
 mod packages;
 mod refused;
+mod running;
 mod tools;
 
 use std::path::PathBuf;

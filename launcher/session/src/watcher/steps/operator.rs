@@ -1,4 +1,4 @@
-//! Answering `steps`, `diff` and `undo` while the session runs.
+//! Answering `steps`, `diff`, `undo` and `allow` while the session runs.
 
 use std::io;
 use std::os::unix::net::UnixStream;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use agent_shim_sys::wire;
 
 use super::Watch;
-use crate::live::{self, Answer, Request};
+use crate::live::{self, Answer, GrantOutcome, Request};
 
 /// How long an undo may hold the agent's next call.
 const TIMEOUT: Duration = Duration::from_secs(600);
@@ -26,6 +26,18 @@ pub fn serve(watch: &'static Watch) {
 fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     let request = wire::receive(stream)?;
+    if let Request::Grant(change) = &request {
+        let mut state = watch.steps.state();
+        if state.is_over {
+            return wire::send(stream, &Answer::Over);
+        }
+        let outcome = watch.change_grant(change);
+        state.set_lifts(watch.lifts());
+        if matches!(outcome, GrantOutcome::Holds) {
+            state.news.push(change.to_string());
+        }
+        return wire::send(stream, &Answer::Done).and_then(|()| wire::send(stream, &outcome));
+    }
     let snapshot = watch.fullest_snapshot();
     // What the operator edits once this has been answered is theirs.
     if let Some(state) = Some(watch.steps.state()).filter(|state| watch.may_have_commands(state)) {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use agent_shim_agents::hook::{CallSummary, Moment};
 use agent_shim_fs::disk;
-use agent_shim_policy::Reason;
+use agent_shim_policy::{Lift, Reason};
 use agent_shim_sweep::steps::{Call, Cut, Entry, Journal, Owner};
 use agent_shim_sys::terminal::counted;
 use rustix::process::Pid;
@@ -55,6 +55,7 @@ pub struct State {
     /// What the model has yet to hear.
     broken: BTreeMap<PathBuf, Reason>,
     pub news: Vec<String>,
+    lifts: Vec<Lift>,
     /// A change at or beneath these becomes a proposal, and breaks no rule.
     pub own_copies: Vec<PathBuf>,
 }
@@ -74,6 +75,13 @@ impl State {
         self.tracker = None;
         self.failure
             .get_or_insert_with(|| format!("steps were not followed after step {}: {error:#}", self.steps));
+    }
+
+    pub fn set_lifts(&mut self, lifts: Vec<Lift>) {
+        if self.lifts != lifts {
+            self.append(&Entry::Lifts(lifts.clone()));
+            self.lifts = lifts;
+        }
     }
 
     fn is_idle(&self) -> bool {
@@ -97,6 +105,7 @@ impl State {
                 .chain(undone.into_iter().flatten().map(|path| (path.clone(), Owner::Undo)))
                 .collect(),
             is_full,
+            lifts: self.lifts.clone(),
         };
         self.idle_since = self.idle_since.map(|_| cut.idle_since.unwrap_or_else(now));
         match tracker.cut(&cut) {
