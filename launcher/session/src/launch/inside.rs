@@ -1,11 +1,11 @@
 //! Inside the wall: raise it, wait for the row, exec the real agent.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use agent_shim_agents::{Agent, Invocation, Purpose, SessionInfo};
@@ -55,8 +55,8 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
 
     let wrappers = wrappers::install(plan)?;
     variables.extend(copies::without_logins(plan, dir)?);
-    let mut unignored = Vec::new();
-    let guarded = || Ok(wire::receive(channel).inspect(|it: &Guarded| unignored.clone_from(&it.unignored))?);
+    let mut sealed = Guarded::default();
+    let guarded = || Ok(wire::receive(channel).inspect(|it: &Guarded| sealed.clone_from(it))?);
     let (walled, listener) = walls::raise(launch, guarded)?;
     if plan.run == RunMode::Supervise {
         set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -75,10 +75,9 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
         }
     };
     set_variables(launch, &walled.redirected, command.envs(variables));
-    unignored.extend(plan.files.in_worktree.iter().map(|(path, _)| path.clone()));
-    // Behind the second wall, more may be hidden later.
-    if plan.kernel.has_seals() && (!unignored.is_empty() || plan.second_wall.is_some()) {
-        let file = excludes::create(&plan.repo, &plan.dirs.home, &dir.tmp(), &unignored)?;
+    if plan.kernel.has_seals()
+        && let Some(file) = excludes_file(launch, sealed)?
+    {
         add_git_setting(&mut command, "core.excludesFile", &file.to_string_lossy());
     }
     wrappers::put_on_path(&wrappers, &mut command);
@@ -86,6 +85,33 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
     wire::send(channel, &Ok::<_, String>(walled))?;
     listener.iter().try_for_each(|listener| wire::send_descriptor(channel, listener.as_fd()))?;
     Ok(command)
+}
+
+/// Git can neither read nor move what is sealed, so it has to pass over that.
+fn excludes_file(Launch { plan, dir, .. }: &Launch, sealed: Guarded) -> Result<Option<PathBuf>> {
+    let is_work = |path: &PathBuf| {
+        let name = path.strip_prefix(&plan.repo.worktree);
+        name.is_ok_and(|name| !name.iter().any(|part| part == ".git")) && !plan.agent_rewrites(path)
+    };
+    let logins = plan.files.in_worktree.iter().map(|(path, _)| path.clone());
+    let paths: Vec<_> =
+        sealed.read_only.into_iter().filter(is_work).chain(sealed.unignored).chain(logins).collect();
+    // These stay hidden if their folder is moved.
+    let is_secret_anywhere = |name: &&OsStr| {
+        plan.judge.secret_by_name(&plan.repo.worktree.join("any").join(name), false).is_some()
+    };
+    let names: Vec<_> = sealed
+        .hidden
+        .iter()
+        .filter(|path| path.is_file())
+        .filter_map(|path| path.file_name())
+        .filter(is_secret_anywhere)
+        .collect();
+    // Behind the second wall, more may be hidden later.
+    let is_needed = !paths.is_empty() || !names.is_empty() || plan.second_wall.is_some();
+    Ok(is_needed
+        .then(|| excludes::create(&plan.repo, &plan.dirs.home, &dir.tmp(), &paths, &names))
+        .transpose()?)
 }
 
 pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<SocketAddr>) -> SessionInfo {

@@ -1,5 +1,7 @@
-//! The session's `core.excludesFile`: the operator's, and the hidden files, so that `git add -A` commits no stand-in.
+//! The session's `core.excludesFile`: the operator's, and the sealed files, so that `git add -A` commits no
+//! stand-in and `git stash -u` does not fail on a mount.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -13,9 +15,17 @@ use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 const NAME: &str = "git-excludes";
 
-pub fn create(repo: &Repo, home: &Path, tmp: &Path, hidden: &[PathBuf]) -> io::Result<PathBuf> {
+/// `names` are ignored in every folder.
+pub fn create(
+    repo: &Repo,
+    home: &Path,
+    tmp: &Path,
+    paths: &[PathBuf],
+    names: &[&OsStr],
+) -> io::Result<PathBuf> {
     let settings = Settings::read(disk::bytes(&repo.worktree), repo.git_dirs());
-    let text = [settings.operator_excludes, lines(hidden.iter(), home)].concat();
+    let anywhere = names.iter().flat_map(|name| line("**/", name)).collect();
+    let text = [settings.operator_excludes, lines(paths.iter(), home), anywhere].concat();
     fs::write(tmp.join(NAME), text).map(|()| tmp.join(NAME))
 }
 
@@ -29,17 +39,21 @@ pub fn add<'p>(home: &Path, tmp: &Path, hidden: impl Iterator<Item = &'p PathBuf
     }
 }
 
-fn lines<'p>(hidden: impl Iterator<Item = &'p PathBuf>, home: &Path) -> Vec<u8> {
-    let mut text = Vec::new();
-    for path in hidden {
+fn lines<'p>(paths: impl Iterator<Item = &'p PathBuf>, home: &Path) -> Vec<u8> {
+    let anchored = |path: &PathBuf| {
         let root = Repo::discover(path.parent().unwrap_or(path), home).worktree;
-        text.extend(b"\n/");
-        for byte in path.strip_prefix(root).unwrap_or(path).as_os_str().as_bytes() {
-            match byte {
-                b'\n' => text.push(b'?'),
-                b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', *byte]),
-                _ => text.push(*byte),
-            }
+        line("/", path.strip_prefix(root).unwrap_or(path).as_os_str())
+    };
+    paths.flat_map(anchored).collect()
+}
+
+fn line(start: &str, name: &OsStr) -> Vec<u8> {
+    let mut text = format!("\n{start}").into_bytes();
+    for byte in name.as_bytes() {
+        match byte {
+            b'\n' => text.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => text.extend([b'\\', *byte]),
+            _ => text.push(*byte),
         }
     }
     text

@@ -111,6 +111,10 @@ impl<'j> Review<'j> {
                     rule: Reason::other("a secret file was moved here"),
                     governing: true,
                 },
+                false if departures.carries_secret(difference) => {
+                    let broken = self.rule(difference).scope;
+                    broken.map_or(Judgement::Allowed, |rule| Judgement::Violation { rule, governing: false })
+                }
                 false => judgement,
             };
             let origin = self.scratch_origin(&departures, difference);

@@ -1,6 +1,6 @@
 //! Files that the run moved, where it matters what they were at launch.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use agent_shim_fs::disk;
 use agent_shim_policy::Guard;
@@ -18,7 +18,11 @@ fn identity(entry: &Entry) -> Option<Identity> {
 }
 
 /// The scratch and secret files that left their paths.
-pub struct Departures<'d>(HashMap<Identity, &'d Difference<'d>>);
+pub struct Departures<'d> {
+    files: HashMap<Identity, &'d Difference<'d>>,
+    /// Both paths of each secret that went with its folder, and is as it was and still secret.
+    carried: HashSet<&'d [u8]>,
+}
 
 impl<'d> Departures<'d> {
     pub fn among(differences: &'d [Difference<'d>]) -> Self {
@@ -27,11 +31,27 @@ impl<'d> Departures<'d> {
             let gone = identity(before).filter(|was| difference.after.and_then(identity) != Some(*was))?;
             Some((gone, difference))
         });
-        Self(departed.collect())
+        let mut departures = Self { files: departed.collect(), carried: HashSet::new() };
+        for arrival in differences.iter().filter(|it| it.before.is_none()) {
+            let Some(((source, was), now)) = departures.source_of(arrival).zip(arrival.after) else {
+                continue;
+            };
+            let is_same = was.node.hash() == now.node.hash() && was.node.meta.mode == now.node.meta.mode;
+            let is_vacated = identity(was).is_some_and(|it| departures.files[&it].after.is_none());
+            let is_named_alike = disk::split(source).1 == disk::split(&arrival.path).1;
+            if is_secret(was) && is_secret(now) && is_same && is_vacated && is_named_alike {
+                departures.carried.extend([source, &arrival.path]);
+            }
+        }
+        departures
+    }
+
+    pub fn carries_secret(&self, difference: &Difference) -> bool {
+        self.carried.contains(&difference.path[..])
     }
 
     fn source_of(&self, difference: &Difference) -> Option<(&'d [u8], &'d Entry)> {
-        let source = self.0.get(&identity(difference.after?)?)?;
+        let source = self.files.get(&identity(difference.after?)?)?;
         Some((&source.path, source.before?))
     }
 

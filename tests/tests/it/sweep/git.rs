@@ -149,7 +149,7 @@ fn nothing_that_would_unhide_a_secret_reaches_the_next_session_unasked() {
     for (script, path, remedy) in [
         ("echo '*' >> .git/info/exclude", "exclude", "agent-shim undo ID"),
         ("echo api >> .gitignore", ".gitignore", "git checkout -q .gitignore"),
-        ("git init -q api; git -C api add .env", "api/.env", "rm -rf api/.git"),
+        ("git init -q api; git -C api add -f .env", "api/.env", "rm -rf api/.git"),
     ] {
         let swept = sweep(&machine, script);
         swept.is_clean();

@@ -263,3 +263,23 @@ fn many_saves_in_a_row_neither_fail_nor_are_lost() {
         m.sh("agent-shim ack > /dev/null; git config -l | grep -c '^remote'").prints("80\n");
     });
 }
+
+#[test]
+fn a_folder_with_a_secret_can_be_moved_and_git_passes_over_sealed_files() {
+    on_each(BEST_AND_WORST, |m| {
+        m.sh("echo KEY=hunter2 > src/.env; echo /src/.env >> .gitignore; git commit -qam Ignore; echo {} > .mcp.json").succeeds();
+        let moved = m.run("set -e; touch new; git stash -qu; test ! -e new; git stash pop -q; git mv src api; cat api/.env").succeeds();
+        assert_eq!(moved.stdout.contains("hunter2"), !m.host.has_seals());
+        assert_eq!(m.read("api/.env"), "KEY=hunter2\n");
+        if m.host.has_seals() {
+            m.run("mv api lib; git add -A; git ls-files; cat lib/.env")
+                .succeeds()
+                .prints("lib/main.txt")
+                .never_shows("/.env")
+                .never_shows("hunter2");
+            m.sh("mv lib api").succeeds();
+        }
+        raised_no_alarm(m);
+        m.run("mkdir -p target; mv api target/").exits(2).says("a secret file was moved here");
+    });
+}
