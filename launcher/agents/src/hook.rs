@@ -14,8 +14,8 @@ use crate::adapter::Action;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Moment {
     Start,
-    /// The operator has sent a prompt.
-    Prompt,
+        /// The operator has sent a prompt in the conversation with this id.
+    Prompt(String),
     /// The tool call with this id is over.
     After(String),
     /// The model has ended its turn.
@@ -26,7 +26,7 @@ impl Moment {
     pub fn of(hook_input: &Value) -> Option<Self> {
         Some(match hook_input["hook_event_name"].as_str()? {
             "SessionStart" => Self::Start,
-            "UserPromptSubmit" => Self::Prompt,
+            "UserPromptSubmit" => Self::Prompt(conversation(hook_input)),
             "PostToolUse" | "PostToolUseFailure" => Self::After(call_id(hook_input)),
             "Stop" => Self::Stop,
             _ => return None,
@@ -35,13 +35,18 @@ impl Moment {
 
     /// Whether the hook's output reaches the model.
     pub fn has_a_say(&self) -> bool {
-        matches!(self, Self::Prompt | Self::After(_))
+        matches!(self, Self::Prompt(_) | Self::After(_))
     }
 }
 
 /// The output by which the hook that got this input tells the model `text`.
 pub fn telling(hook_input: &Value, text: &str) -> Value {
     json!({"hookSpecificOutput": {"hookEventName": hook_input["hook_event_name"], "additionalContext": text}})
+}
+
+/// A resumed conversation keeps it.
+fn conversation(hook_input: &Value) -> String {
+    hook_input["session_id"].as_str().unwrap_or_default().chars().take(200).collect()
 }
 
 fn call_id(hook_input: &Value) -> String {
@@ -51,7 +56,8 @@ fn call_id(hook_input: &Value) -> String {
 /// A tool call, for the record.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CallSummary {
-    pub id: String,
+        pub id: String,
+    pub conversation: String,
     pub tool: String,
     /// Its command line, the files that it edits, or else its input.
     pub command: String,
@@ -73,7 +79,8 @@ impl CallSummary {
         let input = &hook_input["tool_input"];
         let rest = || input["file_path"].as_str().map_or_else(|| input.to_string(), str::to_owned);
         (hook_input["hook_event_name"] != "PermissionRequest").then(|| Self {
-            id: call_id(hook_input),
+                        id: call_id(hook_input),
+            conversation: conversation(hook_input),
             tool: hook_input["tool_name"].as_str().unwrap_or_default().to_owned(),
             command: if subjects.is_empty() { rest() } else { subjects.join(" ") },
         })

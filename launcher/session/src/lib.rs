@@ -11,6 +11,7 @@ pub mod live;
 pub mod logins;
 pub mod lost;
 mod moves;
+pub mod news;
 mod own_copy;
 pub mod plan;
 mod private_tmp;

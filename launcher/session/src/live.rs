@@ -18,7 +18,7 @@ pub(crate) enum Request {
     Look {
         is_full: bool,
     },
-    /// These paths are about to be put back. What the model is to be told follows when they are.
+    /// These paths are about to be put back.  An empty message follows when they are.
     Rewind(Vec<Vec<u8>>),
     Grant(GrantChange),
 }
@@ -101,7 +101,7 @@ impl Rewind {
         }
     }
 
-    pub fn end(self, news: &str) -> io::Result<()> {
-        wire::send(&self.0, &news).and_then(|()| wire::receive(&self.0))
+        pub fn end(self) -> io::Result<()> {
+        wire::send(&self.0, &()).and_then(|()| wire::receive(&self.0))
     }
 }

@@ -12,7 +12,8 @@ use agent_shim_session::live::Rewind;
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::record::{Item, Record};
 use agent_shim_sweep::repository::{self, Move, Part};
-use agent_shim_sweep::steps::Selection;
+use agent_shim_session::news;
+use agent_shim_sweep::steps::{Selection, Timeline};
 use agent_shim_sweep::store::Store;
 use agent_shim_sweep::undo::{
     Changes, Direction, Left, ModeJournal, Options, Repair, UndoPlan, apply, rewinds,
@@ -181,9 +182,12 @@ impl Undo<'_> {
         git.apply(&mut self.store)?;
         let done = plan.outcome(&record, direction);
         self.done.extend(done.iter().map(|item| item.violation).chain(git.done().map(|it| it.violation)));
-        // Either failure costs only what a later undo knows of this one.
+                // A failure here costs only what the model and a later undo know of this one.
+        if let Ok(Timeline { conversation: Some(id), .. }) = Timeline::of(self.state, &self.session.id) {
+            let _ = news::leave(self.state, &id, &self.news(&record, &done, &git));
+        }
         if let Some(rewind) = rewind {
-            let _ = rewind.end(&self.news(&record, &done, &git));
+            let _ = rewind.end();
         } else {
             let moves = git.done().filter(|it| it.part != Part::History).cloned().map(Move::reversed);
             let _ = rewinds::note(&self.store, &self.session.id, done, moves.collect());

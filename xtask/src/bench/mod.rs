@@ -10,6 +10,7 @@ pub mod network;
 pub mod probe;
 mod process;
 mod scratch;
+mod steps;
 mod sweep;
 mod table;
 mod timing;
@@ -32,7 +33,9 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("gate", gate::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
-    ("commands", commands::run),
+        ("steps-small", steps::in_a_small_repository),
+    ("steps-linux", steps::on_linux),
+    ("commands",  commands::run),
     ("trail", trail::run),
     ("network", network::run),
     ("probe-syscalls", probe::on_syscalls),

@@ -163,13 +163,17 @@ impl GitRecord {
             io::Result::Ok(id.map(|id| id.to_string()))
         };
         let (before, after) = (head(&self.first)?, head(&self.last)?);
-        let refs = net(self.moves.iter().filter(|it| it.folder == own.common_dir).cloned()).into_iter();
+                let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
+        Ok(GitSummary { head, refs: self.refs_among(&self.moves) })
+    }
+
+    pub(crate) fn refs_among(&self, moves: &[Move]) -> Vec<RefMove> {
+        let refs = net(moves.iter().filter(|it| it.folder == self.own.common_dir).cloned()).into_iter();
         let refs = refs.filter_map(|it| {
-            let (name, foreign) = (it.ref_name(own.area())?.to_string(), it.owner != Owner::Session);
+            let (name, foreign) = (it.ref_name(self.own.area())?.to_string(), it.owner != Owner::Session);
             Some(RefMove { name, before: it.before, after: it.after, foreign })
         });
-        let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
-        Ok(GitSummary { head, refs: refs.collect() })
+        refs.collect()
     }
 
     /// Whether the session has had this branch checked out, in a worktree that git no longer knows.

@@ -17,7 +17,7 @@ use crate::store::{Area, Store};
 use crate::tree::Listing;
 
 impl Snapshot {
-    /// Captures the session's repository, and those in the worktree that git does not ignore.
+    /// Captures the session's repository, and the others in the worktree that no tool can make again.
     pub(super) fn keep_git(&mut self, store: &mut Store) -> Result<()> {
         let (tree, max_size) = (&self.saved.tree, self.saved.rules.undo_max_size);
         let own = self.saved.history.as_ref().map_or_else(Own::default, |history| Own {
@@ -28,9 +28,10 @@ impl Snapshot {
             object_dirs: history.object_dirs.clone(),
         });
         let is_repository =
-            |Listing { marks, place, .. }: &Listing| marks.git_dir && place.in_git && !place.disposable;
+            |Listing { marks, place, .. }: &Listing| marks.git_dir && place.in_git;
         let listings =
             (0..).zip(&tree.listings).filter(|(_, it)| is_repository(it) && it.get(b"commondir").is_none());
+                let listings = listings.filter(|(number, _)| !tree.is_remakeable(*number));
         let mut nested: Vec<_> = listings.map(|(number, _)| tree.path(number)).collect();
         nested.retain(|path| *path != own.common_dir);
         nested.sort();

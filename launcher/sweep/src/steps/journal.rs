@@ -22,6 +22,8 @@ pub enum Entry {
     Opening(Box<Record>, Vec<Seal>),
     /// The agent's hooks work, so it does nothing outside a step but through a command.
     Hooked,
+        /// The agent's id for the conversation that the following calls are in.
+    Conversation(String),
     Call(Call),
     Span(Span),
     /// When these moves of the session's [`crate::repository::GitRecord`] were made. Each says itself whose it is.

@@ -12,7 +12,8 @@ use super::{Call, Entry, Journal, Owner, Span};
 use crate::compare::{Comparison, Difference};
 use crate::node::{self, Node};
 use crate::record::{Besides, Item, Record};
-use crate::repository::{self, Move};
+use crate::findings::RefMove;
+use crate::repository::{self, GitRecord, Move};
 use crate::tree::Tree;
 
 /// Which of a session's changes are meant.
@@ -46,6 +47,8 @@ pub struct Timeline {
     /// In order. None is [`Owner::Idle`].
     pub spans: Vec<Span>,
     moves: Vec<(Owner, Range<usize>)>,
+        /// The agent's name for the session's latest conversation.
+    pub conversation: Option<String>,
     over_since: Option<i64>,
     /// Nothing of the journal was cut short or damaged.
     is_whole: bool,
@@ -119,7 +122,7 @@ impl Timeline {
             calls,
             spans,
             moves: Vec::new(),
-            over_since: None,
+            conversation: None, over_since: None,
             is_whole,
         };
         for entry in entries {
@@ -136,6 +139,7 @@ impl Timeline {
                     timeline.lifts = lifts;
                 }
                 Entry::Moves(owner, range) => timeline.moves.push((owner, range)),
+                                Entry::Conversation(id) => timeline.conversation = Some(id),
                 Entry::Over(time) => timeline.over_since = Some(time),
                 Entry::Theirs(paths) => {
                     let spans = timeline.spans.iter_mut();
@@ -160,12 +164,23 @@ impl Timeline {
     }
 
     /// For each of the session's moves, when it was made. Those that only the sweep found are the last step's.
-    pub fn owners_of(&self, moves: &[Move]) -> Vec<Owner> {
+        fn owners_of(&self, moves: &[Move]) -> Vec<Owner> {
         let mut owners = vec![Owner::Step(self.last_step()); moves.len()];
         for (owner, range) in &self.moves {
             owners.get_mut(range.clone()).into_iter().for_each(|owners| owners.fill(*owner));
         }
         owners
+    }
+
+        /// The refs and stashes that each step moved in the session's own repository.
+    pub fn refs_by_step(&self, git: &GitRecord) -> BTreeMap<u32, Vec<RefMove>> {
+        let mut steps = BTreeMap::<_, Vec<_>>::new();
+        for (it, owner) in git.moves.iter().zip(self.owners_of(&git.moves)) {
+            if let (Owner::Step(step), repository::Owner::Session) = (owner, it.owner) {
+                steps.entry(step).or_default().push(it.clone());
+            }
+        }
+        steps.into_iter().map(|(step, moves)| (step, git.refs_among(&moves))).collect()
     }
 
     pub(crate) fn chosen_moves(&self, moves: &[Move], selection: Selection) -> Vec<Move> {

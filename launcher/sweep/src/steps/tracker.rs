@@ -20,13 +20,13 @@ use crate::review::Review;
 use crate::store::Store;
 use crate::tree::{Entry, Listing, ROOTS, Tree};
 use crate::walk::{Pass, Revisit, Walk};
-use crate::{Snapshot, Violation, contents, progress};
+use crate::{Findings, Snapshot, Violation, contents, progress};
 
 /// When the steps have used up `undo.max_size`, each still keeps this much.
 const MIN_ROOM: u64 = 1 << 20;
 
 /// A request to look, and whose the changes since the last look are.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Cut {
     /// Where the worktree is now.
     pub worktree: Vec<u8>,
@@ -63,6 +63,8 @@ pub struct Tracker<'s> {
     git: Option<(GitRecord, Keeper)>,
     seals: Seals,
     journal: Journal,
+        /// The violations in commits, the index and refs that have been reported.
+    told: HashSet<PathBuf>,
     /// How much the steps have put in the store.
     stored: u64,
 }
@@ -85,6 +87,7 @@ impl<'s> Tracker<'s> {
             watches,
             seals: Seals::new(seals),
             journal: Journal::open(&launch.state, &launch.session)?,
+                        told: HashSet::new(),
             stored: 0,
         })
     }
@@ -95,7 +98,7 @@ impl<'s> Tracker<'s> {
         self.launch.saved.rules.judge.lifts.set(super::lifts::in_force(&cut.lifts));
         let mut store = Store::open(&self.launch.state)?;
         let changed = self.watches.take().filter(|_| !cut.is_full);
-        let (mut earlier, has_git) = (HashMap::new(), self.follow_git(cut, &mut store).is_ok());
+                let (mut earlier, has_moves) = (HashMap::new(), self.follow_git(cut, &mut store));
         self.revisit(changed, &mut earlier, &mut store);
         let other_names = self.other_names(&self.since(&earlier), &earlier);
         if !other_names.is_empty() {
@@ -110,22 +113,36 @@ impl<'s> Tracker<'s> {
         for number in gone.collect::<Vec<_>>() {
             self.tree.put(number, Listing::default());
         }
-        seen.map(|seen| Seen { has_gaps: seen.has_gaps || !has_git, ..seen })
+                let mut seen = seen?;
+        match has_moves {
+            Ok(true) if cut.idle_since.is_none() => seen.violations.extend(self.breaches_in_git(&store)),
+            Ok(_) => {}
+            Err(_) => seen.has_gaps = true,
+        }
+        Ok(seen)
     }
 
-    /// After a failure it is left to the sweep, for which every move is in doubt.
-    fn follow_git(&mut self, cut: &Cut, store: &mut Store) -> Result<()> {
-        let Some((mut record, mut keeper)) = self.git.take() else { return Ok(()) };
+    fn breaches_in_git(&mut self, store: &Store) -> Vec<Violation> {
+        let (git, mut findings) = (self.git.as_ref().map(|(record, _)| record), Findings::default());
+        let _ = Review::new(&self.launch.saved, &self.tree, store, git).judge_git(&mut findings);
+        let earlier = std::mem::replace(&mut self.told, findings.violations.iter().map(|it| it.path.clone()).collect());
+        findings.violations.into_iter().filter(|it| !earlier.contains(&it.path)).collect()
+    }
+
+    /// Says whether anything moved. After a failure git is left to the sweep, for which every move is in doubt.
+    fn follow_git(&mut self, cut: &Cut, store: &mut Store) -> Result<bool> {
+        let Some((mut record, mut keeper)) = self.git.take() else { return Ok(false) };
         let was_idle = cut.is_after_undo || cut.is_hooked && cut.idle_since.is_some();
         let (start, care) = (record.moves.len(), if cut.is_full { Care::Files } else { Care::Quick });
         let evidence = Evidence { was_idle, judge: &self.launch.saved.rules.judge };
-        if !record.advance(store, &mut keeper, care, evidence)?.is_empty() {
+                let has_moves = !record.advance(store, &mut keeper, care, evidence)?.is_empty();
+        if has_moves {
             record.save(store)?;
             let owner = if cut.is_after_undo { Owner::Undo } else { Owner::Step(cut.step) };
             self.journal.append(&Line::Moves(owner, start..record.moves.len()))?;
         }
-        self.git = Some((record, keeper));
-        Ok(())
+                self.git = Some((record, keeper));
+        Ok(has_moves)
     }
 
     /// Brings these folders up to date, and moves their listings to `earlier`.

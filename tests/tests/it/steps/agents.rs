@@ -92,6 +92,22 @@ fn the_model_hears_of_a_broken_rule_and_of_a_rewind() {
 }
 
 #[test]
+fn a_resumed_conversation_hears_of_a_rewind_and_another_does_not() {
+    at_desk(|desk| {
+        for (agent, resume) in [(Agent::Claude, &["-p", "on", "--continue"][..]), (Agent::Codex, &["exec", "resume", "--last", "on"])] {
+            desk.task(agent, [agent.shell("touch a")]).finish().succeeds();
+            undo(desk, "").succeeds();
+            desk.agent(agent, resume).finish().succeeds();
+            assert!(desk.model.knows().contains("That changed a (deleted)"), "{agent:?}");
+            desk.task(agent, [agent.shell("touch a")]).finish().succeeds();
+            undo(desk, "").succeeds();
+            desk.task(agent, []).finish().succeeds();
+            assert!(!desk.model.knows().contains("taken back"), "{agent:?}");
+        }
+    });
+}
+
+#[test]
 fn an_edit_right_after_claude_is_the_operators_and_diff_waits_for_the_sweep() {
     at_desk(|desk| {
         desk.write("docs/d.txt", "text\n");

@@ -31,6 +31,16 @@ fn what_a_tool_can_make_again_is_not_kept_and_is_named() {
 }
 
 #[test]
+fn a_repository_in_an_ignored_folder_comes_back_with_its_commits() {
+    let machine = Machine::new();
+    furnish(&machine);
+    machine.sh("cd notes; git init -q; git add .; git commit -qm Idea").succeeds();
+    machine.run("git clean -ffdxq").succeeds();
+    undo(&machine, "").succeeds();
+    machine.sh("cd notes; git fsck && git diff --quiet HEAD && git log").succeeds().prints("Idea");
+}
+
+#[test]
 fn ignored_files_take_only_the_room_that_is_left_and_a_loss_is_named() {
     let machine = Machine::new();
     furnish(&machine);

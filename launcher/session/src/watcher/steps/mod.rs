@@ -13,6 +13,8 @@ use agent_shim_sweep::steps::{Call, Seal};
 use agent_shim_sweep::{Extent, Snapshot};
 use agent_shim_sys::members::Role;
 use agent_shim_sys::sync::locked;
+use agent_shim_sys::ready::is_ready;
+use rustix::event::PollFlags;
 use rustix::process::Pid;
 use state::State;
 use tracker::TrackerProcess;
@@ -92,7 +94,7 @@ impl Watch {
         }
         if plan.options.agent.is_some() {
             self.start_tracker(&mut state, snapshot);
-            state.cut(None, None, true);
+            
         } else {
             let call = &plan.options.call;
             let words: Vec<_> =
@@ -106,7 +108,7 @@ impl Watch {
     /// The calling thread must last as long as the session.
     fn start_tracker(&'static self, state: &mut State, snapshot: &Snapshot) {
         if state.tracker.is_none() && state.failure.is_none() && !state.is_over {
-            match TrackerProcess::start(snapshot, &self.steps.seals, &self.worktree) {
+            match TrackerProcess::start(snapshot, &self.steps.seals, &self.worktree, state.steps) {
                 Ok(tracker) => state.tracker = Some(tracker),
                 Err(error) => state.fail(&error),
             }
@@ -118,7 +120,10 @@ impl Watch {
     }
 
     /// Has the tracker look each time that the last command ends. It never returns.
-    fn notice_idleness(&self) {
+        fn notice_idleness(&self) {
+        // While it waits for the tracker it holds up the agent's programs, and the first look is a long one.
+        let first_look = self.steps.state().tracker.as_ref().and_then(TrackerProcess::first_look);
+        first_look.into_iter().for_each(|stream| _ = is_ready(&stream, PollFlags::IN, Some(RECHECK)));
         loop {
             let state =
                 self.steps.wake.wait_while(self.steps.state(), |state| !self.may_have_commands(state));
@@ -186,13 +191,19 @@ impl Watch {
 
     pub(super) fn note_moment(&self, moment: &Moment) -> Option<String> {
         self.launch.plan.options.agent?;
-        // The model's first request need not wait for the snapshot. Its first call will.
-        if matches!(moment, Moment::Prompt) && self.steps.state.get().is_none() {
-            return None;
-        }
-        let mut state = self.steps.state();
-        state.news.extend(super::limits::news(self));
-        state.note(moment)
+                let (broken, conversation) = match moment {
+            // The model's first request need not wait for the snapshot. Its first call will.
+            Moment::Prompt(id) if self.steps.state.get().is_none() => (None, Some(id.clone())),
+            Moment::Prompt(id) => (self.steps.state().note(moment), Some(id.clone())),
+            _ => {
+                let mut state = self.steps.state();
+                (state.note(moment), state.conversation.clone().filter(|_| moment.has_a_say()))
+            }
+        };
+        let news = conversation.and_then(|id| crate::news::take(&self.launch.plan.dirs.state, &id));
+        let limits = moment.has_a_say().then(|| super::limits::news(self)).into_iter().flatten();
+        let lines: Vec<_> = news.into_iter().chain(limits).chain(broken).collect();
+        (!lines.is_empty()).then(|| format!("agent-shim: {}", lines.join("\n")))
     }
 
     /// Call it once the agent has ended. Returns lines for the operator.

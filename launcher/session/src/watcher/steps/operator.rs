@@ -44,9 +44,9 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
         watch.outwait_a_command(state, Duration::ZERO)?;
     }
     let mut state = watch.steps.state();
-    let is_new = state.tracker.is_none();
+    
     watch.start_tracker(&mut state, snapshot);
-    state.cut(None, None, is_new || matches!(request, Request::Look { is_full: true }));
+    state.cut(None, None, matches!(request, Request::Look { is_full: true }));
     let answer = match &state.failure {
         _ if state.is_over => Answer::Over,
         Some(failure) => Answer::Failed(failure.clone()),
@@ -54,9 +54,10 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
     };
     wire::send(stream, &answer)?;
     if let (Request::Rewind(paths), Answer::Done) = (request, answer) {
-        let news = wire::receive::<String>(stream);
+                // An undo that was killed may have done a part.
+        let _ = wire::receive::<()>(stream);
         state.cut(None, Some(&paths), false);
-        state.news.push(news?);
+        
         wire::send(stream, &())?;
     }
     Ok(())

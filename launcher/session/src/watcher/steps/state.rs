@@ -38,7 +38,7 @@ pub struct State {
     /// Why steps are no longer followed.
     pub failure: Option<String>,
     pub is_over: bool,
-    steps: u32,
+        pub steps: u32,
     open: Vec<Open>,
     is_hooked: bool,
     has_gaps: bool,
@@ -54,7 +54,8 @@ pub struct State {
     pub has_called_a_server: bool,
     /// What the model has yet to hear.
     broken: BTreeMap<PathBuf, Reason>,
-    pub news: Vec<String>,
+        /// That of the latest call.
+    pub conversation: Option<String>,
     lifts: Vec<Lift>,
     /// A change at or beneath these becomes a proposal, and breaks no rule.
     pub own_copies: Vec<PathBuf>,
@@ -90,7 +91,8 @@ impl State {
 
     /// Has the tracker look. The changes go to `step`, or else to the call most likely to have made them.
     pub fn cut(&mut self, step: Option<u32>, undone: Option<&[Vec<u8>]>, is_full: bool) {
-        let Some(tracker) = &self.tracker else { return };
+                let is_idle = self.is_idle();
+        let Some(tracker) = &mut self.tracker else { return };
         let running = self.open.iter().rfind(|open| open.is_shell && !open.has_lapsed);
         let files = self.open.iter().flat_map(|open| {
             open.files.iter().map(|path| (disk::bytes(path).to_vec(), Owner::Step(open.step)))
@@ -98,7 +100,7 @@ impl State {
         let cut = Cut {
             worktree: tracker.worktree(),
             step: step.or(running.map(|open| open.step)).unwrap_or(self.steps),
-            idle_since: self.idle_since.filter(|_| self.is_idle()),
+            idle_since: self.idle_since.filter(|_| is_idle),
             is_hooked: self.is_hooked,
             is_after_undo: undone.is_some(),
             claims: files
@@ -140,6 +142,10 @@ impl State {
     pub fn begin(&mut self, call: CallSummary, intents: &[Intent], is_refused: bool) -> Option<Call> {
         self.note_hook();
         self.cut(None, None, false);
+                if self.conversation.as_ref() != Some(&call.conversation) {
+            self.append(&Entry::Conversation(call.conversation.clone()));
+            self.conversation = Some(call.conversation.clone());
+        }
         let recorded = self.record(&call.tool, &call.command, is_refused);
         if is_refused {
             return recorded;
@@ -158,7 +164,7 @@ impl State {
         recorded
     }
 
-    /// Returns what the model is to be told.
+        /// Returns what the model is to be told of broken rules.
     pub fn note(&mut self, moment: &Moment) -> Option<String> {
         self.note_hook();
         match moment {
@@ -169,15 +175,16 @@ impl State {
                 self.cut(step.map(|open| open.step), None, false);
                 ended.map(|position| self.open.remove(position));
             }
-            Moment::Prompt | Moment::Stop => {
+                        _ if self.open.iter().all(|open| open.has_lapsed) => {}
+            Moment::Prompt(_) | Moment::Stop => {
                 // A command or an edit that the operator turned down has not run, and they may have done it by hand.
-                let is_prompt = matches!(moment, Moment::Prompt);
+                let is_prompt = matches!(moment, Moment::Prompt(_));
                 self.lapse(|open| is_prompt && (open.is_shell || !open.files.is_empty()));
                 self.cut(None, None, false);
                 self.lapse(|_| true);
             }
         }
-        moment.has_a_say().then(|| self.take_news()).flatten()
+        moment.has_a_say().then(|| self.take_broken()).flatten()
     }
 
     fn lapse(&mut self, is_meant: impl Fn(&Open) -> bool) {
@@ -185,18 +192,14 @@ impl State {
         self.open.retain(|open| !open.has_lapsed || !open.files.is_empty());
     }
 
-    fn take_news(&mut self) -> Option<String> {
-        let (mut lines, broken) = (std::mem::take(&mut self.news), std::mem::take(&mut self.broken));
-        if !broken.is_empty() {
-            lines.push(format!(
-                "{} changed against the rules, which fails this session unless you put it right:",
-                counted(broken.len(), "path")
-            ));
-            lines.extend(
-                broken.iter().take(MAX_TOLD).map(|(path, rule)| format!("- {}: {rule}", path.display())),
-            );
-        }
-        (!lines.is_empty()).then(|| format!("agent-shim: {}", lines.join("\n")))
+        fn take_broken(&mut self) -> Option<String> {
+        let broken = Some(std::mem::take(&mut self.broken)).filter(|broken| !broken.is_empty())?;
+        let lines = broken.iter().take(MAX_TOLD).map(|(path, rule)| format!("\n- {}: {rule}", path.display()));
+        Some(format!(
+            "{} changed against the rules, which fails this session unless you put it right:{}",
+            counted(broken.len(), "path"),
+            lines.collect::<String>()
+        ))
     }
 
     /// The last look. `has_commands` says whether any process of the session may still write.

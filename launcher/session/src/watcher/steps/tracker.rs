@@ -14,10 +14,16 @@ use crate::watcher::worktree::Worktree;
 const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// The child ends when this is dropped, or when the thread that started it does.
-pub struct TrackerProcess(UnixStream, &'static Worktree);
+pub struct TrackerProcess {
+    stream: UnixStream,
+    worktree: &'static Worktree,
+    /// The answer to the first look, which is at everything, has yet to be read.
+    is_new: bool,
+}
 
 impl TrackerProcess {
-    pub fn start(snapshot: &Snapshot, seals: &[Seal], worktree: &'static Worktree) -> Result<Self> {
+        /// What has changed so far goes to `step`.
+    pub fn start(snapshot: &Snapshot, seals: &[Seal], worktree: &'static Worktree, step: u32) -> Result<Self> {
         let (_, stream) = child::spawn(|stream| {
             let _ = rustix::thread::set_name(c"steps");
             // Whoever reads the agent's stderr waits until nobody holds it.
@@ -27,17 +33,26 @@ impl TrackerProcess {
             }
         })?;
         stream.set_read_timeout(Some(TIMEOUT))?;
-        Ok(Self(stream, worktree))
+                let tracker = Self { stream, worktree, is_new: true };
+        wire::send(&tracker.stream, &Cut { worktree: tracker.worktree(), step, is_full: true, ..Cut::default() })?;
+        Ok(tracker)
+    }
+
+    /// Something that is readable once the first look is over, if that has to be waited for.
+    pub fn first_look(&self) -> Option<UnixStream> {
+        self.stream.try_clone().ok().filter(|_| self.is_new)
     }
 
     pub fn worktree(&self) -> Vec<u8> {
-        self.1.path().into_os_string().into_encoded_bytes()
+        self.worktree.path().into_os_string().into_encoded_bytes()
     }
 
-    pub fn cut(&self, cut: &Cut) -> Result<Seen> {
+        pub fn cut(&mut self, cut: &Cut) -> Result<Seen> {
+        let answer = || wire::receive::<Result<Seen, String>>(&self.stream)?.map_err(|reason| anyhow!(reason));
+        let had_gaps = std::mem::take(&mut self.is_new) && answer()?.has_gaps;
         // If it has failed, its reason is still there to read.
-        let _ = wire::send(&self.0, cut);
-        wire::receive::<Result<Seen, String>>(&self.0)?.map_err(|reason| anyhow!(reason))
+        let _ = wire::send(&self.stream, cut);
+        answer().map(|seen| Seen { has_gaps: seen.has_gaps || had_gaps, ..seen })
     }
 }
 
