@@ -14,7 +14,7 @@ use crate::adapter::Action;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub enum Moment {
     Start,
-        /// The operator has sent a prompt in the conversation with this id.
+    /// The operator has sent a prompt in the conversation with this id.
     Prompt(String),
     /// The tool call with this id is over.
     After(String),
@@ -56,7 +56,7 @@ fn call_id(hook_input: &Value) -> String {
 /// A tool call, for the record.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CallSummary {
-        pub id: String,
+    pub id: String,
     pub conversation: String,
     pub tool: String,
     /// Its command line, the files that it edits, or else its input.
@@ -79,7 +79,7 @@ impl CallSummary {
         let input = &hook_input["tool_input"];
         let rest = || input["file_path"].as_str().map_or_else(|| input.to_string(), str::to_owned);
         (hook_input["hook_event_name"] != "PermissionRequest").then(|| Self {
-                        id: call_id(hook_input),
+            id: call_id(hook_input),
             conversation: conversation(hook_input),
             tool: hook_input["tool_name"].as_str().unwrap_or_default().to_owned(),
             command: if subjects.is_empty() { rest() } else { subjects.join(" ") },

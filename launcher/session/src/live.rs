@@ -101,7 +101,7 @@ impl Rewind {
         }
     }
 
-        pub fn end(self) -> io::Result<()> {
+    pub fn end(self) -> io::Result<()> {
         wire::send(&self.0, &()).and_then(|()| wire::receive(&self.0))
     }
 }

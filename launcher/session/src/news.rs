@@ -11,7 +11,10 @@ fn file(state: &Path, conversation: &str) -> PathBuf {
 }
 
 pub fn leave(state: &Path, conversation: &str, text: &str) -> io::Result<()> {
-    writeln!(store::create(&file(state, conversation), fs::File::options().create(true).append(true))?, "{text}")
+    writeln!(
+        store::create(&file(state, conversation), fs::File::options().create(true).append(true))?,
+        "{text}"
+    )
 }
 
 pub(crate) fn take(state: &Path, conversation: &str) -> Option<String> {

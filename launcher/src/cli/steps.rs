@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_sweep::repository::GitRecord;
-use agent_shim_sweep::store::Store;
 use agent_shim_sweep::steps::{Call, Owner, Selection, Timeline};
+use agent_shim_sweep::store::Store;
 use agent_shim_sweep::{ChangeKind, shown};
 use agent_shim_sys::terminal::{counted, say};
 use agent_shim_trail::Trail;
@@ -35,7 +35,7 @@ struct Step<'t> {
     started: Timestamp,
     tool: &'t str,
     command: &'t str,
-        changes: Vec<Change>,
+    changes: Vec<Change>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     refs: Vec<Ref>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -90,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
         };
         items.into_iter().map(change).collect::<Vec<_>>()
     };
-        let git = GitRecord::load(&Store::open(&dirs.state)?, &session.id)?;
+    let git = GitRecord::load(&Store::open(&dirs.state)?, &session.id)?;
     let mut refs = git.map(|git| timeline.refs_by_step(&git)).unwrap_or_default();
     let early = changes_of(0).len();
     if early > 0 {
@@ -108,7 +108,9 @@ pub fn run(args: &Args) -> Result<()> {
         tool,
         command,
         changes: changes_of(*step),
-                refs: (refs.remove(step).into_iter().flatten()).map(|it| Ref { name: it.name, before: it.before, after: it.after }).collect(),
+        refs: (refs.remove(step).into_iter().flatten())
+            .map(|it| Ref { name: it.name, before: it.before, after: it.after })
+            .collect(),
         refused: *is_refused,
     });
     let zone = TimeZone::system();
@@ -123,7 +125,11 @@ fn describe(step: &Step, zone: &TimeZone) -> String {
     let name =
         |it: &Change| format!("{} {}{}", it.kind, it.path, if it.violation { " (violation)" } else { "" });
     let (broken, allowed): (Vec<_>, Vec<_>) = step.changes.iter().partition(|change| change.violation);
-        let all = broken.into_iter().map(name).chain(step.refs.iter().map(Ref::in_words)).chain(allowed.into_iter().map(name));
+    let all = broken
+        .into_iter()
+        .map(name)
+        .chain(step.refs.iter().map(Ref::in_words))
+        .chain(allowed.into_iter().map(name));
     let named: Vec<_> = all.take(MAX_NAMED).collect();
     let outcome = match step.changes.len() + step.refs.len() - named.len() {
         _ if step.refused => "  (refused)".into(),

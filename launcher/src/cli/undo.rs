@@ -9,10 +9,10 @@ use std::process::ExitCode;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::disk;
 use agent_shim_session::live::Rewind;
+use agent_shim_session::news;
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::record::{Item, Record};
 use agent_shim_sweep::repository::{self, Move, Part};
-use agent_shim_session::news;
 use agent_shim_sweep::steps::{Selection, Timeline};
 use agent_shim_sweep::store::Store;
 use agent_shim_sweep::undo::{
@@ -182,7 +182,7 @@ impl Undo<'_> {
         git.apply(&mut self.store)?;
         let done = plan.outcome(&record, direction);
         self.done.extend(done.iter().map(|item| item.violation).chain(git.done().map(|it| it.violation)));
-                // A failure here costs only what the model and a later undo know of this one.
+        // A failure here costs only what the model and a later undo know of this one.
         if let Ok(Timeline { conversation: Some(id), .. }) = Timeline::of(self.state, &self.session.id) {
             let _ = news::leave(self.state, &id, &self.news(&record, &done, &git));
         }

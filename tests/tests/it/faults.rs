@@ -274,7 +274,7 @@ fn stop_ends_every_process_of_a_session_and_of_no_other() {
 fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
     let m = Machine::new();
     // Each session has its record for `undo`. The caches have a folder for each that ran at the same time.
-    let kept = "-name 'trail.db*' -o -path '*/store/records/*' -o -path '*/store/steps/*' -o -path '*/.cache/agent-shim/*'";
+    let kept = "-name 'trail.db*' -o -path '*/store/*records/*' -o -path '*/store/steps/*' -o -path '*/.cache/agent-shim/*'";
     let files = || m.sh(&format!("find ~ $TMPDIR {kept} -o -print | sort")).stdout;
     for mode in Mode::BOTH {
         m.launch(mode, "true").finish().succeeds();

@@ -48,8 +48,10 @@ impl Agent {
         fs::write(&real, AGENT)?;
         fs::set_permissions(&real, PermissionsExt::from_mode(0o755))?;
         let _ = symlink("agent-shim", scratch.bin.join("claude"));
-        let listed = scratch.command("git").args(["ls-files", "*.c", "*.txt"]).stdout(Stdio::piped()).output()?;
-        let files = String::from_utf8(listed.stdout)?.lines().map(|name| scratch.worktree.join(name)).collect();
+        let listed =
+            scratch.command("git").args(["ls-files", "*.c", "*.txt"]).stdout(Stdio::piped()).output()?;
+        let files =
+            String::from_utf8(listed.stdout)?.lines().map(|name| scratch.worktree.join(name)).collect();
         let mut process = scratch.command("claude").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         let (input, output) = process.stdin.take().zip(process.stdout.take()).context("no pipes")?;
         Ok(Self { process, input, output: BufReader::new(output), files, edits: 0 })
@@ -97,7 +99,11 @@ fn times(scratch: &Scratch, agent: &mut Agent) -> Result<[Option<f64>; 4]> {
     };
     let [after, both, bare] = median_times(
         100,
-        [paused(|it| Ok(it.step()?[1])), paused(|it| Ok(it.step()?.iter().sum())), paused(|it| it.call("bare"))],
+        [
+            paused(|it| Ok(it.step()?[1])),
+            paused(|it| Ok(it.step()?.iter().sum())),
+            paused(|it| it.call("bare")),
+        ],
     )?;
     let mut checkpoint = scratch.command("sh");
     checkpoint.args(["-c", "git add -A && git write-tree"]);
@@ -124,9 +130,11 @@ pub fn in_a_small_repository(bench: &Bench) -> Result<()> {
     let list = || Some(Contender::of(scratch.shim(&["steps"])));
     let [live] = median_times(9, [list()])?;
     Table::new("After 5,000 such steps: `steps`", live, "ms").at_most(50.0);
-    Table::new("The memory of the watcher and its child", Some(watchers_megabytes(&scratch)?), "MB").at_most(100.0);
+    Table::new("The memory of the watcher and its child", Some(watchers_megabytes(&scratch)?), "MB")
+        .at_most(100.0);
     agent.finish(&scratch)?;
-    let commands = [&["diff", "last", "--step", "2500"][..], &["undo", "last", "--from", "2500", "--dry-run"]];
+    let commands =
+        [&["diff", "last", "--step", "2500"][..], &["undo", "last", "--from", "2500", "--dry-run"]];
     let [diff, undo] = median_times(5, commands.map(|args| Some(Contender::of(scratch.shim(args)))))?;
     Table::new("`diff --step`", diff, "ms");
     Table::new("`undo --from --dry-run`", undo, "ms");
@@ -138,7 +146,9 @@ pub fn on_linux(bench: &Bench) -> Result<()> {
     symlink("agent-shim", scratch.bin.join("claude"))?;
     symlink("/bin/true", scratch.bin.join("claude-real"))?;
     let Contender(mut start) = launch::on_an_idle_machine(scratch.command("claude"));
-    let start = Contender(Box::new(|| start().and_then(|time| scratch.sh("agent-shim steps 2> /dev/null").map(|()| time))));
+    let start = Contender(Box::new(|| {
+        start().and_then(|time| scratch.sh("agent-shim steps 2> /dev/null").map(|()| time))
+    }));
     Table::new("The Linux source: until `claude` starts", median_times(15, [Some(start)])?[0], "ms");
 
     let mut agent = Agent::start(&scratch)?;
@@ -146,7 +156,8 @@ pub fn on_linux(bench: &Bench) -> Result<()> {
     Table::new("The Linux source: recording a step that changes ten files", after, "ms")
         .beside("with the gate's call before", both, Target::None)
         .beside("git add -A && git write-tree", checkpoint, Target::AtMost(1.0 / 30.0));
-    Table::new("The memory of the watcher and its child", Some(watchers_megabytes(&scratch)?), "MB").at_most(100.0);
+    Table::new("The memory of the watcher and its child", Some(watchers_megabytes(&scratch)?), "MB")
+        .at_most(100.0);
     agent.finish(&scratch)
 }
 
@@ -156,7 +167,9 @@ fn watchers_megabytes(scratch: &Scratch) -> Result<f64> {
     let kilobytes = |process: PathBuf| {
         fs::read_link(process.join("exe")).ok().filter(|program| *program == launcher)?;
         let usage = fs::read_to_string(process.join("smaps_rollup")).ok()?;
-        usage.lines().find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse::<f64>().ok())
+        usage
+            .lines()
+            .find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse::<f64>().ok())
     };
     Ok(fs::read_dir("/proc")?.filter_map(|entry| kilobytes(entry.ok()?.path())).sum::<f64>() * 1024.0 / 1e6)
 }

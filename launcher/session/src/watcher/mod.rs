@@ -141,7 +141,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         listener,
         client: OnceLock::new(),
         worktree: worktree::Worktree::open(&plan.repo.worktree),
-        steps: steps::Steps::new(unchangeable),
+        steps: steps::Steps::default(),
         own_copies: own_copy::OwnCopies::new(launch),
         seeds: seed::Seeds::new(plan, walled.redirected),
         seals: Mutex::new(seals),
@@ -177,7 +177,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     limits::enforce(watch)?;
     watch.own_copies.serve(agent)?;
     job.start()?;
-    watch.follow_steps(excluded)?;
+    watch.follow_steps(excluded, unchangeable)?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
     // If this fails, the hook and the wrappers get no answer, and refuse.

@@ -17,7 +17,7 @@ mod view;
 
 pub use keeper::{Keeper, State};
 pub use moves::{Move, Owner, Part, moves, net};
-pub use owner::{Evidence, other_checkouts};
+pub use owner::{Evidence, has_closed_checkout, other_checkouts};
 pub use record::{GitRecord, Own};
 pub use restore::{Outcome, Restored, Selection, restore};
 pub use scan::Care;

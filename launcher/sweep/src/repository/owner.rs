@@ -34,11 +34,21 @@ pub struct Evidence<'e> {
 
 /// The checkouts of a repository, whose files [`Evidence`] reads.
 pub fn other_checkouts(common_dir: &[u8]) -> Vec<Vec<u8>> {
-    let linked = files::entries(disk::as_path(&disk::join(common_dir, "worktrees")))
-        .filter_map(|area| git::pointer_target(disk::bytes(&area.path().join("gitdir"))))
-        .map(|pointer| disk::split(&pointer).0.to_vec());
+    let linked = pointers(common_dir).map(|pointer| disk::split(&pointer).0.to_vec());
     let main = common_dir.strip_suffix(b"/.git").map(<[u8]>::to_vec);
     linked.filter(|dir| git::is_linked_worktree(dir)).chain(main).collect()
+}
+
+/// Whether one of them is closed to this process, as it is if it came after that was confined.
+pub fn has_closed_checkout(common_dir: &[u8]) -> bool {
+    pointers(common_dir)
+        .any(|it| disk::open(&it).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied))
+}
+
+/// The `.git` files that the repository knows of.
+fn pointers(common_dir: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let areas: Vec<_> = files::entries(disk::as_path(&disk::join(common_dir, "worktrees"))).collect();
+    areas.into_iter().filter_map(|area| git::pointer_target(disk::bytes(&area.path().join("gitdir"))))
 }
 
 pub fn attribute(

@@ -163,7 +163,7 @@ impl GitRecord {
             io::Result::Ok(id.map(|id| id.to_string()))
         };
         let (before, after) = (head(&self.first)?, head(&self.last)?);
-                let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
+        let head = (!own.common_dir.is_empty()).then_some(Ends { before, after });
         Ok(GitSummary { head, refs: self.refs_among(&self.moves) })
     }
 

@@ -27,11 +27,10 @@ impl Snapshot {
             branch: history.follow_head().0.into(),
             object_dirs: history.object_dirs.clone(),
         });
-        let is_repository =
-            |Listing { marks, place, .. }: &Listing| marks.git_dir && place.in_git;
+        let is_repository = |Listing { marks, place, .. }: &Listing| marks.git_dir && place.in_git;
         let listings =
             (0..).zip(&tree.listings).filter(|(_, it)| is_repository(it) && it.get(b"commondir").is_none());
-                let listings = listings.filter(|(number, _)| !tree.is_remakeable(*number));
+        let listings = listings.filter(|(number, _)| !tree.is_remakeable(*number));
         let mut nested: Vec<_> = listings.map(|(number, _)| tree.path(number)).collect();
         nested.retain(|path| *path != own.common_dir);
         nested.sort();

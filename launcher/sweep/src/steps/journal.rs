@@ -22,7 +22,7 @@ pub enum Entry {
     Opening(Box<Record>, Vec<Seal>),
     /// The agent's hooks work, so it does nothing outside a step but through a command.
     Hooked,
-        /// The agent's id for the conversation that the following calls are in.
+    /// The agent's id for the conversation that the following calls are in.
     Conversation(String),
     Call(Call),
     Span(Span),

@@ -4,6 +4,7 @@
 //! A [`Timeline`] is that journal as read. The verdict does not rest on it: it comes from the sweep,
 //! which asks the timeline only whose a change was.
 
+mod git;
 mod journal;
 pub(crate) mod lifts;
 mod seals;
@@ -11,6 +12,7 @@ mod timeline;
 mod tracker;
 mod watches;
 
+pub use git::record_moves;
 pub use journal::{Call, Entry, Journal, Owner, Span};
 pub use seals::Seal;
 pub use timeline::{Selection, Timeline};

@@ -27,6 +27,14 @@ impl Seal {
         Some(Self { path: disk::bytes(path).to_vec(), on: Some(identity(&found)?) })
     }
 
+    pub fn path(&self) -> &Path {
+        disk::as_path(&self.path)
+    }
+
+    pub fn is_own_mount(&self) -> bool {
+        self.on.is_some()
+    }
+
     /// A path in the part of the file system that is read-only throughout.
     pub fn above(path: &Path) -> Self {
         Self { path: disk::bytes(path).to_vec(), on: None }
@@ -41,30 +49,33 @@ fn has_other_names(found: &Metadata) -> bool {
     found.is_file() && found.nlink() > 1
 }
 
-#[derive(Default)]
-pub struct Seals(HashMap<Vec<u8>, Option<Identity>>);
+pub struct Seals {
+    by_path: HashMap<Vec<u8>, Option<Identity>>,
+    /// The length of the longest path, which bounds the work for a deep one.
+    longest: usize,
+}
 
 impl Seals {
     pub fn new(seals: Vec<Seal>) -> Self {
-        Self(seals.into_iter().map(|seal| (seal.path, seal.on)).collect())
+        let longest = seals.iter().map(|seal| seal.path.len()).max().unwrap_or(0);
+        Self { longest, by_path: seals.into_iter().map(|seal| (seal.path, seal.on)).collect() }
     }
 
     /// A grant took these away.
     pub fn forget(&mut self, lifts: &[Lift]) {
-        self.0.retain(|path, _| {
+        self.by_path.retain(|path, _| {
             !lifts.iter().any(|lift| lift.guard.is_none() && disk::as_path(path).starts_with(&lift.path))
         });
     }
 
     /// Whether a seal has covered the path since the launch.
     pub fn cover(&self, path: &[u8]) -> bool {
-        let holds = |sealed: &Path| match self.0.get(disk::bytes(sealed)) {
+        let holds = |sealed: &Path| match self.by_path.get(disk::bytes(sealed)) {
             Some(Some(was)) => sealed.symlink_metadata().is_ok_and(|now| identity(&now) == Some(*was)),
             other => other.is_some(),
         };
-        let path = disk::as_path(path);
-        !self.0.is_empty()
-            && path.ancestors().any(holds)
-            && !path.symlink_metadata().is_ok_and(|now| has_other_names(&now))
+        let start = disk::as_path(&path[..path.len().min(self.longest + 2)]);
+        start.ancestors().any(holds)
+            && !disk::as_path(path).symlink_metadata().is_ok_and(|now| has_other_names(&now))
     }
 }

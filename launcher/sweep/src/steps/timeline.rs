@@ -10,9 +10,9 @@ use anyhow::{Context, Result};
 use super::seals::Seals;
 use super::{Call, Entry, Journal, Owner, Span};
 use crate::compare::{Comparison, Difference};
+use crate::findings::RefMove;
 use crate::node::{self, Node};
 use crate::record::{Besides, Item, Record};
-use crate::findings::RefMove;
 use crate::repository::{self, GitRecord, Move};
 use crate::tree::Tree;
 
@@ -47,7 +47,7 @@ pub struct Timeline {
     /// In order. None is [`Owner::Idle`].
     pub spans: Vec<Span>,
     moves: Vec<(Owner, Range<usize>)>,
-        /// The agent's name for the session's latest conversation.
+    /// The agent's name for the session's latest conversation.
     pub conversation: Option<String>,
     over_since: Option<i64>,
     /// Nothing of the journal was cut short or damaged.
@@ -139,7 +139,7 @@ impl Timeline {
                     timeline.lifts = lifts;
                 }
                 Entry::Moves(owner, range) => timeline.moves.push((owner, range)),
-                                Entry::Conversation(id) => timeline.conversation = Some(id),
+                Entry::Conversation(id) => timeline.conversation = Some(id),
                 Entry::Over(time) => timeline.over_since = Some(time),
                 Entry::Theirs(paths) => {
                     let spans = timeline.spans.iter_mut();
@@ -164,7 +164,7 @@ impl Timeline {
     }
 
     /// For each of the session's moves, when it was made. Those that only the sweep found are the last step's.
-        fn owners_of(&self, moves: &[Move]) -> Vec<Owner> {
+    fn owners_of(&self, moves: &[Move]) -> Vec<Owner> {
         let mut owners = vec![Owner::Step(self.last_step()); moves.len()];
         for (owner, range) in &self.moves {
             owners.get_mut(range.clone()).into_iter().for_each(|owners| owners.fill(*owner));
@@ -172,7 +172,7 @@ impl Timeline {
         owners
     }
 
-        /// The refs and stashes that each step moved in the session's own repository.
+    /// The refs and stashes that each step moved in the session's own repository.
     pub fn refs_by_step(&self, git: &GitRecord) -> BTreeMap<u32, Vec<RefMove>> {
         let mut steps = BTreeMap::<_, Vec<_>>::new();
         for (it, owner) in git.moves.iter().zip(self.owners_of(&git.moves)) {

@@ -9,13 +9,13 @@ use agent_shim_policy::Lift;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::git::{GitTracker, Moves};
 use super::seals::Seals;
 use super::watches::Watches;
 use super::{Entry as Line, Journal, Owner, Seal, Span};
 use crate::compare::{self, Comparison, Difference, Remakeable};
 use crate::need::{Allowance, Need};
 use crate::node::{ChangeKind, Content};
-use crate::repository::{Care, Evidence, GitRecord, Keeper};
 use crate::review::Review;
 use crate::store::Store;
 use crate::tree::{Entry, Listing, ROOTS, Tree};
@@ -51,6 +51,8 @@ pub struct Seen {
     pub violations: Vec<Violation>,
     /// Something could not be seen, or not be recorded.
     pub has_gaps: bool,
+    /// [`super::record_moves`] is due, in a process that may read all of the repository's checkouts.
+    pub has_moves_left: bool,
 }
 
 pub struct Tracker<'s> {
@@ -60,10 +62,12 @@ pub struct Tracker<'s> {
     watches: Watches,
     /// Each file's inode with its listing. A write through one name sends no event to the folders of the others.
     homes: BTreeSet<(u64, u32)>,
-    git: Option<(GitRecord, Keeper)>,
+    git: Option<GitTracker>,
+    /// It is to be read from the store before the next look.
+    is_git_stale: bool,
     seals: Seals,
     journal: Journal,
-        /// The violations in commits, the index and refs that have been reported.
+    /// The violations in commits, the index and refs that have been reported.
     told: HashSet<PathBuf>,
     /// How much the steps have put in the store.
     stored: u64,
@@ -75,19 +79,17 @@ impl<'s> Tracker<'s> {
         let (tree, mut watches) = (launch.saved.tree.clone(), Watches::new());
         watches.add(&tree, &tree.numbers());
         let index = launch.saved.history.as_ref().and_then(|it| Tracked::read(&it.git_dir, it.hash()).ok());
-        let store = Store::open(&launch.state)?;
-        let git =
-            GitRecord::load(&store, &launch.session)?.map(|record| (record.clone(), record.keeper(&store)));
         Ok(Self {
             launch,
-            git,
+            git: None,
+            is_git_stale: true,
             homes: homes(&tree, &tree.numbers()).collect(),
             tree,
             tracked: index.unwrap_or_default(),
             watches,
             seals: Seals::new(seals),
             journal: Journal::open(&launch.state, &launch.session)?,
-                        told: HashSet::new(),
+            told: HashSet::new(),
             stored: 0,
         })
     }
@@ -98,7 +100,7 @@ impl<'s> Tracker<'s> {
         self.launch.saved.rules.judge.lifts.set(super::lifts::in_force(&cut.lifts));
         let mut store = Store::open(&self.launch.state)?;
         let changed = self.watches.take().filter(|_| !cut.is_full);
-                let (mut earlier, has_moves) = (HashMap::new(), self.follow_git(cut, &mut store));
+        let (mut earlier, has_moves) = (HashMap::new(), self.follow_git(cut, &mut store));
         self.revisit(changed, &mut earlier, &mut store);
         let other_names = self.other_names(&self.since(&earlier), &earlier);
         if !other_names.is_empty() {
@@ -113,36 +115,32 @@ impl<'s> Tracker<'s> {
         for number in gone.collect::<Vec<_>>() {
             self.tree.put(number, Listing::default());
         }
-                let mut seen = seen?;
+        let mut seen = seen?;
         match has_moves {
-            Ok(true) if cut.idle_since.is_none() => seen.violations.extend(self.breaches_in_git(&store)),
+            Ok(Moves::Recorded) if cut.idle_since.is_none() => {
+                seen.violations.extend(self.breaches_in_git(&store))
+            }
+            Ok(Moves::Unrecorded) => (seen.has_moves_left, self.is_git_stale) = (true, true),
             Ok(_) => {}
-            Err(_) => seen.has_gaps = true,
+            // Git is left to the sweep, for which every move is in doubt.
+            Err(_) => (seen.has_gaps, self.git) = (true, None),
         }
         Ok(seen)
     }
 
     fn breaches_in_git(&mut self, store: &Store) -> Vec<Violation> {
-        let (git, mut findings) = (self.git.as_ref().map(|(record, _)| record), Findings::default());
+        let (git, mut findings) = (self.git.as_ref().map(|git| &git.record), Findings::default());
         let _ = Review::new(&self.launch.saved, &self.tree, store, git).judge_git(&mut findings);
-        let earlier = std::mem::replace(&mut self.told, findings.violations.iter().map(|it| it.path.clone()).collect());
+        let earlier =
+            std::mem::replace(&mut self.told, findings.violations.iter().map(|it| it.path.clone()).collect());
         findings.violations.into_iter().filter(|it| !earlier.contains(&it.path)).collect()
     }
 
-    /// Says whether anything moved. After a failure git is left to the sweep, for which every move is in doubt.
-    fn follow_git(&mut self, cut: &Cut, store: &mut Store) -> Result<bool> {
-        let Some((mut record, mut keeper)) = self.git.take() else { return Ok(false) };
-        let was_idle = cut.is_after_undo || cut.is_hooked && cut.idle_since.is_some();
-        let (start, care) = (record.moves.len(), if cut.is_full { Care::Files } else { Care::Quick });
-        let evidence = Evidence { was_idle, judge: &self.launch.saved.rules.judge };
-                let has_moves = !record.advance(store, &mut keeper, care, evidence)?.is_empty();
-        if has_moves {
-            record.save(store)?;
-            let owner = if cut.is_after_undo { Owner::Undo } else { Owner::Step(cut.step) };
-            self.journal.append(&Line::Moves(owner, start..record.moves.len()))?;
+    fn follow_git(&mut self, cut: &Cut, store: &mut Store) -> Result<Moves> {
+        if std::mem::take(&mut self.is_git_stale) {
+            self.git = GitTracker::open(self.launch, store)?;
         }
-                self.git = Some((record, keeper));
-        Ok(has_moves)
+        self.git.as_mut().map_or(Ok(Moves::None), |git| git.cut(self.launch, cut, store, true))
     }
 
     /// Brings these folders up to date, and moves their listings to `earlier`.
@@ -217,7 +215,7 @@ impl<'s> Tracker<'s> {
                 None => Owner::Step(cut.step),
             }
         };
-        let git = self.git.as_ref().map(|(record, _)| record);
+        let git = self.git.as_ref().map(|git| &git.record);
         let review = Review::new(&self.launch.saved, &self.tree, store, git);
         let (mut spans, mut seen) =
             (Vec::<Span>::new(), Seen { has_gaps: !comparison.gaps.is_empty(), ..Seen::default() });

@@ -186,7 +186,7 @@ fn each_change_names_the_program_that_made_it() {
 }
 
 #[test]
-fn a_change_by_someone_else_is_labelled_still_counts_and_is_not_undone() {
+fn a_change_by_someone_else_is_labelled_and_is_neither_a_violation_nor_undone() {
     let Some((probe, machine)) = scoped(Host::USER) else { return };
     let report = machine.root.join("report.json");
     machine.sh("echo old >src/notes; touch -d yesterday src/notes").succeeds();
@@ -195,12 +195,11 @@ fn a_change_by_someone_else_is_labelled_still_counts_and_is_not_undone() {
     let agent = held(probe, command);
     agent.expect("ready");
     probe.watch(machine.unwalled("echo operator | tee README.md src/notes")).finish().succeeds();
-    agent.finish().exits(2).says("not by this session");
+    agent.finish().succeeds().says("not by session");
 
     let report: Value = serde_json::from_str(&machine.read(report)).unwrap();
     assert_eq!(authors(&report["changes"]), ["README.md -", "src/main.txt dash", "src/notes dash"]);
-    assert_eq!(report["violations"][0]["path"], "README.md");
-    assert_eq!(report["violations"][0]["foreign"], true);
+    assert_eq!(report["violations"], serde_json::json!([]));
 
     machine.shim(["undo", "last"]).finish();
     assert_eq!(machine.read("src/notes"), "operator\n", "the session only opened it");
@@ -218,7 +217,7 @@ fn nothing_that_the_session_did_is_blamed_on_someone_else() {
         python3 -S -c 'import socket; socket.socket(socket.AF_UNIX).bind("socket")'
         mkdir -p "$TMPDIR/made/deep"; : >"$TMPDIR/made/deep/file"; mv "$TMPDIR/made" brought"#;
     let (outcome, report) = run(probe, &machine, script);
-    outcome.exits(2).says(".git/planted").never_shows("not by this session");
+    outcome.exits(2).says(".git/planted").never_shows("not by");
     assert!(authors(&report["changes"]).contains(&"README.md -".into()), "{report}");
     assert!(!report.to_string().contains("foreign"), "{report}");
 }

@@ -94,7 +94,10 @@ fn the_model_hears_of_a_broken_rule_and_of_a_rewind() {
 #[test]
 fn a_resumed_conversation_hears_of_a_rewind_and_another_does_not() {
     at_desk(|desk| {
-        for (agent, resume) in [(Agent::Claude, &["-p", "on", "--continue"][..]), (Agent::Codex, &["exec", "resume", "--last", "on"])] {
+        for (agent, resume) in [
+            (Agent::Claude, &["-p", "on", "--continue"][..]),
+            (Agent::Codex, &["exec", "resume", "--last", "on"]),
+        ] {
             desk.task(agent, [agent.shell("touch a")]).finish().succeeds();
             undo(desk, "").succeeds();
             desk.agent(agent, resume).finish().succeeds();

@@ -59,6 +59,21 @@ fn what_the_operator_made_meanwhile_and_the_agent_destroyed_comes_back() {
 }
 
 #[test]
+fn the_operators_commit_in_a_worktree_that_came_during_a_step_is_theirs() {
+    let machine = Machine::new();
+    machine.write("AGENT_SCOPE.yaml", "write: [src/]\n");
+    let mut session = Session::start(&machine);
+    session.begin("long", "Bash", json!({"command": "make"}));
+    session.meanwhile("git worktree add -q ~/mine");
+    session.meanwhile("cd ~/mine; echo mine >> README.md; git commit -qam Mine");
+    assert_eq!(session.end("long"), "");
+    session.step("git commit -q --allow-empty -m Agent");
+    assert_eq!(session.finish(), [""; 0]);
+    undo(&machine, "--from 1").succeeds();
+    machine.sh("git log --all --format=%s").prints("Mine").never_shows("Agent");
+}
+
+#[test]
 fn a_sealed_file_is_the_operators_even_while_a_command_runs() {
     for (host, violations) in HOSTS.into_iter().zip([&[][..], &[".env"]]) {
         let Some(machine) = Machine::on(host) else { continue };

@@ -82,7 +82,7 @@ fn a_step_that_breaks_a_rule_is_told_at_once_and_can_put_it_right() {
     let told = session.step("sed -i s/A/The/ README.md");
     assert!(told.contains("additionalContext") && told.contains("README.md: "), "{told}");
     shim(&machine, "steps").prints("modified README.md (violation)");
-        assert_eq!(session.step("git checkout README.md"), "");
+    assert_eq!(session.step("git checkout README.md"), "");
     let told = session.step("git rm -q --cached README.md; git commit -qm Untrack");
     assert!(told.contains("README.md: "), "{told}");
     assert_eq!(steps(&machine)[3]["refs"][0]["name"], "refs/heads/main");

@@ -12,20 +12,25 @@ use agent_shim_agents::hook::{CallSummary, Moment};
 use agent_shim_sweep::steps::{Call, Seal};
 use agent_shim_sweep::{Extent, Snapshot};
 use agent_shim_sys::members::Role;
-use agent_shim_sys::sync::locked;
 use agent_shim_sys::ready::is_ready;
+use agent_shim_sys::sync::locked;
 use rustix::event::PollFlags;
 use rustix::process::Pid;
 use state::State;
 use tracker::TrackerProcess;
 
-use super::Watch;
+use super::caller::open_within;
+use super::{Watch, mounts};
 use crate::gate::Intent;
+use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
+use std::os::fd::OwnedFd;
 
 const RECHECK: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
 pub struct Steps {
-    seals: Vec<Seal>,
+    /// Those that are in place.
+    seals: OnceLock<Vec<Seal>>,
     /// The snapshot of the whole worktree, if the launch took only that of the governing files.
     whole: OnceLock<Snapshot>,
     /// Set once the snapshot is complete. Whatever could write waits for that.
@@ -35,13 +40,20 @@ pub struct Steps {
 }
 
 impl Steps {
-    pub fn new(seals: Vec<Seal>) -> Self {
-        Self { seals, whole: OnceLock::new(), state: OnceLock::new(), wake: Condvar::new() }
-    }
-
     fn state(&self) -> MutexGuard<'_, State> {
         locked(self.state.wait())
     }
+}
+
+/// `root` is the session's. A tracked file is never sealed, whatever names it.
+fn is_in_place(seal: &Seal, root: &OwnedFd) -> bool {
+    if seal.is_own_mount() {
+        return mounts::seen(root, seal.path()).is_some_and(|(_, is_mount)| is_mount);
+    }
+    let nearest = seal.path().ancestors().find_map(|path| open_within(root, path, OFlags::NOFOLLOW).ok());
+    nearest
+        .and_then(|file| fstatvfs(file).ok())
+        .is_some_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 impl Watch {
@@ -56,9 +68,17 @@ impl Watch {
         self.listener.is_some() && self.launch.plan.second_wall.is_some()
     }
 
-    /// Returns when the agent may start.
-    pub(super) fn follow_steps(&'static self, info_exclude: Option<Vec<u8>>) -> io::Result<()> {
+    /// Returns when the agent may start. `seals` are those that the plan asks for.
+    pub(super) fn follow_steps(
+        &'static self,
+        info_exclude: Option<Vec<u8>>,
+        mut seals: Vec<Seal>,
+    ) -> io::Result<()> {
+        let root = std::fs::File::open(format!("/proc/{}/root", self.agent.as_raw_pid())).map(OwnedFd::from);
         thread::Builder::new().spawn(move || {
+            seals.retain(|seal| root.as_ref().is_ok_and(|root| is_in_place(seal, root)));
+            self.steps.seals.get_or_init(|| seals);
+            drop(root);
             let prepared = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
                 self.prepare_steps(info_exclude.as_deref())
             }));
@@ -88,13 +108,12 @@ impl Watch {
             }
         }
         let snapshot = self.steps.whole.get().unwrap_or(&self.snapshot);
-        match snapshot.begin_journal(self.steps.seals.clone()) {
+        match snapshot.begin_journal(self.steps.seals.wait().clone()) {
             Ok(journal) => state.journal = Some(journal),
             Err(error) => state.fail(&error.into()),
         }
         if plan.options.agent.is_some() {
             self.start_tracker(&mut state, snapshot);
-            
         } else {
             let call = &plan.options.call;
             let words: Vec<_> =
@@ -106,9 +125,9 @@ impl Watch {
     }
 
     /// The calling thread must last as long as the session.
-    fn start_tracker(&'static self, state: &mut State, snapshot: &Snapshot) {
+    fn start_tracker(&'static self, state: &mut State, snapshot: &'static Snapshot) {
         if state.tracker.is_none() && state.failure.is_none() && !state.is_over {
-            match TrackerProcess::start(snapshot, &self.steps.seals, &self.worktree, state.steps) {
+            match TrackerProcess::start(snapshot, self.steps.seals.wait(), &self.worktree, state.steps) {
                 Ok(tracker) => state.tracker = Some(tracker),
                 Err(error) => state.fail(&error),
             }
@@ -120,7 +139,7 @@ impl Watch {
     }
 
     /// Has the tracker look each time that the last command ends. It never returns.
-        fn notice_idleness(&self) {
+    fn notice_idleness(&self) {
         // While it waits for the tracker it holds up the agent's programs, and the first look is a long one.
         let first_look = self.steps.state().tracker.as_ref().and_then(TrackerProcess::first_look);
         first_look.into_iter().for_each(|stream| _ = is_ready(&stream, PollFlags::IN, Some(RECHECK)));
@@ -191,7 +210,7 @@ impl Watch {
 
     pub(super) fn note_moment(&self, moment: &Moment) -> Option<String> {
         self.launch.plan.options.agent?;
-                let (broken, conversation) = match moment {
+        let (broken, conversation) = match moment {
             // The model's first request need not wait for the snapshot. Its first call will.
             Moment::Prompt(id) if self.steps.state.get().is_none() => (None, Some(id.clone())),
             Moment::Prompt(id) => (self.steps.state().note(moment), Some(id.clone())),

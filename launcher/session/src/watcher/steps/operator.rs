@@ -44,7 +44,7 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
         watch.outwait_a_command(state, Duration::ZERO)?;
     }
     let mut state = watch.steps.state();
-    
+
     watch.start_tracker(&mut state, snapshot);
     state.cut(None, None, matches!(request, Request::Look { is_full: true }));
     let answer = match &state.failure {
@@ -54,10 +54,10 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
     };
     wire::send(stream, &answer)?;
     if let (Request::Rewind(paths), Answer::Done) = (request, answer) {
-                // An undo that was killed may have done a part.
+        // An undo that was killed may have done a part.
         let _ = wire::receive::<()>(stream);
         state.cut(None, Some(&paths), false);
-        
+
         wire::send(stream, &())?;
     }
     Ok(())

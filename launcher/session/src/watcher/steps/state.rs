@@ -38,7 +38,7 @@ pub struct State {
     /// Why steps are no longer followed.
     pub failure: Option<String>,
     pub is_over: bool,
-        pub steps: u32,
+    pub steps: u32,
     open: Vec<Open>,
     is_hooked: bool,
     has_gaps: bool,
@@ -54,7 +54,7 @@ pub struct State {
     pub has_called_a_server: bool,
     /// What the model has yet to hear.
     broken: BTreeMap<PathBuf, Reason>,
-        /// That of the latest call.
+    /// That of the latest call.
     pub conversation: Option<String>,
     lifts: Vec<Lift>,
     /// A change at or beneath these becomes a proposal, and breaks no rule.
@@ -91,7 +91,7 @@ impl State {
 
     /// Has the tracker look. The changes go to `step`, or else to the call most likely to have made them.
     pub fn cut(&mut self, step: Option<u32>, undone: Option<&[Vec<u8>]>, is_full: bool) {
-                let is_idle = self.is_idle();
+        let is_idle = self.is_idle();
         let Some(tracker) = &mut self.tracker else { return };
         let running = self.open.iter().rfind(|open| open.is_shell && !open.has_lapsed);
         let files = self.open.iter().flat_map(|open| {
@@ -142,7 +142,7 @@ impl State {
     pub fn begin(&mut self, call: CallSummary, intents: &[Intent], is_refused: bool) -> Option<Call> {
         self.note_hook();
         self.cut(None, None, false);
-                if self.conversation.as_ref() != Some(&call.conversation) {
+        if self.conversation.as_ref() != Some(&call.conversation) {
             self.append(&Entry::Conversation(call.conversation.clone()));
             self.conversation = Some(call.conversation.clone());
         }
@@ -164,7 +164,7 @@ impl State {
         recorded
     }
 
-        /// Returns what the model is to be told of broken rules.
+    /// Returns what the model is to be told of broken rules.
     pub fn note(&mut self, moment: &Moment) -> Option<String> {
         self.note_hook();
         match moment {
@@ -175,7 +175,7 @@ impl State {
                 self.cut(step.map(|open| open.step), None, false);
                 ended.map(|position| self.open.remove(position));
             }
-                        _ if self.open.iter().all(|open| open.has_lapsed) => {}
+            _ if self.open.iter().all(|open| open.has_lapsed) => {}
             Moment::Prompt(_) | Moment::Stop => {
                 // A command or an edit that the operator turned down has not run, and they may have done it by hand.
                 let is_prompt = matches!(moment, Moment::Prompt(_));
@@ -192,9 +192,10 @@ impl State {
         self.open.retain(|open| !open.has_lapsed || !open.files.is_empty());
     }
 
-        fn take_broken(&mut self) -> Option<String> {
+    fn take_broken(&mut self) -> Option<String> {
         let broken = Some(std::mem::take(&mut self.broken)).filter(|broken| !broken.is_empty())?;
-        let lines = broken.iter().take(MAX_TOLD).map(|(path, rule)| format!("\n- {}: {rule}", path.display()));
+        let lines =
+            broken.iter().take(MAX_TOLD).map(|(path, rule)| format!("\n- {}: {rule}", path.display()));
         Some(format!(
             "{} changed against the rules, which fails this session unless you put it right:{}",
             counted(broken.len(), "path"),
