@@ -231,7 +231,7 @@ impl Activity {
         }
     }
 
-    pub fn add_to(&mut self, findings: &mut Findings, is_caught_up: bool) {
+    pub fn add_to(&mut self, findings: &mut Findings, is_caught_up: bool) -> usize {
         let (plan, gaps) = (self.watch.plan, self.gaps(is_caught_up));
         self.name_authors(findings, gaps.is_empty());
         let judged =
@@ -244,9 +244,11 @@ impl Activity {
             .iter()
             .map(|(program, rule)| violation(program, rule.clone(), disk::bytes(program)));
         let added: Vec<_> = undone.chain(ran).collect();
+        let count = added.len();
         findings.violations.extend(added);
         if plan.policy.probe_required { &mut findings.incomplete } else { &mut findings.notices }
             .extend(gaps);
+        count
     }
 }
 

@@ -81,7 +81,8 @@ impl Client {
     }
 
     /// Waits for the session's last event so far, and adds to the findings of a sweep that has just ended.
-    pub fn add_findings(&self, findings: &mut Findings) {
+    /// Returns how many violations it put at the end.
+    pub fn add_findings(&self, findings: &mut Findings) -> usize {
         let mut state = self.state();
         if let Some(mut stream) = state.stream.as_ref() {
             // If this fails the connection is broken, which the listening thread reports.
@@ -91,6 +92,6 @@ impl Client {
         let waited = self.progress.wait_timeout_while(state, TIMEOUT, |state| state.awaited > 0);
         let (mut state, _) = waited.unwrap_or_else(PoisonError::into_inner);
         let is_caught_up = state.awaited == 0;
-        state.activity.add_to(findings, is_caught_up);
+        state.activity.add_to(findings, is_caught_up)
     }
 }

@@ -140,8 +140,8 @@ impl Watch {
         }
         findings.violations.extend(super::git_writes::violations(self));
         findings.violations.extend(super::ref_commands::violations());
-        let swept = findings.violations.len();
-        self.client.get().into_iter().for_each(|client| client.add_findings(&mut findings));
+        let of_probe = self.client.get().map_or(0, |client| client.add_findings(&mut findings));
+        let swept = findings.violations.len() - of_probe;
         self.add_own_copies(&mut findings, swept, proposed);
         // The shell passes over a shim that has lost its run bit, and runs the real program.
         let (launcher, mode) = &self.launcher;

@@ -122,7 +122,8 @@ impl Timeline {
             calls,
             spans,
             moves: Vec::new(),
-            conversation: None, over_since: None,
+            conversation: None,
+            over_since: None,
             is_whole,
         };
         for entry in entries {
