@@ -29,6 +29,7 @@ pub mod steps;
 pub mod store;
 #[cfg(test)]
 mod tests;
+pub mod tracker;
 mod tree;
 pub mod undo;
 mod upkeep;

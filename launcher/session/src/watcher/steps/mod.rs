@@ -212,7 +212,7 @@ impl Watch {
         self.launch.plan.options.agent?;
         let (broken, conversation) = match moment {
             // The model's first request need not wait for the snapshot. Its first call will.
-            Moment::Prompt(id) if self.steps.state.get().is_none() => (None, Some(id.clone())),
+            Moment::Prompt(id) if self.steps.state.get().is_none() => (Vec::new(), Some(id.clone())),
             Moment::Prompt(id) => (self.steps.state().note(moment), Some(id.clone())),
             _ => {
                 let mut state = self.steps.state();

@@ -34,7 +34,7 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
         let outcome = watch.change_grant(change);
         state.set_lifts(watch.lifts());
         if matches!(outcome, GrantOutcome::Holds) {
-            state.news.push(change.to_string());
+            state.granted.push(change.to_string());
         }
         return wire::send(stream, &Answer::Done).and_then(|()| wire::send(stream, &outcome));
     }

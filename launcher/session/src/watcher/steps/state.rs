@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use agent_shim_agents::hook::{CallSummary, Moment};
 use agent_shim_fs::disk;
 use agent_shim_policy::{Lift, Reason};
-use agent_shim_sweep::steps::{Call, Cut, Entry, Journal, Owner};
+use agent_shim_sweep::steps::{Call, Entry, Journal, Owner};
+use agent_shim_sweep::tracker::Cut;
 use agent_shim_sys::terminal::counted;
 use rustix::process::Pid;
 
@@ -54,6 +55,7 @@ pub struct State {
     pub has_called_a_server: bool,
     /// What the model has yet to hear.
     broken: BTreeMap<PathBuf, Reason>,
+    pub granted: Vec<String>,
     /// That of the latest call.
     pub conversation: Option<String>,
     lifts: Vec<Lift>,
@@ -164,8 +166,8 @@ impl State {
         recorded
     }
 
-    /// Returns what the model is to be told of broken rules.
-    pub fn note(&mut self, moment: &Moment) -> Option<String> {
+    /// Returns what the model is to be told.
+    pub fn note(&mut self, moment: &Moment) -> Vec<String> {
         self.note_hook();
         match moment {
             Moment::Start => {}
@@ -184,7 +186,8 @@ impl State {
                 self.lapse(|_| true);
             }
         }
-        moment.has_a_say().then(|| self.take_broken()).flatten()
+        let lines = moment.has_a_say().then(|| self.take_broken().into_iter().chain(self.granted.drain(..)));
+        lines.into_iter().flatten().collect()
     }
 
     fn lapse(&mut self, is_meant: impl Fn(&Open) -> bool) {

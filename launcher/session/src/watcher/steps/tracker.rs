@@ -4,7 +4,8 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 use agent_shim_sweep::Snapshot;
-use agent_shim_sweep::steps::{Cut, Seal, Seen, Tracker, record_moves};
+use agent_shim_sweep::steps::Seal;
+use agent_shim_sweep::tracker::{Cut, Seen, Tracker, record_moves};
 use agent_shim_sys::{child, wire};
 use anyhow::{Result, anyhow};
 use rustix::process::{Signal, WaitOptions, kill_process, waitpid};

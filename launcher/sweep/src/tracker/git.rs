@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::{Cut, Entry, Journal, Owner};
+use super::Cut;
 use crate::Snapshot;
 use crate::repository::{Care, Evidence, GitRecord, Keeper, has_closed_checkout};
+use crate::steps::{Entry, Journal, Owner};
 use crate::store::Store;
 
 pub enum Moves {

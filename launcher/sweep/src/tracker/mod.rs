@@ -1,5 +1,9 @@
 //! Follows the worktree through a session, and puts each change in the journal under its owner.
 
+mod git;
+mod watches;
+
+pub use git::record_moves;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 
@@ -9,18 +13,18 @@ use agent_shim_policy::Lift;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::git::{GitTracker, Moves};
-use super::seals::Seals;
-use super::watches::Watches;
-use super::{Entry as Line, Journal, Owner, Seal, Span};
 use crate::compare::{self, Comparison, Difference, Remakeable};
 use crate::need::{Allowance, Need};
 use crate::node::{ChangeKind, Content};
 use crate::review::Review;
+use crate::steps::Seals;
+use crate::steps::{Entry as Line, Journal, Owner, Seal, Span};
 use crate::store::Store;
 use crate::tree::{Entry, Listing, ROOTS, Tree};
 use crate::walk::{Pass, Revisit, Walk};
 use crate::{Findings, Snapshot, Violation, contents, progress};
+use git::{GitTracker, Moves};
+use watches::Watches;
 
 /// When the steps have used up `undo.max_size`, each still keeps this much.
 const MIN_ROOM: u64 = 1 << 20;
@@ -51,7 +55,7 @@ pub struct Seen {
     pub violations: Vec<Violation>,
     /// Something could not be seen, or not be recorded.
     pub has_gaps: bool,
-    /// [`super::record_moves`] is due, in a process that may read all of the repository's checkouts.
+    /// [`record_moves`] is due, in a process that may read all of the repository's checkouts.
     pub has_moves_left: bool,
 }
 
