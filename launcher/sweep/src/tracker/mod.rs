@@ -101,7 +101,7 @@ impl<'s> Tracker<'s> {
     pub fn cut(&mut self, cut: &Cut) -> Result<Seen> {
         self.launch.follow_to(&cut.worktree);
         self.seals.forget(&cut.lifts);
-        self.launch.saved.rules.judge.lifts.set(super::lifts::in_force(&cut.lifts));
+        self.launch.saved.rules.judge.lifts.set(crate::steps::lifts::in_force(&cut.lifts));
         let mut store = Store::open(&self.launch.state)?;
         let changed = self.watches.take().filter(|_| !cut.is_full);
         let (mut earlier, has_moves) = (HashMap::new(), self.follow_git(cut, &mut store));
