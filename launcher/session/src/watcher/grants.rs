@@ -82,7 +82,13 @@ impl Watch {
                     path.starts_with(&launch.repo.worktree),
                     "the walls outside the worktree are fixed at launch"
                 );
-                self.follow_guard(changes, &policy, path, change.is_revoked)?
+                let has_changed = self.follow_guard(changes, &policy, path)?;
+                let ruling = self.snapshot.rule(path);
+                let is_write = matches!(change.grant, Grant::Write { .. });
+                match if is_write { ruling.write().map(drop) } else { ruling.read() } {
+                    Err(rule) if !change.is_revoked => bail!("it started under another rule: {rule}"),
+                    _ => has_changed,
+                }
             }
             Grant::Env { .. } => bail!("its variables are fixed at launch"),
             Grant::GitSsh | Grant::Gh => bail!("its files and variables are fixed at launch"),
@@ -108,13 +114,7 @@ impl Watch {
     }
 
     /// Brings the guard on a path in the worktree down to that of `policy`, or back up to the launch's.
-    fn follow_guard(
-        &self,
-        changes: &mut Changes,
-        policy: &Policy,
-        path: &Path,
-        is_revoked: bool,
-    ) -> Result<bool> {
+    fn follow_guard(&self, changes: &mut Changes, policy: &Policy, path: &Path) -> Result<bool> {
         let plan = &self.launch.plan;
         let facts = Facts { kind: if path.is_dir() { Kind::Dir } else { Kind::File }, ..Facts::default() };
         let guard_of = |judge: &Judge| judge.place_alone(path, facts).guard;
@@ -122,10 +122,6 @@ impl Watch {
         let is_current = |lift: &Lift| lift.until.is_none() && Path::new(&lift.path) == path;
         let current = changes.lifts.iter().position(|(lift, _)| is_current(lift));
         if current.map_or(guard_of(&plan.judge), |index| changes.lifts[index].0.guard) == wanted {
-            ensure!(
-                is_revoked || plan.judge.granted.covers(path) || wanted.is_some(),
-                "the worktree is read-only there"
-            );
             return Ok(false);
         }
         ensure!(wanted <= guard_of(&plan.judge), "its guards are laid out at launch");
