@@ -11,7 +11,7 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
+use std::sync::OnceLock;
 
 use gix::bstr::ByteSlice;
 use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, RawDir, ResolveFlags};
@@ -23,20 +23,34 @@ pub use crate::paths::beneath;
 /// A cursor keeps one folder open for about this many bytes of path. It exceeds `NAME_MAX`.
 const STRIDE: usize = 512;
 
-/// A folder's path as it is on record, and as it is now.
-static MOVE: RwLock<Option<(Vec<u8>, Vec<u8>)>> = RwLock::new(None);
+/// A folder's path as it is on record, and as it is now. The last of the list holds.
+/// It has no lock, which a forked child could find taken.
+struct Move {
+    from: Vec<u8>,
+    to: Vec<u8>,
+    next: OnceLock<Box<Move>>,
+}
+
+static MOVES: OnceLock<Box<Move>> = OnceLock::new();
+
+fn last_move() -> Option<&'static Move> {
+    std::iter::successors(MOVES.get(), |it| it.next.get()).last().map(|it| &**it)
+}
 
 /// From now on, in this process, a path beneath `from` stands for the same one beneath `to`.
 ///
 /// It is for a process that works on one session's records, after that session's worktree was renamed.
 pub fn follow_move(from: &[u8], to: &[u8]) {
-    *MOVE.write().unwrap_or_else(PoisonError::into_inner) = (from != to).then(|| (from.into(), to.into()));
+    let last = last_move();
+    if last.map_or(from != to, |last| last.from != from || last.to != to) {
+        let next = Move { from: from.into(), to: to.into(), next: OnceLock::new() };
+        let _ = last.map_or(&MOVES, |last| &last.next).set(next.into());
+    }
 }
 
 /// Where a path on record is now.
 pub fn moved(path: &[u8]) -> Cow<'_, [u8]> {
-    let known = MOVE.read().unwrap_or_else(PoisonError::into_inner);
-    match known.as_ref().and_then(|(from, to)| Some((beneath(from, path)?, to))) {
+    match last_move().and_then(|it| Some((beneath(&it.from, path)?, &it.to))) {
         Some((b"", to)) => to.clone().into(),
         Some((rest, to)) => join(to, rest).into(),
         None => path.into(),

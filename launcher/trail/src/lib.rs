@@ -11,6 +11,7 @@ mod retention;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 pub use blocks::Block;
 pub use cursors::Cursor;
@@ -18,4 +19,5 @@ pub use db::{Trail, Unusable, now};
 pub use events::{Cited, Event, Logged};
 pub use history::Filter;
 pub use holds::{Coverage, Holds, Protection};
-pub use sessions::{DOCTORS_DIR, Session, State, Unfinished, Verdict};
+pub use sessions::{DOCTORS_DIR, Session, State, Unfinished};
+pub use verdict::Verdict;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::db::{LOCK_FILE, json_at, time_at};
 use crate::holds::Holds;
-use crate::{Event, Trail, now};
+use crate::{Event, Trail, Verdict, now};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Session {
@@ -48,28 +48,6 @@ pub enum State {
     Active,
     Ended,
     Lost,
-}
-
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Deserialize,
-    strum::IntoStaticStr,
-    strum::EnumString,
-)]
-#[serde(rename_all = "lowercase")]
-#[strum(serialize_all = "lowercase")]
-pub enum Verdict {
-    Clean,
-    Violations,
-    Incomplete,
-    Refused,
 }
 
 /// How the worktrees of `doctor`'s own sessions begin. None of those is the operator's `last`.
