@@ -10,7 +10,7 @@ use agent_shim_sys::members::SessionId;
 use anyhow::{Result, bail};
 use jiff::Timestamp;
 use rusqlite::{Row, params};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::db::{LOCK_FILE, json_at, time_at};
 use crate::holds::Holds;
