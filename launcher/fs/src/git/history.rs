@@ -103,11 +103,7 @@ impl History {
             let path = disk::join(if is_own { &self.git_dir } else { &self.common_dir }, name);
             match disk::present(disk::read(&path, REF_LIMIT)).ok()? {
                 Some(loose) => Some(Target::parse(&loose, self.hash())),
-                None => {
-                    let named =
-                        |line: &&[u8]| line.split_once_str(" ").is_some_and(|(_, found)| found == name);
-                    self.id(self.packed_refs().lines().find(named)?).map(Target::Id)
-                }
+                None => refs::find_packed(&self.packed_refs(), name, self.hash()),
             }
         };
         refs::follow(b"HEAD", find)

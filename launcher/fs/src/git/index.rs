@@ -15,6 +15,8 @@ use super::objects::Leaf;
 use crate::disk;
 
 const SIZE_LIMIT: u64 = 2 << 30;
+/// Of the paths in an index that is read whole.
+const MAX_STAGED_BYTES: u64 = 512 << 20;
 /// An entry takes at least 64 bytes, so this is enough for paths of `PATH_MAX`.
 const MAX_EXPANSION: usize = 64;
 /// An entry is this much from `stat`, an id, flags and a path.
@@ -175,7 +177,8 @@ impl Staged {
     ) -> Option<Vec<Self>> {
         let list = |data: &[u8]| {
             let mut all = Vec::new();
-            let link = decode(data, hash, SIZE_LIMIT, |head, path| all.push(Self::new(head, path, hash)));
+            let link =
+                decode(data, hash, MAX_STAGED_BYTES, |head, path| all.push(Self::new(head, path, hash)));
             Some((all, link.ok()?))
         };
         let (own, link) = list(data)?;

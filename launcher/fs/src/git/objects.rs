@@ -3,7 +3,7 @@
 //! gix's own store would open whatever it finds by path. Here each file is opened as a regular
 //! file first, and each object is checked against its id.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::atomic::AtomicBool;
@@ -22,8 +22,9 @@ use crate::meta::Meta;
 /// Far beyond any real commit or tree.
 const SIZE_LIMIT: usize = 64 << 20;
 const MAX_NESTED_TAGS: usize = 8;
-/// Trees can share subtrees, so a few objects could spell out any number of paths.
+/// Trees can share subtrees, so a few objects could spell out any number of paths. These are for all comparisons.
 const MAX_PATH_BYTES: usize = 256 << 20;
+const MAX_COMPARED_NAMES: usize = 200_000_000;
 
 /// A file, a link or a submodule in a tree.
 pub type Leaf = (EntryMode, ObjectId);
@@ -32,6 +33,8 @@ pub struct Objects<'f> {
     directories: &'f [Vec<u8>],
     hash: gix::hash::Kind,
     packs: OnceCell<Vec<Pack>>,
+    /// What is left of those two limits.
+    room: [Cell<usize>; 2],
 }
 
 struct Pack {
@@ -51,7 +54,12 @@ pub struct Commit {
 
 impl<'f> Objects<'f> {
     pub fn new(directories: &'f [Vec<u8>], hash: gix::hash::Kind) -> Self {
-        Self { directories, hash, packs: OnceCell::new() }
+        Self {
+            directories,
+            hash,
+            packs: OnceCell::new(),
+            room: [MAX_PATH_BYTES, MAX_COMPARED_NAMES].map(Cell::new),
+        }
     }
 
     /// The commit that `id` is, or that it tags.
@@ -102,17 +110,18 @@ impl<'f> Objects<'f> {
 
     /// The paths at which two trees differ, with what each has there.
     pub fn changes(&self, trees: [ObjectId; 2]) -> Option<BTreeMap<BString, [Option<Leaf>; 2]>> {
-        let (mut changes, mut pending, mut room) =
-            (BTreeMap::new(), vec![(Vec::new(), trees)], MAX_PATH_BYTES);
+        let (mut changes, mut pending) = (BTreeMap::new(), vec![(Vec::new(), trees)]);
+        let take = |room: &Cell<usize>, amount| room.take().checked_sub(amount).map(|left| room.set(left));
         while let Some((dir, trees)) = pending.pop() {
             let (old, new) = (self.tree(trees[0])?, self.tree(trees[1])?);
+            take(&self.room[1], old.len() + new.len())?;
             for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
                 let ends = [&old, &new].map(|tree| tree.get(name).copied());
                 if ends[0] == ends[1] {
                     continue;
                 }
                 let path = disk::join(&dir, name);
-                room = room.checked_sub(path.len() + size_of_val(&ends))?;
+                take(&self.room[0], path.len() + size_of_val(&ends))?;
                 let subtree = |end: Option<Leaf>| end.filter(|(mode, _)| mode.is_tree()).map(|(_, id)| id);
                 let subtrees = ends.map(|end| subtree(end).unwrap_or(self.empty_tree()));
                 pending.extend((subtrees[0] != subtrees[1]).then(|| (path.clone(), subtrees)));
@@ -218,7 +227,7 @@ impl Pack {
         let (position, file) = (self.index.lookup(id)?, self.data(hash)?);
         let entry_at = |position| file.entry(self.index.pack_offset_at_index(position)).ok();
         // Deltas that name each other as their base would otherwise be followed for ever.
-        let links = std::cell::Cell::new(0..10_000);
+        let links = Cell::new(0..10_000);
         let base = |id: &gix::oid, _: &mut Vec<u8>| {
             let mut left = links.take();
             let entry = left.next().and(self.index.lookup(id)).and_then(entry_at);

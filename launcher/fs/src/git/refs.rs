@@ -59,7 +59,7 @@ pub fn is_per_worktree(name: &[u8]) -> bool {
 }
 
 /// The last ref that `name` leads to, and its id if it has one.
-pub fn follow(name: &[u8], find: impl Fn(&[u8]) -> Option<Target>) -> (BString, Option<ObjectId>) {
+pub fn follow(name: &[u8], mut find: impl FnMut(&[u8]) -> Option<Target>) -> (BString, Option<ObjectId>) {
     let mut name = BString::from(name);
     for _ in 0..MAX_SYMBOLIC_REFS {
         match find(&name) {
@@ -83,6 +83,11 @@ pub fn parse_packed(text: &[u8], hash: Kind) -> Option<Refs> {
         refs.sort_by(|one, other| one.0.cmp(&other.0));
     }
     refs.is_sorted_by(|one, other| one.0 < other.0).then(|| refs.into_iter().collect())
+}
+
+pub fn find_packed(text: &[u8], name: &[u8], hash: Kind) -> Option<Target> {
+    let end = text.find([b" ", name, b"\n"].concat())?;
+    parse_id(&text[end.checked_sub(hash.len_in_hex())?..end], hash).map(Target::Id)
 }
 
 /// `packed-refs` less some refs, and the lines that say what those peel to.

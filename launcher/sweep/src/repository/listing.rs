@@ -14,6 +14,8 @@ use crate::store::Store;
 
 /// Stands for a folder with nothing in it, and for none at all.
 pub const EMPTY: Hash = [0; 32];
+/// A larger index, log or list of refs counts as damaged.
+pub const MAX_READ: u64 = 256 << 20;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Entry {
@@ -88,7 +90,7 @@ impl<'s> Listings<'s> {
     pub fn content(&self, entry: &Entry) -> io::Result<Option<Vec<u8>>> {
         match &entry.content {
             Content::Inline(content) => Ok(Some(content.clone())),
-            Content::Kept { hash, .. } => self.store.read(hash).map(Some),
+            Content::Kept { hash, size } if *size <= MAX_READ => self.store.read(hash).map(Some),
             _ => Ok(None),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 
 use agent_shim_fs::disk;
-use agent_shim_fs::git::refs::LogEntry;
+use agent_shim_fs::git::refs::{LogEntry, Target, is_per_worktree};
 use gix::bstr::{BString, ByteSlice};
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +77,7 @@ impl Move {
     }
 
     pub fn is_shared_ref(&self) -> bool {
-        matches!(&self.part, Part::Ref(name) if !agent_shim_fs::git::refs::is_per_worktree(name))
+        matches!(&self.part, Part::Ref(name) if !is_per_worktree(name))
     }
 
     /// Whether it only mirrors where a remote's branch stands.
@@ -143,12 +143,19 @@ fn in_area([old, new]: [&View; 2], area: &[u8], differences: &Differences) -> io
     }
     let tops: BTreeSet<_> = differences.keys().map(|path| top(path)).collect();
     let touches = |names: &str| names.split(' ').any(|name| tops.contains(name.as_bytes()));
-    let touches_refs = touches("HEAD config logs packed-refs refs reftable");
-    let is_lost = !new.has(area)? || touches_refs && old.is_sound(area)? && !new.is_sound(area)?;
+    let touches_many = touches("config packed-refs reftable");
+    let is_lost = !new.has(area)? || touches_many && old.is_sound(area)? && !new.is_sound(area)?;
     found.extend(is_lost.then(|| (Part::Folder, [Some(String::new()), None])));
-    if touches_refs {
-        found.extend(of_refs([old, new], area)?);
+    let mut names: BTreeSet<_> =
+        differences.keys().filter(|path| matches!(top(path), b"HEAD" | b"refs")).cloned().collect();
+    if touches_many || is_lost {
+        for stack in [old.stack(area)?, new.stack(area)?] {
+            names.extend(stack.refs.keys().cloned());
+        }
     }
+    names.extend(differences.contains_key(b"logs/refs/stash".as_bstr()).then(|| STASH.into()));
+    names.retain(|name| area == MAIN || is_per_worktree(name));
+    found.extend(of_refs([old, new], area, &names)?);
     if is_lost {
         return Ok(found);
     }
@@ -188,19 +195,15 @@ fn is_disposable(path: &[u8]) -> bool {
         || path.ends_with(b"MSG")
 }
 
-fn of_refs([old, new]: [&View; 2], area: &[u8]) -> io::Result<Found> {
-    let stacks = [old.stack(area)?, new.stack(area)?];
-    let added = stacks[1].refs.keys().filter(|name| !stacks[0].refs.contains_key(*name));
-    let stashes = if area == MAIN { [old.stashes()?, new.stashes()?] } else { Default::default() };
-    // Unless its ref and its log disagree, the stash is its entries.
-    let is_orderly = |end: usize| {
-        stacks[end].refs.get(STASH).map(|it| it.id()) == stashes[end].last().map(|top| Some(top.new))
-    };
+fn of_refs([old, new]: [&View; 2], area: &[u8], names: &BTreeSet<BString>) -> io::Result<Found> {
+    let stashes = if names.contains(STASH) { [old.stashes()?, new.stashes()?] } else { Default::default() };
     let mut found = Found::new();
-    for name in stacks[0].refs.keys().chain(added) {
-        let ends = stacks.each_ref().map(|stack| stack.refs.get(name));
+    for name in names {
+        let ends = [old.target(area, name)?, new.target(area, name)?];
+        // Unless its ref and its log disagree, the stash is its entries.
+        let is_orderly = |end: usize| ends[end] == stashes[end].last().map(|top| Target::Id(top.new));
         if ends[0] != ends[1] && !(name == STASH && is_orderly(0) && is_orderly(1)) {
-            found.push((Part::Ref(name.to_vec()), ends.map(|end| end.map(ToString::to_string))));
+            found.push((Part::Ref(name.to_vec()), ends.map(|end| end.map(|it| it.to_string()))));
         }
     }
     let ids = stashes.map(|entries| entries.iter().map(|entry| entry.new).collect::<BTreeSet<_>>());
@@ -222,7 +225,7 @@ pub fn lost_logs([old, new]: [&View; 2], area: &[u8]) -> io::Result<Vec<(BString
     let mut lost = Vec::new();
     for name in names.into_iter().filter(|name| name != STASH) {
         let entries = missing(old.log(area, &name)?, &new.log(area, &name)?);
-        if !entries.is_empty() && new.stack(area)?.refs.contains_key(&name) {
+        if !entries.is_empty() && new.target(area, &name)?.is_some() {
             lost.push((name, entries));
         }
     }

@@ -3,20 +3,21 @@
 //! What does: a time when it ran nothing, the files of a checkout that it cannot write, and the record of another
 //! session, whose own sweep answers for the move.
 
-use std::cell::OnceCell;
-use std::collections::BTreeSet;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::io;
+use std::rc::Rc;
 
 use agent_shim_fs::git::objects::{Leaf, Objects};
 use agent_shim_fs::git::refs::parse_id;
 use agent_shim_fs::{disk, files, git};
 use agent_shim_policy::Judge;
 use gix::ObjectId;
-use gix::bstr::ByteSlice;
+use gix::bstr::{BString, ByteSlice};
 
 use super::listing::Listings;
 use super::moves::{Move, Owner, Part, missing};
-use super::record::{GitRecord, Own};
+use super::record::GitRecord;
 use super::view::{MAIN, View};
 use crate::node::Hash;
 use crate::store::Store;
@@ -111,6 +112,32 @@ enum Checkout {
     Unproven,
 }
 
+struct Worktree {
+    checkout: Checkout,
+    /// The branch and its commit, before and after.
+    heads: [(BString, Option<ObjectId>); 2],
+    /// The commits that HEAD's log has gained, or `None` if there is no log. They prove nothing, but git would have
+    /// logged them.
+    logged: Option<HashSet<ObjectId>>,
+    /// Those that the log says were made here.
+    committed: HashSet<ObjectId>,
+}
+
+impl Worktree {
+    /// Before, and after.
+    fn is_on(&self, branch: &[u8]) -> [bool; 2] {
+        self.heads.each_ref().map(|(name, _)| name == branch)
+    }
+
+    fn has_logged(&self, id: Option<ObjectId>) -> bool {
+        id.is_some_and(|id| self.logged.as_ref().is_none_or(|logged| logged.contains(&id)))
+    }
+
+    fn has_committed(&self, id: Option<ObjectId>) -> bool {
+        id.is_some_and(|id| self.committed.contains(&id))
+    }
+}
+
 struct Inquiry<'i> {
     store: &'i Store,
     record: &'i GitRecord,
@@ -122,6 +149,7 @@ struct Inquiry<'i> {
     views: [View<'i>; 2],
     objects: Objects<'i>,
     peers: OnceCell<Vec<GitRecord>>,
+    worktrees: RefCell<HashMap<Vec<u8>, Rc<Worktree>>>,
 }
 
 impl<'i> Inquiry<'i> {
@@ -145,13 +173,14 @@ impl<'i> Inquiry<'i> {
             folder,
             views,
             peers: OnceCell::new(),
+            worktrees: RefCell::default(),
         })
     }
 
     fn owner(&self, it: &Move) -> io::Result<Owner> {
         let is_shared = it.is_shared_ref() || matches!(it.part, Part::Stash(_) | Part::History);
         let is_own = match &it.part {
-            Part::Ref(name) if is_shared => self.own_area.is_some_and(|area| self.stays_on(area, name)),
+            Part::Ref(name) if is_shared => self.own()?.is_some_and(|own| own.is_on(name) == [true; 2]),
             _ => !is_shared && self.own_area == Some(&it.area),
         };
         let shown = match &it.part {
@@ -166,20 +195,35 @@ impl<'i> Inquiry<'i> {
     }
 
     fn is_own_work(&self, it: &Move) -> io::Result<bool> {
-        let Some(area) = self.own_area else { return Ok(false) };
+        let Some(own) = self.own()? else { return Ok(false) };
         Ok(match &it.part {
             Part::Ref(name) if it.is_shared_ref() => {
-                let is_checked_out =
-                    |view: &View| view.head(area).is_ok_and(|(branch, _)| branch == name[..]);
-                self.views.iter().any(is_checked_out) || self.has_committed(area, self.id(&it.after))?
+                own.is_on(name).contains(&true) || own.has_committed(self.id(&it.after))
             }
             Part::Stash(_) | Part::History => false,
-            _ => it.area == area,
+            _ => self.own_area == Some(&it.area),
         })
     }
 
-    fn stays_on(&self, area: &[u8], branch: &[u8]) -> bool {
-        self.views.iter().all(|view| view.head(area).is_ok_and(|(name, _)| name == branch))
+    fn own(&self) -> io::Result<Option<Rc<Worktree>>> {
+        self.own_area.map(|area| self.worktree(area)).transpose()
+    }
+
+    fn worktree(&self, area: &[u8]) -> io::Result<Rc<Worktree>> {
+        if let Some(known) = self.worktrees.borrow().get(area) {
+            return Ok(known.clone());
+        }
+        let [old, new] = &self.views;
+        let (older, log) = (old.log(area, b"HEAD")?, new.log(area, b"HEAD")?);
+        let committed = log.iter().filter(|it| it.message.starts_with(b"commit")).map(|it| it.new).collect();
+        let has_log = !older.is_empty() || !log.is_empty();
+        let worktree = Worktree {
+            checkout: self.checkout(area)?,
+            heads: [old.head(area)?, new.head(area)?],
+            logged: has_log.then(|| missing(log, &older).iter().map(|it| it.new).collect()),
+            committed,
+        };
+        Ok(self.worktrees.borrow_mut().entry(area.to_vec()).or_insert(worktree.into()).clone())
     }
 
     fn other_areas(&self) -> impl Iterator<Item = &[u8]> {
@@ -205,10 +249,11 @@ impl<'i> Inquiry<'i> {
             return Ok(None);
         }
         let (before, after) = (self.id(&it.before), self.id(&it.after));
-        let is_own_work = self.own_area.map_or(Ok(false), |area| self.has_committed(area, after))?;
+        let is_own_work = self.own()?.is_some_and(|own| own.has_committed(after));
         for peer in self.peers().filter(|peer| peer.ended.is_some() && peer.owns_up_to(it)) {
             // Two tickets can make the very same commit.
-            if !is_own_work || peer.own.branch == name && self.has_committed(peer.own.area(), after)? {
+            if !is_own_work || peer.own.branch == name && self.worktree(peer.own.area())?.has_committed(after)
+            {
                 return Ok(Some(Owner::Other));
             }
         }
@@ -217,22 +262,21 @@ impl<'i> Inquiry<'i> {
             return Ok(Some(Owner::Other));
         }
         for area in self.other_areas() {
-            let has_it = |view: &View| view.head(area).is_ok_and(|(branch, _)| branch == name);
-            let (had, has) = (has_it(&self.views[0]), has_it(&self.views[1]));
-            let is_logged = self.has_logged(area, after)?;
-            let is_peers = ((had || has) && is_logged || self.has_committed(area, after)? && !is_own_work)
+            let other = self.worktree(area)?;
+            let ([had, has], is_logged) = (other.is_on(name), other.has_logged(after));
+            let is_peers = ((had || has) && is_logged || other.has_committed(after) && !is_own_work)
                 && self.has_live_peer(area);
-            match self.checkout(area)? {
+            match &other.checkout {
                 _ if is_peers => return Ok(Some(Owner::Other)),
                 Checkout::Gone if had && !is_own_work => return Ok(Some(Owner::Other)),
                 Checkout::At(_) if it.before.is_none() && (has || is_logged && !is_own_work) => {
                     return Ok(Some(Owner::Other));
                 }
                 // `git branch -m`
-                Checkout::At(_) if had && it.after.is_none() && self.views[1].head(area)?.1 == before => {
-                    return Ok(self.has_logged(area, before)?.then_some(Owner::Other));
+                Checkout::At(_) if had && it.after.is_none() && other.heads[1].1 == before => {
+                    return Ok(other.has_logged(before).then_some(Owner::Other));
                 }
-                Checkout::At(dir) if (had || has) && is_logged && self.bears_out(&dir, [before, after]) => {
+                Checkout::At(dir) if (had || has) && is_logged && self.bears_out(dir, [before, after]) => {
                     let has_peer = self.peers().any(|peer| peer.own.area() == area);
                     return Ok(Some(if has_peer { Owner::Other } else { Owner::Operator }));
                 }
@@ -249,13 +293,13 @@ impl<'i> Inquiry<'i> {
             self.views[usize::from(it.after.is_some())].stashes()?.into_iter().find(|it| it.new == id);
         let message = entry.map(|entry| entry.message).unwrap_or_default();
         for area in self.other_areas() {
-            let Checkout::At(dir) = self.checkout(area)? else { continue };
-            let branch = self.views[1].head(area)?.0;
-            let made_on = [b"n ", branch.strip_prefix(b"refs/heads/").unwrap_or(&branch), b":"].concat();
+            let other = self.worktree(area)?;
+            let (Checkout::At(dir), branch) = (&other.checkout, &other.heads[1].0) else { continue };
+            let made_on = [b"n ", branch.strip_prefix(b"refs/heads/").unwrap_or(branch), b":"].concat();
             let ends = [commit.parents.first().copied(), Some(id)];
             // One that is dropped must have been applied there.
             let is_applied =
-                || self.changes(ends).is_some_and(|it| !it.is_empty()) && self.bears_out(&dir, ends);
+                || self.changes(ends).is_some_and(|it| !it.is_empty()) && self.bears_out(dir, ends);
             if if it.after.is_some() { message.contains_str(made_on) } else { is_applied() } {
                 return Ok(Some(Owner::Other));
             }
@@ -264,16 +308,15 @@ impl<'i> Inquiry<'i> {
     }
 
     fn of_other_worktree(&self, it: &Move) -> io::Result<Option<Owner>> {
-        let [old, new] = &self.views;
-        let checkout = self.checkout(&it.area)?;
-        let is_theirs = match (&it.part, &checkout) {
+        let other = self.worktree(&it.area)?;
+        let is_theirs = match (&it.part, &other.checkout) {
             (_, Checkout::Gone) => true,
-            _ if !new.has(&it.area)? => false,
+            _ if !self.views[1].has(&it.area)? => false,
             (Part::File(path), _) if it.area == MAIN && !is_of_an_operation(path) => false,
-            (Part::Ref(name), _) if name == b"HEAD" => {
-                let ends = [old.head(&it.area)?.1, new.head(&it.area)?.1];
-                let is_shown = matches!(&checkout, Checkout::At(dir) if self.bears_out(dir, ends));
-                (is_shown || self.has_peer_that_owns(it)) && self.has_logged(&it.area, ends[1])?
+            (Part::Ref(name), checkout) if name == b"HEAD" => {
+                let ends = other.heads.each_ref().map(|(_, id)| *id);
+                let is_shown = matches!(checkout, Checkout::At(dir) if self.bears_out(dir, ends));
+                (is_shown || self.has_peer_that_owns(it)) && other.has_logged(ends[1])
             }
             _ if self.has_peer_that_owns(it) => true,
             (Part::Index, Checkout::At(dir)) => self.is_staged_from(dir, &it.area)?,
@@ -284,19 +327,6 @@ impl<'i> Inquiry<'i> {
 
     fn has_peer_that_owns(&self, it: &Move) -> bool {
         self.has_live_peer(&it.area) || self.peers().any(|peer| peer.owns_up_to(it))
-    }
-
-    /// Whether the worktree's HEAD came to this commit. It proves nothing, but git would have logged that.
-    fn has_logged(&self, area: &[u8], id: Option<ObjectId>) -> io::Result<bool> {
-        let log = self.views[1].log(area, b"HEAD")?;
-        let is_unlogged = log.is_empty() && self.views[0].log(area, b"HEAD")?.is_empty();
-        let new = missing(log, &self.views[0].log(area, b"HEAD")?);
-        Ok(id.is_some() && (is_unlogged || new.iter().any(|entry| Some(entry.new) == id)))
-    }
-
-    fn has_committed(&self, area: &[u8], id: Option<ObjectId>) -> io::Result<bool> {
-        let log = self.views[1].log(area, b"HEAD")?;
-        Ok(log.iter().any(|entry| Some(entry.new) == id && entry.message.starts_with(b"commit")))
     }
 
     fn is_in_reach(&self, path: &[u8]) -> bool {
@@ -382,15 +412,4 @@ impl<'i> Inquiry<'i> {
 fn is_of_an_operation(path: &[u8]) -> bool {
     path.first().is_some_and(u8::is_ascii_uppercase)
         || ["rebase-", "sequencer/", "info/sparse-checkout"].iter().any(|it| path.starts_with(it.as_bytes()))
-}
-
-impl Own {
-    /// The session's own area in a git folder, if it has one there.
-    fn area_in(&self, folder: &[u8]) -> Option<&[u8]> {
-        match disk::beneath(&self.common_dir, folder) {
-            Some(b"") => Some(self.area()),
-            Some(rest) => (super::view::split_area(rest).0 == self.area()).then_some(MAIN),
-            None => Some(MAIN),
-        }
-    }
 }

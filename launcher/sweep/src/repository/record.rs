@@ -17,7 +17,7 @@ use super::listing::Listings;
 use super::moves::{Move, Owner, moves, net};
 use super::owner::{Evidence, attribute, of_new_worktrees};
 use super::scan::Care;
-use super::view::{MAIN, View};
+use super::view::{MAIN, View, split_area};
 use crate::findings::{Ends, GitSummary, RefMove};
 use crate::format::{Stored, Tag, Writer};
 use crate::node::Hash;
@@ -40,6 +40,15 @@ pub struct Own {
 impl Own {
     pub fn area(&self) -> &[u8] {
         disk::beneath(&self.common_dir, &self.git_dir).unwrap_or(MAIN)
+    }
+
+    /// The session's own area in a git folder, if it has one there.
+    pub(super) fn area_in(&self, folder: &[u8]) -> Option<&[u8]> {
+        match disk::beneath(&self.common_dir, folder) {
+            Some(b"") => Some(self.area()),
+            Some(rest) => (split_area(rest).0 == self.area()).then_some(MAIN),
+            None => Some(MAIN),
+        }
     }
 
     pub(super) fn object_dirs_of(&self, folder: &[u8]) -> Vec<Vec<u8>> {

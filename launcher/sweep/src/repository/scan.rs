@@ -8,7 +8,7 @@ use agent_shim_fs::meta::Meta;
 use rustix::fs::{FileType, Mode, OFlags};
 use serde::{Deserialize, Serialize};
 
-use super::listing::{Content, EMPTY, Entry};
+use super::listing::{Content, EMPTY, Entry, MAX_READ};
 use crate::clock::Moment;
 use crate::hashing::Reader;
 use crate::node::Hash;
@@ -18,8 +18,6 @@ use crate::store::{Batch, Pack, Room, Store};
 const MAX_INLINE: u64 = 128;
 const MAX_DEPTH: usize = 64;
 const MAX_NAMES: usize = 4_000_000;
-/// What tells where refs stand is kept up to this size whatever the allowance, since judging reads it.
-const MAX_ESSENTIAL: u64 = 256 << 20;
 /// A quick pass looks at the files of an unchanged folder only if they are this few.
 const FEW: usize = 24;
 /// Git touches a pack whenever it would have written one of its objects. A larger one is not read again for that.
@@ -248,7 +246,8 @@ impl<'s> Scan<'s> {
 
     fn file(&mut self, dir: BorrowedFd, seen: &Seen, zone: Zone) -> io::Result<Content> {
         let size = seen.meta.size;
-        let is_essential = zone == Zone::Refs && size <= MAX_ESSENTIAL;
+        // Judging reads these, so they are kept whatever the allowance.
+        let is_essential = zone == Zone::Refs && size <= MAX_READ;
         let held = if let Content::Kept { size, .. } = seen.entry.content { size } else { 0 };
         let allowance = self.allowance.saturating_add(held).checked_sub(size);
         if allowance.is_none() && !is_essential {

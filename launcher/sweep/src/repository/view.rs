@@ -3,7 +3,7 @@
 //! An *area* is where one worktree has its HEAD and its index: the git folder itself, whose path here is empty, or
 //! `worktrees/NAME` in it.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::rc::Rc;
@@ -30,6 +30,7 @@ pub struct View<'l> {
     pub config: Option<gix::config::File>,
     /// By area, and `None` if damaged. In the `files` backend they hold no logs.
     stacks: RefCell<HashMap<Vec<u8>, Option<Rc<Stack>>>>,
+    packed: OnceCell<Vec<u8>>,
 }
 
 impl<'l> View<'l> {
@@ -41,12 +42,14 @@ impl<'l> View<'l> {
             None => listings.dir(root, b"reftable")? != EMPTY,
         };
         let hash = config::object_hash(config.as_ref());
-        Ok(Self { listings: listings.clone(), root, hash, uses_reftable, config, stacks: RefCell::default() })
+        let (stacks, packed) = Default::default();
+        Ok(Self { listings: listings.clone(), root, hash, uses_reftable, config, stacks, packed })
     }
 
     /// Another capture, read in the same formats.
     pub fn with_root(&self, root: Hash) -> Self {
-        Self { listings: self.listings.clone(), root, config: None, stacks: RefCell::default(), ..*self }
+        let (config, stacks, packed) = Default::default();
+        Self { listings: self.listings.clone(), root, config, stacks, packed, ..*self }
     }
 
     pub fn find(&self, area: &[u8], path: impl AsRef<[u8]>) -> io::Result<Option<Entry>> {
@@ -109,21 +112,44 @@ impl<'l> View<'l> {
         for (path, [entry, _]) in loose.into_iter().chain([head]) {
             let name = if area == MAIN { path } else { path[area.len() + 1..].into() };
             let Some(entry) = entry.filter(|_| refs::is_valid_name(&name)) else { continue };
-            let text = self.listings.content(&entry)?;
-            all.insert(name, text.map_or(Target::Damaged, |text| Target::parse(&text, self.hash)));
+            all.insert(name, self.loose(&entry)?);
         }
         Ok(Some(all))
     }
 
+    fn loose(&self, entry: &Entry) -> io::Result<Target> {
+        Ok(self.listings.content(entry)?.map_or(Target::Damaged, |text| Target::parse(&text, self.hash)))
+    }
+
     /// The ref of this name as the worktree of `area` sees it.
     pub fn target(&self, area: &[u8], name: &[u8]) -> io::Result<Option<Target>> {
-        Ok(self.stack(if refs::is_per_worktree(name) { area } else { MAIN })?.refs.get(name).cloned())
+        let area = if refs::is_per_worktree(name) { area } else { MAIN };
+        if self.uses_reftable || self.stacks.borrow().contains_key(area) {
+            return Ok(self.stack(area)?.refs.get(name).cloned());
+        }
+        // One ref is found without reading all of them, which can be very many.
+        if name != b"HEAD" && !(name.starts_with(b"refs/") && refs::is_valid_name(name)) {
+            return Ok(None);
+        }
+        if let Some(entry) = self.find(area, name)?.filter(|entry| entry.dir().is_none()) {
+            return self.loose(&entry).map(Some);
+        }
+        if self.packed.get().is_none() {
+            let _ = self.packed.set(self.read(MAIN, "packed-refs")?.unwrap_or_default());
+        }
+        Ok(self
+            .packed
+            .get()
+            .filter(|_| area == MAIN)
+            .and_then(|text| refs::find_packed(text, name, self.hash)))
     }
 
     /// The ref that a name leads to, and that one's id.
     pub fn follow(&self, area: &[u8], name: &[u8]) -> io::Result<(BString, Option<ObjectId>)> {
-        self.stack(area).and(self.stack(MAIN))?;
-        Ok(refs::follow(name, |name| self.target(area, name).ok()?))
+        let mut failure = None;
+        let found =
+            refs::follow(name, |name| self.target(area, name).map_err(|it| failure = Some(it)).ok()?);
+        failure.map_or(Ok(found), Err)
     }
 
     /// The branch that is checked out, or `HEAD`, and its commit.

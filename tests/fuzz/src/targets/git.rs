@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_fs::git::config::risky_settings;
 use agent_shim_fs::git::history::History;
-use agent_shim_fs::git::index::Tracked;
+use agent_shim_fs::git::index::{Staged, Tracked};
+use agent_shim_fs::git::refs::{self, LogEntry, Target as Ref};
+use agent_shim_fs::git::reftable::{Addition, LIST, Stack};
 use agent_shim_fs::git::{Repo, Settings, is_linked_worktree, nested};
 use agent_shim_fs::meta::Meta;
 use agent_shim_fs::{disk, files};
@@ -50,11 +52,19 @@ pub fn prepare(home: &Path) -> Target {
     // Only a HEAD that has moved makes the history worth searching.
     sh(
         home,
-        "cd repo/.git; echo 'ref: refs/heads/next' > HEAD; git rev-parse main~ > refs/heads/next; rm -r logs",
+        "cd repo/.git; echo 'ref: refs/heads/next' > HEAD; git rev-parse main~ > refs/heads/next
+        mv logs/HEAD log; rm -r logs",
     );
     let head = launch.head.clone().unwrap();
+    let entries = LogEntry::parse_all(&fs::read(git_dir.join("log")).unwrap(), Sha1);
+    let empty = Stack::default();
+    let mut addition = Addition::new(&empty, Sha1);
+    addition.set_ref(b"HEAD", Some(&Ref::Symbolic("refs/heads/main".into())));
+    addition.set_ref(b"refs/heads/main", Some(&Ref::Id(entries[0].new)));
+    addition.set_log(b"HEAD", &entries);
+    fs::write(git_dir.join("table"), addition.finish().unwrap().1).unwrap();
     let loose = format!("objects/{}/{}", &head[..2], &head[2..]);
-    let files: [(&str, Check); 12] = [
+    let files: [(&str, Check); 15] = [
         ("index", index),
         ("config", config),
         ("../../linked/.git", pointers),
@@ -67,6 +77,9 @@ pub fn prepare(home: &Path) -> Target {
         ("objects/pack/p.idx", history),
         ("objects/pack/p.pack", history),
         (&loose, history),
+        ("packed-refs", packed),
+        ("log", log),
+        ("table", table),
     ];
     let files = files.map(|(name, check)| (git_dir.join(name), check));
     let objects = OBJECTS.map(|kind| git_dir.join(format!("seeds/{kind}")));
@@ -83,9 +96,29 @@ pub fn prepare(home: &Path) -> Target {
 }
 
 fn index(repository: &Repository) -> Option<()> {
+    let beside = |name: &[u8]| fs::read(repository.git_dir.join(disk::as_path(name))).ok();
+    Staged::parse_all(&beside(b"index")?, Sha1, beside).map(|staged| Staged::write_all(&staged, Sha1));
     let tracked = Tracked::read(disk::bytes(&repository.git_dir), Sha1).ok()?;
     tracked.paths().for_each(|path| _ = tracked.all().beneath(disk::split(path).0).contains(b"a"));
     tracked.all().beneath(b"src").contains(b"a").then_some(())
+}
+
+fn packed(Repository { git_dir, .. }: &Repository) -> Option<()> {
+    let text = fs::read(git_dir.join("packed-refs")).unwrap();
+    refs::packed_without(&text, |name| name.len() % 2 == 0);
+    refs::parse_packed(&text, Sha1).map(drop)
+}
+
+fn log(Repository { git_dir, .. }: &Repository) -> Option<()> {
+    LogEntry::parse_all(&fs::read(git_dir.join("log")).unwrap(), Sha1).first().map(|entry| _ = entry.line())
+}
+
+fn table(Repository { git_dir, .. }: &Repository) -> Option<()> {
+    let file = |name: &[u8]| match name == LIST.as_bytes() {
+        true => Some(b"table".to_vec()),
+        false => fs::read(git_dir.join("table")).ok(),
+    };
+    Stack::read(Sha1, file)?.log(b"HEAD").first().map(drop)
 }
 
 fn config(Repository { git_dir, .. }: &Repository) -> Option<()> {

@@ -5,6 +5,7 @@ mod claude;
 mod codex;
 mod differential;
 mod gate;
+mod git;
 mod own_rules;
 mod tui;
 mod upkeep;

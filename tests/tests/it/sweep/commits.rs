@@ -108,6 +108,31 @@ fn each_commit_and_the_index_are_judged_as_files_are() {
 }
 
 #[test]
+fn a_sparse_index_a_submodule_and_a_tree_of_a_billion_paths_are_judged() {
+    with_each_git(Machine::new, |machine| {
+        let queue = Queue::new(machine, "");
+        queue.sh("git sparse-checkout set --sparse-index src");
+        queue.run(&format!("{GOOD}; git -c index.sparse=false update-index --force-write-index")).is_clean();
+        let swept = queue.run("git rm -q --sparse --cached ci/tests.yaml; git commit -qm Bad");
+        swept.violates("changed in commit", &[WORKFLOW]);
+        queue.undo(&swept, "--violations");
+        assert_eq!(queue.sh("git status --short; git ls-files -t ci"), "S ci/tests.yaml\n");
+
+        let module =
+            "git update-index --add --cacheinfo 160000,$(git rev-parse @),module; git commit -qm Module";
+        queue.run(module).violates("changed in commit", &["module"]);
+    });
+    let queue = Queue::new(Machine::new(), "");
+    let bomb = "tree=$(git rev-parse @:src); long=$(printf %0200d 0)
+        for n in $(seq 30); do tree=$(printf \"040000 tree $tree\\t$long%s\\n\" a b | git mktree); done
+        git update-ref HEAD $(git commit-tree -m Many -p HEAD $tree)";
+    let swept = queue.run(bomb);
+    swept.violates("cannot be read", &["."]);
+    queue.undo(&swept, "--violations");
+    assert_eq!(queue.sh("git log --oneline main..; git status --short"), "");
+}
+
+#[test]
 fn without_a_scope_a_commit_may_hold_anything_but_a_guarded_file_of_the_sessions() {
     let machine = Machine::new();
     machine.write(".envrc", "mine");
@@ -218,6 +243,15 @@ fn a_forged_log_does_not_pass_a_move_off_as_the_operators() {
     queue
         .run(&format!("{GOOD}; rm $(git rev-parse --git-dir)/logs/HEAD; {forge}"))
         .violates("moved someone", &["refs/heads/main"]);
+}
+
+#[test]
+fn a_move_that_changes_no_file_of_the_operators_vouches_for_no_commit_on_the_way() {
+    let queue = Queue::new(Machine::new(), "");
+    let forge =
+        "new=$(git commit-tree -m Back -p HEAD v1^{tree}); cd ~/project/.git; echo $new > refs/heads/main
+        echo \"$(git rev-parse v1) $new A <a@b> 1 +0000\tmerge\" >> logs/HEAD";
+    queue.run(&format!("{BAD}; {forge}")).violates("changed in commit", &[WORKFLOW]);
 }
 
 #[test]

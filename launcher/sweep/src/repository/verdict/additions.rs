@@ -1,6 +1,6 @@
 //! The commits that came during a session: which of them are its own, and what each of those changed.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{LazyCell, OnceCell, RefCell};
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::rc::Rc;
@@ -24,6 +24,14 @@ use crate::store::Store;
 const MAX_REPLAYED: usize = 1000;
 
 pub type Changes = BTreeMap<BString, [Option<Leaf>; 2]>;
+
+/// Who brought a ref to a commit. Of two moves at one time, the first of these counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Claim {
+    Remote,
+    Operator,
+    Session,
+}
 
 pub struct Additions<'a> {
     pub(super) record: &'a GitRecord,
@@ -119,20 +127,27 @@ impl<'a> Additions<'a> {
 
     /// A commit is of whoever first brought a ref to it, and in doubt the session's.
     fn sort_out(&self, has_scope: bool, asked: &[ObjectId]) -> io::Result<HashMap<ObjectId, bool>> {
-        let mut claims: Vec<_> =
-            self.record.confirmed(self.views[0].listings.store).into_iter().map(|id| (id, true)).collect();
+        let confirmed = self.record.confirmed(self.views[0].listings.store);
+        let mut claims: Vec<_> = confirmed.into_iter().map(|id| (id, Claim::Remote)).collect();
         let moves: Vec<_> =
             self.record.moves.iter().filter(|it| it.folder == self.record.own.common_dir).collect();
         for together in moves.chunk_by(|one, other| one.roots == other.roots) {
-            let refs = together.iter().filter(|it| matches!(it.part, Part::Ref(_)));
-            // Without a scope nothing is merged unread, and a pull is everyday work.
-            let is_fetch = |it: &Move| !has_scope && it.is_remote() && !it.is_own_work;
-            let theirs =
-                refs.clone().filter(|it| it.owner == Owner::Operator || is_fetch(it)).map(|it| (it, true));
-            let ours = refs.filter(|it| it.owner == Owner::Session && it.is_own_work).map(|it| (it, false));
+            let claim = |it: &&Move| match it.owner {
+                _ if !matches!(it.part, Part::Ref(_)) => None,
+                // Without a scope nothing is merged unread, and a pull is everyday work.
+                _ if !has_scope && it.is_remote() && !it.is_own_work => Some(Claim::Remote),
+                Owner::Operator => Some(Claim::Operator),
+                Owner::Session if it.is_own_work => Some(Claim::Session),
+                _ => None,
+            };
+            let start = claims.len();
             claims.extend(
-                theirs.chain(ours).filter_map(|(it, is_theirs)| Some((self.id(&it.after)?, is_theirs))),
+                together
+                    .iter()
+                    .filter_map(|it| Some((claim(it)?, self.id(&it.after)?)))
+                    .map(|it| (it.1, it.0)),
             );
+            claims[start..].sort_by_key(|(_, claim)| *claim);
         }
         let tips: Vec<_> = self.judged_refs()?.into_values().chain(asked.iter().copied()).collect();
         let too_many =
@@ -141,13 +156,21 @@ impl<'a> Additions<'a> {
             return Ok(HashMap::new());
         }
         claims.retain(|(id, _)| self.graph.commit(*id).is_some());
-        claims.extend(tips.into_iter().map(|id| (id, false)));
+        claims.extend(tips.iter().map(|id| (*id, Claim::Session)));
         let starts: Vec<_> = claims.iter().map(|(id, _)| *id).collect();
         let new = self.graph.only_in(&starts, &self.launch_tips).ok_or_else(too_many)?;
         let mut came = HashMap::new();
-        for (id, is_theirs) in claims {
-            let claimed = self.graph.in_order(&[id], |id| new.contains(id) && !came.contains_key(id));
-            came.extend(claimed.into_iter().map(|id| (id, is_theirs)));
+        let held =
+            |tip: &ObjectId| HashSet::<_>::from_iter(self.graph.in_order(&[*tip], |id| new.contains(id)));
+        let held = LazyCell::new(|| tips.iter().map(held).collect::<Vec<_>>());
+        for (tip, claim) in claims {
+            let claimed = self.graph.in_order(&[tip], |id| new.contains(id) && !came.contains_key(id));
+            // The operator's files vouch for the last commit of a move, and not for a stop on the way there.
+            let stops_short =
+                |held: &HashSet<_>| !held.contains(&tip) && claimed.iter().any(|id| held.contains(id));
+            if claim != Claim::Operator || !held.iter().any(stops_short) {
+                came.extend(claimed.into_iter().map(|id| (id, claim != Claim::Session)));
+            }
         }
         Ok(came)
     }

@@ -35,7 +35,7 @@ impl Present {
     pub fn foreign_ref<'n>(&self, names: &'n [String]) -> io::Result<Option<&'n String>> {
         let additions = Additions::find(&self.store, &self.record, true, &[])?;
         let [launch, now] = &additions.views;
-        let own = additions.own_branches()?;
+        let (own, made) = (additions.own_branches()?, additions.made());
         for name in names {
             let is_foreign = match name.as_bytes() {
                 STASH => launch.stashes()?.iter().any(|it| now.stashes().is_ok_and(|now| now.contains(it))),
@@ -43,7 +43,7 @@ impl Present {
                 name => {
                     own.iter().all(|own| own != name)
                         && now.target(MAIN, name)?.is_some()
-                        && !additions.made(name)
+                        && !made.contains(name)
                 }
             };
             if is_foreign {

@@ -1,12 +1,13 @@
 //! With a scope, a session's own refs are the branch that it began on and those that it made.
 
+use std::collections::HashSet;
 use std::io;
 
 use agent_shim_fs::disk;
 use agent_shim_policy::{Judge, Reason};
 use gix::bstr::BString;
 
-use super::{Additions, Verdict};
+use super::{Additions, MAX_LISTED, Verdict};
 use crate::repository::moves::{Move, Part};
 use crate::repository::view::{MAIN, STASH};
 
@@ -24,9 +25,10 @@ impl Additions<'_> {
             Part::Ref(name) if it.is_shared_ref() => branches.iter().any(|own| own == name),
             _ => it.area != self.area() && areas.contains(&it.area),
         };
+        let unremarkable = &self.made() | &self.tidied_up()?;
         for it in self.moves.iter().filter(|it| !is_own(it) || lost.contains(&&MAIN.to_vec())) {
             let went_with_folder = it.part != Part::Folder && lost.contains(&&it.area);
-            let breach = if went_with_folder { None } else { self.breach(it)? };
+            let breach = if went_with_folder { None } else { self.breach(it, &unremarkable)? };
             if breach.is_some() || went_with_folder {
                 verdict.repairs.push(it.clone());
             }
@@ -38,6 +40,7 @@ impl Additions<'_> {
         }
         // The stash is one name for many moves.
         verdict.violations.dedup_by(|one, other| one.0 == other.0);
+        verdict.violations.truncate(MAX_LISTED);
         Ok(verdict)
     }
 
@@ -49,7 +52,8 @@ impl Additions<'_> {
             .unwrap_or_else(|| disk::bytes(crate::findings::shown(worktree, &path)).into())
     }
 
-    fn breach(&self, it: &Move) -> io::Result<Option<&'static str>> {
+    /// `unremarkable` refs may move or go.
+    fn breach(&self, it: &Move, unremarkable: &HashSet<&[u8]>) -> io::Result<Option<&'static str>> {
         const HIDES: &str = "it changed how git reads a name or the history";
         let [launch, _] = &self.views;
         Ok(match &it.part {
@@ -67,10 +71,8 @@ impl Additions<'_> {
             Part::Ref(name) if it.before.is_none() => {
                 (name.starts_with(b"refs/replace/") || self.shadows(name)?).then_some(HIDES)
             }
-            Part::Ref(name) if it.is_remote() || self.made(name) => None,
-            Part::Ref(name) if it.after.is_none() => {
-                (!self.was_merged(it, name)?).then_some("it deleted someone else's ref")
-            }
+            Part::Ref(name) if it.is_remote() || unremarkable.contains(&name[..]) => None,
+            Part::Ref(_) if it.after.is_none() => Some("it deleted someone else's ref"),
             Part::Ref(name) => {
                 (name != STASH || !launch.stashes()?.is_empty()).then_some("it moved someone else's ref")
             }
@@ -78,8 +80,9 @@ impl Additions<'_> {
         })
     }
 
-    pub(super) fn made(&self, name: &[u8]) -> bool {
-        self.moves.iter().any(|it| it.before.is_none() && matches!(&it.part, Part::Ref(made) if made == name))
+    /// The refs that the session made.
+    pub(super) fn made(&self) -> HashSet<&[u8]> {
+        self.moves.iter().filter(|it| it.before.is_none()).filter_map(name_of_ref).collect()
     }
 
     /// Whether git would now take this in place of a branch, as it takes a tag named `main`.
@@ -92,21 +95,33 @@ impl Additions<'_> {
         }))
     }
 
-    /// Whether git deleted a branch that nobody is on and that another holds, as whoever tidies up does.
-    fn was_merged(&self, it: &Move, name: &[u8]) -> io::Result<bool> {
-        let now = &self.views[1];
-        let is_in_use =
-            now.areas()?.iter().any(|area| now.head(area).is_ok_and(|(branch, _)| branch == name));
-        if !name.starts_with(b"refs/heads/") || is_in_use || !now.log(MAIN, name)?.is_empty() {
-            return Ok(false);
+    /// The branches that git deleted while nobody was on them and another held them, as whoever tidies up does.
+    fn tidied_up(&self) -> io::Result<HashSet<&[u8]>> {
+        let [launch, now] = &self.views;
+        let deleted = self.moves.iter().filter(|it| it.after.is_none());
+        let mut deleted: Vec<_> =
+            deleted.filter_map(|it| Some((name_of_ref(it)?, self.id(&it.before)?))).collect();
+        if deleted.is_empty() {
+            return Ok(HashSet::new());
         }
+        let in_use: Vec<_> = now.areas()?.iter().filter_map(|area| Some(now.head(area).ok()?.0)).collect();
+        let is_free = |name: &[u8]| {
+            in_use.iter().all(|it| it != name) && now.log(MAIN, name).is_ok_and(|it| it.is_empty())
+        };
+        deleted.retain(|(name, _)| name.starts_with(b"refs/heads/") && is_free(name));
         let (own, stack) = (self.judged_refs()?, now.stack(MAIN)?);
         let others = stack
             .refs
             .iter()
             .filter(|(name, _)| name.starts_with(b"refs/heads/") && !own.contains_key(*name));
         let holders: Vec<_> =
-            others.filter_map(|(_, it)| it.id()).chain(self.views[0].head(self.area())?.1).collect();
-        Ok(self.id(&it.before).is_some_and(|id| self.graph.is_within(id, &holders)))
+            others.filter_map(|(_, it)| it.id()).chain(launch.head(self.area())?.1).collect();
+        let unmerged = self.graph.only_in(&deleted.iter().map(|(_, id)| *id).collect::<Vec<_>>(), &holders);
+        deleted.retain(|(_, id)| unmerged.as_ref().is_some_and(|unmerged| !unmerged.contains(id)));
+        Ok(deleted.into_iter().map(|(name, _)| name).collect())
     }
+}
+
+fn name_of_ref(it: &Move) -> Option<&[u8]> {
+    if let Part::Ref(name) = &it.part { Some(name) } else { None }
 }

@@ -108,10 +108,11 @@ impl Additions<'_> {
 impl Rewrite<'_> {
     /// `None` if a merge broke a rule, or someone else has built on a commit that did.
     fn branch(&mut self, tip: ObjectId, offences: &[Offence]) -> Option<ObjectId> {
+        let mut by_commit = HashMap::<_, BTreeSet<_>>::new();
+        offences.iter().for_each(|it| _ = by_commit.entry(it.commit).or_default().insert(&it.path));
         for (id, is_own) in self.additions.gained(&[tip]) {
             let parents = self.additions.graph.commit(id)?.parents.clone();
-            let broken: BTreeSet<_> =
-                offences.iter().filter(|it| it.commit == id).map(|it| &it.path).collect();
+            let broken = by_commit.remove(&id).unwrap_or_default();
             let inherited = parents.iter().filter_map(|parent| self.replaced.get(parent));
             let paths: BTreeSet<_> =
                 inherited.flat_map(|(_, edits)| edits.keys()).chain(broken.clone()).collect();
