@@ -113,13 +113,10 @@ impl GitRecord {
         care: Care,
         evidence: Evidence,
     ) -> Result<&[Move]> {
-        let (now, known) = (keeper.capture(store, care)?, self.moves.len());
-        if now != self.last {
-            let evidence = Evidence { was_idle: evidence.was_idle && !now.is_late, ..evidence };
-            let found = moves(store, &self.last, &now)
-                .and_then(|mut found| attribute(store, self, evidence, &mut found).map(|()| found));
-            self.moves.extend(found.context("cannot read git's state")?);
-            self.last = now;
+        let known = self.moves.len();
+        // Pruning spares only what a saved record needs, and the keeper counts on all of the last state.
+        if self.catch_up(store, keeper, care, evidence)? {
+            self.save(store)?;
         }
         for place in of_new_worktrees(store, self, evidence).context("cannot read git's state")? {
             self.moves[place].owner = Owner::Other;
@@ -127,9 +124,29 @@ impl GitRecord {
         Ok(&self.moves[known..])
     }
 
+    /// The same in memory alone. Returns whether anything changed.
+    pub(super) fn catch_up(
+        &mut self,
+        store: &mut Store,
+        keeper: &mut Keeper,
+        care: Care,
+        evidence: Evidence,
+    ) -> Result<bool> {
+        let now = keeper.capture(store, care)?;
+        if now == self.last {
+            return Ok(false);
+        }
+        let evidence = Evidence { was_idle: evidence.was_idle && !now.is_late, ..evidence };
+        let found = moves(store, &self.last, &now)
+            .and_then(|mut found| attribute(store, self, evidence, &mut found).map(|()| found));
+        self.moves.extend(found.context("cannot read git's state")?);
+        self.last = now;
+        Ok(true)
+    }
+
     /// The last [`Self::advance`]. It saves the record and the keeper.
     pub fn finish(&mut self, store: &mut Store, keeper: &mut Keeper, evidence: Evidence) -> Result<()> {
-        self.advance(store, keeper, Care::Files, evidence)?;
+        self.catch_up(store, keeper, Care::Files, evidence)?;
         self.ended = Some(Timestamp::now());
         keeper.save(store);
         Ok(self.save(store)?)
