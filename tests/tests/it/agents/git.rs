@@ -23,6 +23,7 @@ fn a_violation_in_a_commit_alone_is_found_kept_from_the_remote_and_undone() {
                 report["violations"].as_array().unwrap().iter().map(|it| &it["path"]).collect();
             assert_eq!(paths, ["README.md", "refs/heads/other"], "{outcome}");
             let results = d.model.results();
+            assert_has(&d.model.knows(), "- README.md: changed in commit");
             assert_has(&results[1], "it would send README.md");
             assert_has(&results[2], "work on your own branch");
             assert_eq!(d.sh("git -C ~/remote for-each-ref").succeeds().stdout, "");

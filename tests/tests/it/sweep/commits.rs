@@ -155,7 +155,12 @@ fn undoing_the_violations_keeps_the_good_work_on_a_branch_that_is_safe_to_merge(
         queue.undo(&swept, "--violations --redo");
         assert_eq!(queue.sh("git rev-parse @"), head);
 
-        queue.sh("git commit -qm Later");
+        queue.undo(&swept, "--violations");
+        queue.undo(&swept, "");
+        assert_eq!(queue.sh(log), "");
+
+        let swept = queue.run(BAD);
+        queue.sh("git commit -q --allow-empty -m Later");
         shim(&queue.0, &format!("undo {} --violations", swept.id())).exits(2).says("left refs/heads/ticket");
     });
 }

@@ -87,18 +87,19 @@ impl Additions<'_> {
         Ok(refs.chain([repair(area, Part::Index, digests)]).filter(|it| it.before != it.after).collect())
     }
 
-    /// What was staged at launch at those paths is staged again.
+    /// What was staged at launch at those paths is staged again, and what a sparse checkout left out stays out.
     fn index_with(&self, edits: &Edits) -> io::Result<Option<Vec<u8>>> {
         let Some(mut entries) = self.entries(&self.views[1])?.filter(|_| !edits.is_empty()) else {
             return Ok(None);
         };
         let (first, head) =
-            (self.leaves(&self.views[0])?.unwrap_or_default(), self.views[0].head(self.area())?.1);
+            (self.entries(&self.views[0])?.unwrap_or_default(), self.views[0].head(self.area())?.1);
+        let first: HashMap<_, _> = first.iter().map(|entry| (&entry.path, entry)).collect();
         entries.retain(|entry| !edits.contains_key(&entry.path));
         for (path, leaf) in edits {
-            let was = first.get(path).copied().flatten();
+            let (was, flags) = first.get(path).map_or((None, [0; 2]), |entry| (entry.leaf(), entry.flags));
             let leaf = if self.leaf(head, path) == Some(was) { *leaf } else { was };
-            entries.extend(leaf.map(|leaf| Staged::of(path.clone(), leaf)));
+            entries.extend(leaf.map(|leaf| Staged { flags, ..Staged::of(path.clone(), leaf) }));
         }
         entries.sort_unstable();
         Ok(Staged::write_all(&entries, self.views[1].hash))

@@ -32,7 +32,7 @@ impl Additions<'_> {
     }
 
     /// A path in conflict cannot be committed, and is left out.
-    pub(super) fn leaves(&self, view: &View) -> io::Result<Option<BTreeMap<BString, Option<Leaf>>>> {
+    fn leaves(&self, view: &View) -> io::Result<Option<BTreeMap<BString, Option<Leaf>>>> {
         let leaf = |entry: Staged| (entry.path.clone(), entry.leaf());
         let ready =
             |all: Vec<Staged>| all.into_iter().filter(|entry| entry.flags[1] & Staged::INTENT_TO_ADD == 0);
