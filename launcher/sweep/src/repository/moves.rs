@@ -202,7 +202,7 @@ fn of_refs([old, new]: [&View; 2], area: &[u8], names: &BTreeSet<BString>) -> io
         let ends = [old.target(area, name)?, new.target(area, name)?];
         // Unless its ref and its log disagree, the stash is its entries.
         let is_orderly = |end: usize| ends[end] == stashes[end].last().map(|top| Target::Id(top.new));
-        if ends[0] != ends[1] && !(name == STASH && is_orderly(0) && is_orderly(1)) {
+        if ends[0] != ends[1] && !(name == STASH && is_orderly(1) && (is_orderly(0) || ends[1].is_some())) {
             found.push((Part::Ref(name.to_vec()), ends.map(|end| end.map(|it| it.to_string()))));
         }
     }

@@ -217,10 +217,12 @@ impl<'i> Inquiry<'i> {
         let (older, log) = (old.log(area, b"HEAD")?, new.log(area, b"HEAD")?);
         let committed = log.iter().filter(|it| it.message.starts_with(b"commit")).map(|it| it.new).collect();
         let has_log = !older.is_empty() || !log.is_empty();
+        // Git logs a move before it makes it, and a capture can fall in between.
+        let older = &older[..older.len().saturating_sub(1)];
         let worktree = Worktree {
             checkout: self.checkout(area)?,
             heads: [old.head(area)?, new.head(area)?],
-            logged: has_log.then(|| missing(log, &older).iter().map(|it| it.new).collect()),
+            logged: has_log.then(|| missing(log, older).iter().map(|it| it.new).collect()),
             committed,
         };
         Ok(self.worktrees.borrow_mut().entry(area.to_vec()).or_insert(worktree.into()).clone())
@@ -356,7 +358,9 @@ impl<'i> Inquiry<'i> {
             let found = disk::parent_of(&pointer).and_then(|(dir, name)| disk::stat(dir, name));
             is_out_of_reach(&pointer) && matches!(disk::present(found), Ok(None))
         };
-        let pointer = named(&launch).or_else(|| named(&self.views[0]));
+        let of_peer =
+            || self.peers().find(|it| it.own.area() == area).map(|it| disk::join(&it.own.worktree, ".git"));
+        let pointer = named(&launch).or_else(|| named(&self.views[0])).or_else(of_peer);
         Ok(if pointer.is_some_and(is_gone) { Checkout::Gone } else { Checkout::Unproven })
     }
 

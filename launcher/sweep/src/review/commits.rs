@@ -47,7 +47,11 @@ impl<'j> Review<'j> {
             .violations
             .into_iter()
             .map(|(path, rule)| Violation::new(disk::as_path(&path), rule, None));
-        findings.violations.extend(found.filter(|it| !listed.contains(&it.path)));
+        let (repeated, found): (Vec<_>, Vec<_>) = found.partition(|it| listed.contains(&it.path));
+        // The session committed it, even if the probe goes on to show that someone else wrote the file.
+        let repeated: HashSet<_> = repeated.into_iter().map(|it| it.path).collect();
+        findings.violations.iter_mut().for_each(|it| it.is_change &= !repeated.contains(&it.path));
+        findings.violations.extend(found);
         Ok(verdict.repairs)
     }
 

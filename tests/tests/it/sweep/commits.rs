@@ -280,6 +280,21 @@ fn the_operator_and_other_tickets_work_meanwhile_with_no_alarm() {
 }
 
 #[test]
+fn captures_that_fall_in_the_middle_of_other_peoples_git_commands_raise_no_alarm() {
+    Queue::in_both_formats(|queue| {
+        // Each program that `run` starts is a step, and so a capture.
+        let steps = "touch src/begun; while [ ! -e ~/done ]; do /bin/true; done; rm src/begun";
+        let ticket = queue.command("~/ticket", steps).start();
+        agent_shim_tests::wait_until("the ticket runs", || queue.0.exists("~/ticket/src/begun"));
+        queue.sh("cd ~/project; for n in $(seq 12); do
+                echo $n > $n; git add $n; git commit -qm $n; git worktree add -q ~/w$n; git pack-refs --all
+                git worktree remove ~/w$n; git branch -qd w$n; echo x >> $n; git stash -q; git stash pop -q
+            done; touch ~/done");
+        ticket.finish().succeeds();
+    });
+}
+
+#[test]
 fn a_ticket_that_moves_main_by_hand_fails_alone() {
     let queue = Queue::new(Machine::new(), "");
     queue.sh("git worktree add -q ~/second");
