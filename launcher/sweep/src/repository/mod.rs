@@ -5,6 +5,7 @@
 //! [`owner`] whose doing that was, and [`restore`] takes it back. A session's [`GitRecord`] holds all of that,
 //! and [`verdict`] judges it.
 
+mod checkout;
 mod keeper;
 mod listing;
 mod moves;

@@ -4,7 +4,7 @@
 //! session, whose own sweep answers for the move.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::rc::Rc;
 
@@ -15,14 +15,13 @@ use agent_shim_policy::Judge;
 use gix::ObjectId;
 use gix::bstr::{BString, ByteSlice};
 
+use super::checkout::has_change;
 use super::listing::Listings;
 use super::moves::{Move, Owner, Part, missing};
 use super::record::GitRecord;
 use super::view::{MAIN, View};
 use crate::node::Hash;
 use crate::store::Store;
-
-const MAX_COMPARED: u64 = 256 << 20;
 
 /// What is known of the time between two states.
 #[derive(Clone, Copy)]
@@ -364,15 +363,14 @@ impl<'i> Inquiry<'i> {
         Ok(if pointer.is_some_and(is_gone) { Checkout::Gone } else { Checkout::Unproven })
     }
 
-    fn changes(&self, commits: [Option<ObjectId>; 2]) -> Option<Vec<(Vec<u8>, Option<Leaf>)>> {
+    fn changes(&self, commits: [Option<ObjectId>; 2]) -> Option<BTreeMap<BString, [Option<Leaf>; 2]>> {
         let tree = |id: Option<ObjectId>| Some(self.objects.commit(id?)?.1.tree);
-        let changes = self.objects.changes([tree(commits[0])?, tree(commits[1])?])?;
-        Some(changes.into_iter().map(|(path, [_, after])| (path.into(), after)).collect())
+        self.objects.changes([tree(commits[0])?, tree(commits[1])?])
     }
 
     /// Whether the files of a checkout went from one commit to the other.
     fn bears_out(&self, dir: &[u8], commits: [Option<ObjectId>; 2]) -> bool {
-        self.changes(commits).is_some_and(|all| all.iter().all(|(path, leaf)| self.holds(dir, path, *leaf)))
+        self.changes(commits).is_some_and(|all| all.iter().all(|(path, ends)| self.holds(dir, path, *ends)))
     }
 
     /// Whether all that is newly staged in a worktree is in its files or in its HEAD.
@@ -388,27 +386,15 @@ impl<'i> Inquiry<'i> {
                 let committed =
                     head.as_ref().and_then(|(_, head)| self.objects.entry(head.tree, &entry.path)?);
                 let leaf = entry.leaf();
-                entry.id.is_empty_blob() || committed == leaf || self.holds(dir, &entry.path, leaf)
+                entry.id.is_empty_blob()
+                    || committed == leaf
+                    || self.holds(dir, &entry.path, [committed, leaf])
             }))
     }
 
-    fn holds(&self, dir: &[u8], path: &[u8], leaf: Option<Leaf>) -> bool {
+    fn holds(&self, dir: &[u8], path: &[u8], ends: [Option<Leaf>; 2]) -> bool {
         let path = disk::join(dir, path);
-        if self.is_in_reach(&path) {
-            return false;
-        }
-        let found = disk::parent_of(&path).and_then(|(dir, name)| Ok((disk::stat(&dir, name)?, dir, name)));
-        let ((mode, id), (meta, dir, name)) = match (leaf, found) {
-            (Some(leaf), Ok(found)) => (leaf, found),
-            (None, found) => return found.map_or(true, |(meta, ..)| meta.is_dir()),
-            (Some(_), Err(_)) => return false,
-        };
-        let content = match mode.is_link() {
-            _ if mode.is_commit() => return meta.is_dir(),
-            true => rustix::fs::readlinkat(dir, name, Vec::new()).map(|target| target.into_bytes()).ok(),
-            false => disk::open_in(dir, name).and_then(|file| disk::read_opened(file, MAX_COMPARED)).ok(),
-        };
-        content.is_some_and(|content| self.objects.is_checkout_of((mode, id), meta, &content))
+        !self.is_in_reach(&path) && has_change(&self.objects, &path, ends)
     }
 }
 

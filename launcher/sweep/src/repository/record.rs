@@ -118,9 +118,6 @@ impl GitRecord {
         if self.catch_up(store, keeper, care, evidence)? {
             self.save(store)?;
         }
-        for place in of_new_worktrees(store, self, evidence).context("cannot read git's state")? {
-            self.moves[place].owner = Owner::Other;
-        }
         Ok(&self.moves[known..])
     }
 
@@ -141,6 +138,9 @@ impl GitRecord {
             .and_then(|mut found| attribute(store, self, evidence, &mut found).map(|()| found));
         self.moves.extend(found.context("cannot read git's state")?);
         self.last = now;
+        for place in of_new_worktrees(store, self, evidence).context("cannot read git's state")? {
+            self.moves[place].owner = Owner::Other;
+        }
         Ok(true)
     }
 

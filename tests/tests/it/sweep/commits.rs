@@ -271,6 +271,7 @@ fn the_operator_and_other_tickets_work_meanwhile_with_no_alarm() {
             queue.sh("cd ~/colleague; git commit -q --allow-empty -m Theirs; git push -q origin HEAD HEAD:new");
             queue.sh(
                 "cd ~/project; git merge -q --no-ff --no-edit second; echo mine >> ci/tests.yaml; git commit -qam Mine
+                echo later >> ci/tests.yaml
                 git fetch -q --prune; git branch -qd merged; git stash pop -q; git tag v2; git worktree add -q ~/third
                 git worktree remove --force ~/failed; git branch -qD failed; git gc -q",
             );
