@@ -105,24 +105,8 @@ impl GitRecord {
         Keeper::open(store, self.first.folders.iter().map(|(path, _)| path.clone()), self.max_size)
     }
 
-    /// Captures the state again, and returns the moves since the last time. They are the end of `moves`.
+    /// Captures the state again, and adds the moves since the last time. Returns whether anything changed.
     pub fn advance(
-        &mut self,
-        store: &mut Store,
-        keeper: &mut Keeper,
-        care: Care,
-        evidence: Evidence,
-    ) -> Result<&[Move]> {
-        let known = self.moves.len();
-        // Pruning spares only what a saved record needs, and the keeper counts on all of the last state.
-        if self.catch_up(store, keeper, care, evidence)? {
-            self.save(store)?;
-        }
-        Ok(&self.moves[known..])
-    }
-
-    /// The same in memory alone. Returns whether anything changed.
-    pub(super) fn catch_up(
         &mut self,
         store: &mut Store,
         keeper: &mut Keeper,
@@ -146,7 +130,7 @@ impl GitRecord {
 
     /// The last [`Self::advance`]. It saves the record and the keeper.
     pub fn finish(&mut self, store: &mut Store, keeper: &mut Keeper, evidence: Evidence) -> Result<()> {
-        self.catch_up(store, keeper, Care::Files, evidence)?;
+        self.advance(store, keeper, Care::Files, evidence)?;
         self.ended = Some(Timestamp::now());
         keeper.save(store);
         Ok(self.save(store)?)

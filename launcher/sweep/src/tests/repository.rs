@@ -27,8 +27,9 @@ fn an_edit_that_a_quick_capture_missed_is_not_put_down_to_an_idle_time() {
         GitRecord::begin(&mut store, "session", own, Vec::new(), u64::MAX).unwrap();
     let mut advance = |care, was_idle| {
         settle();
-        let moves =
-            record.advance(&mut store, &mut keeper, care, Evidence { was_idle, judge: &judge }).unwrap();
+        let known = record.moves.len();
+        record.advance(&mut store, &mut keeper, care, Evidence { was_idle, judge: &judge }).unwrap();
+        let moves = &record.moves[known..];
         moves.iter().map(|it| (it.ref_name(b"").unwrap().to_string(), it.owner)).collect::<Vec<_>>()
     };
     assert_eq!(advance(Care::Quick, false), []);

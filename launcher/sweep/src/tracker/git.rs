@@ -32,10 +32,12 @@ impl GitTracker {
         let Self { record, keeper } = self;
         let was_idle = cut.is_after_undo || cut.is_hooked && cut.idle_since.is_some();
         let (start, care) = (record.moves.len(), if cut.is_full { Care::Files } else { Care::Quick });
-        if record
-            .advance(store, keeper, care, Evidence { was_idle, judge: &launch.saved.rules.judge })?
-            .is_empty()
-        {
+        if !record.advance(store, keeper, care, Evidence { was_idle, judge: &launch.saved.rules.judge })? {
+            return Ok(Moves::None);
+        }
+        if record.moves.len() == start {
+            // Pruning spares only what a saved record needs, and the keeper counts on all of the last state.
+            record.save(store)?;
             return Ok(Moves::None);
         }
         if may_defer && !was_idle && has_closed_checkout(&record.own.common_dir) {

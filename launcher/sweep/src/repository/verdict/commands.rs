@@ -27,7 +27,7 @@ impl Present {
         let mut record =
             GitRecord::load(&store, session)?.context("git's state at launch is not on record")?;
         let mut keeper = record.keeper(&store);
-        record.catch_up(&mut store, &mut keeper, Care::Refs, evidence)?;
+        record.advance(&mut store, &mut keeper, Care::Refs, evidence)?;
         Ok(Self { store, record })
     }
 
