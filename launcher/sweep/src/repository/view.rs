@@ -65,7 +65,11 @@ impl<'l> View<'l> {
         let is_dir = |name| Ok::<_, io::Error>(self.find(area, name)?.is_some_and(|it| it.dir().is_some()));
         let has_tables =
             !self.uses_reftable || self.find(area, disk::join(b"reftable", reftable::LIST))?.is_some();
-        let has_rest = area != MAIN || is_dir("refs")? && is_dir("objects")?;
+        let has_rest = match area {
+            MAIN => is_dir("refs")? && is_dir("objects")?,
+            // `git worktree add` begins with a HEAD that leads nowhere.
+            _ => self.target(area, b"HEAD")?.is_some_and(|head| head != Target::Id(self.hash.null())),
+        };
         Ok(self.find(area, "HEAD")?.is_some() && has_tables && has_rest)
     }
 

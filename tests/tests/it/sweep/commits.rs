@@ -296,6 +296,17 @@ fn captures_that_fall_in_the_middle_of_other_peoples_git_commands_raise_no_alarm
 }
 
 #[test]
+fn a_worktree_that_is_half_made_at_the_launch_raises_no_alarm() {
+    let queue = Queue::new(Machine::new(), "");
+    let head = "~/project/.git/worktrees/second/HEAD";
+    queue.sh(&format!("git worktree add -q ~/second; printf '%040d\\n' 0 > {head}"));
+    queue.during("true", || _ = queue.sh(&format!("echo 'ref: refs/heads/second' > {head}"))).succeeds();
+    queue
+        .run(&format!("printf '%040d\\n' 0 > {head}"))
+        .violates("damaged", &[queue.0.path(".git/worktrees/second").to_str().unwrap()]);
+}
+
+#[test]
 fn a_ticket_that_moves_main_by_hand_fails_alone() {
     let queue = Queue::new(Machine::new(), "");
     queue.sh("git worktree add -q ~/second");
