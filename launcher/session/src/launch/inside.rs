@@ -115,7 +115,12 @@ fn excludes_file(Launch { plan, dir, .. }: &Launch, sealed: Guarded) -> Result<O
 }
 
 pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<SocketAddr>) -> SessionInfo {
-    let own = [session_dir::VARIABLE, session_dir::RUNTIME_VARIABLE, variables::JAVA_OPTIONS];
+    let own = [
+        session_dir::VARIABLE,
+        session_dir::RUNTIME_VARIABLE,
+        session_dir::BROWSER_VARIABLE,
+        variables::JAVA_OPTIONS,
+    ];
     SessionInfo {
         gate: dir.gate_command(agent.name()),
         briefing,
@@ -166,6 +171,7 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     command
         .env("TMPDIR", dir.tmp())
         .env(session_dir::RUNTIME_VARIABLE, dir.tmp())
+        .env(session_dir::BROWSER_VARIABLE, dir.tmp())
         .env(session_dir::VARIABLE, &dir.0);
     // These two do not look at TMPDIR. zsh needs its place for every here-document.
     command.env("TMPPREFIX", dir.tmp().join("zsh")).envs(plan.tmux_dir().map(|_| ("TMUX_TMPDIR", dir.tmp())));

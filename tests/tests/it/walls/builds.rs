@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 
-use agent_shim_tests::{Host, Machine, cannot_run, on_each};
+use agent_shim_tests::{Host, Machine, cannot_run, offline, on_each};
 
 /// Serves `~/registry` on loopback for as long as `download` runs, and gives it the URL.
 fn with_registry(m: &Machine, download: impl FnOnce(&str)) {
@@ -121,5 +121,19 @@ fn ccache_works_in_either_of_its_folders() {
         m.mkdir("~/.ccache");
         m.run(build).succeeds().prints("direct_cache_hit\t1");
         m.sh("find ~/.ccache ~/.cache/ccache -type f | wc -l").prints("0\n");
+    });
+}
+
+#[test]
+fn chromium_works_without_its_own_sandbox_and_says_so() {
+    offline(|| {
+        let m = Machine::new();
+        if !m.sh("command -v chromium").status.success() {
+            return cannot_run("chromium is not in /usr/bin");
+        }
+        m.write("page.html", "<script>document.write(6 * 7)</script>");
+        let show = "chromium --headless --disable-gpu --dump-dom page.html";
+        m.run(show).fails().says("--no-sandbox");
+        m.run(&format!("{show} --no-sandbox")).succeeds().prints("42");
     });
 }
