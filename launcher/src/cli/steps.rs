@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_sweep::repository::GitRecord;
-use agent_shim_sweep::steps::{Call, Owner, Selection, Timeline};
+use agent_shim_sweep::steps::{Call, Selection, Timeline};
 use agent_shim_sweep::store::Store;
 use agent_shim_sweep::{ChangeKind, shown};
 use agent_shim_sys::terminal::{counted, say};
@@ -77,7 +77,7 @@ pub fn run(args: &Args) -> Result<()> {
     let timeline = Timeline::of(&dirs.state, &session.id)?;
     let mut spans = HashMap::<_, Vec<_>>::new();
     for span in &timeline.spans {
-        if let Owner::Step(step) = span.owner {
+        if let Some(step) = span.owner.step() {
             spans.entry(step).or_default().push(span);
         }
     }

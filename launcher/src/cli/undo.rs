@@ -11,7 +11,7 @@ use agent_shim_fs::disk;
 use agent_shim_session::live::Rewind;
 use agent_shim_session::news;
 use agent_shim_sweep as sweep;
-use agent_shim_sweep::record::{Item, Record};
+use agent_shim_sweep::record::{Discarded, Item, Record};
 use agent_shim_sweep::repository::{self, Move, Part};
 use agent_shim_sweep::steps::{Selection, Timeline};
 use agent_shim_sweep::store::Store;
@@ -101,7 +101,8 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let (state, session) = (&dirs.state, &session);
     let mut undo =
         Undo { args, state, store, session, is_running, journal, done: Vec::new(), has_work: false };
-    let mut is_whole = record.incomplete.is_empty();
+    let has_discarded = !args.violations && record.besides.discarded.iter().any(|it| it.is_operators);
+    let mut is_whole = record.incomplete.is_empty() && !has_discarded;
     if args.redo {
         let names = rewinds::to_redo(&undo.store, id, selection)?;
         ensure!(
@@ -202,9 +203,12 @@ impl Undo<'_> {
 
     /// Returns whether that is nothing, or only folders with other files in them.
     fn tell_what_is_left(&self, record: &Record, plan: &UndoPlan) -> bool {
+        let direction = if self.args.redo { Direction::Redo } else { Direction::Undo };
+        let mut is_whole = true;
         for (item, reason) in &plan.left {
             let item = &record.items[*item];
-            if *reason != Left::NotEmpty
+            let is_harmless = *reason == Left::NotEmpty && direction.ends(item).1.is_none();
+            if !is_harmless
                 || item.violation
                 || !(self.args.violations || item.place.is_scratch() || item.incidental)
             {
@@ -213,8 +217,9 @@ impl Undo<'_> {
                     sweep::shown(&record.worktree, &item.path).display()
                 ));
             }
+            is_whole &= is_harmless;
         }
-        plan.left.iter().all(|(_, reason)| *reason == Left::NotEmpty)
+        is_whole
     }
 
     /// What the model is told.
@@ -250,11 +255,17 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
         let files = counted(record.deleted_scratch, "ignored file");
         terminal::say(format_args!("the run deleted or moved {files}; undo does not restore those"));
     }
-    let gone = record.besides.remakeable.iter().filter(|dir| !disk::as_path(&disk::moved(dir)).exists());
-    for dir in BTreeSet::from_iter(gone) {
+    for dir in BTreeSet::from_iter(&record.besides.remakeable) {
+        let loss = if disk::as_path(&disk::moved(dir)).exists() { "lost files" } else { "was deleted" };
         let dir = sweep::shown(&record.worktree, dir).display();
+        terminal::say(format_args!("{dir} {loss}, and was not kept since a tool can make it again"));
+    }
+    for Discarded { path, step, is_operators } in record.besides.discarded.iter().take(MAX_TOLD) {
         terminal::say(format_args!(
-            "{dir} was deleted, and was not kept since the tool that made it can do so again"
+            "step {step} replaced an edit to {} that {} yours; to have it back, run this instead: agent-shim undo {} --from {step}",
+            sweep::shown(&record.worktree, path).display(),
+            if *is_operators { "was" } else { "may have been" },
+            session.id
         ));
     }
     if !record.besides.operators.is_empty() {

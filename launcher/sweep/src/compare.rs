@@ -25,18 +25,29 @@ pub struct Difference<'t> {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Remakeable {
     No,
-    /// The outermost such folder.
-    Top,
-    Part,
+    /// With the length of the path of the outermost such folder.
+    Dir(usize),
+    File,
 }
 
 impl Difference<'_> {
+    /// No event tells of a change there.
+    pub fn is_within_remakeable(&self) -> bool {
+        ![Remakeable::No, Remakeable::Dir(self.path.len())].contains(&self.remakeable)
+    }
+
+    /// The outermost folder that a tool can make again, if this is the loss of it or of a file in it.
+    pub fn lost_from(&self) -> Option<&[u8]> {
+        let Remakeable::Dir(length) = self.remakeable else { return None };
+        (self.after.is_none() && self.before?.node.kept().is_none()).then(|| &self.path[..length])
+    }
+
     /// Whether it was made after `time`, given that the names in its folder were known then.
     /// A write through a mapping, or through a link from elsewhere, can have gone unnoticed until now.
     pub fn is_after(&self, time: i64) -> bool {
         let in_place =
             self.before.zip(self.after).filter(|(old, new)| old.node.meta.inode == new.node.meta.inode);
-        self.remakeable != Remakeable::Part && in_place.is_none_or(|(_, new)| new.node.meta.changed > time)
+        !self.is_within_remakeable() && in_place.is_none_or(|(_, new)| new.node.meta.changed > time)
     }
 
     pub fn is_dir(&self) -> bool {
@@ -89,9 +100,13 @@ pub fn compare<'t>(old: impl Fn(u32) -> &'t Listing, new: &'t Tree) -> Compariso
         let inside = (was_inside, after.and_then(|entry| new.inside(entry)));
         let listings = || inside.0.into_iter().chain(inside.1);
         let remakeable = match above {
-            Remakeable::No if listings().next().is_some_and(remakeable::is_dir) => Remakeable::Top,
-            Remakeable::No if !remakeable::is_file(&path, entry.place) => Remakeable::No,
-            _ => Remakeable::Part,
+            Remakeable::No if listings().next().is_some_and(remakeable::is_dir) => {
+                Remakeable::Dir(path.len())
+            }
+            Remakeable::No if listings().next().is_none() && remakeable::is_file(&path, entry.place) => {
+                Remakeable::File
+            }
+            inherited => *inherited,
         };
         let kind = node::change(before.map(|entry| &entry.node), after.map(|entry| &entry.node));
         let controls = |entry: &Entry| entry.place.control.is_some();

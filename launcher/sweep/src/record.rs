@@ -43,10 +43,23 @@ pub struct Besides {
     pub operators: Vec<(Vec<u8>, ChangeKind)>,
     /// For a path whose changes have somebody else's between them, each of its own in order.
     pub shared: HashMap<Vec<u8>, Vec<Item>>,
-    /// Deleted folders that were not kept, since a tool can make them again.
+    /// Paths that changed with no step open, while a command was alive.
+    #[serde(skip)]
+    pub in_doubt: HashSet<Vec<u8>>,
+    #[serde(skip)]
+    pub discarded: Vec<Discarded>,
+    /// Folders that lost files and were not kept, since a tool can make them again.
     pub remakeable: Vec<Vec<u8>>,
     /// In the record of an undo, what it takes back of git's state.
     pub moves: Vec<crate::repository::Move>,
+}
+
+/// A content from between two steps, which only an undo of the step that replaced it brings back.
+pub struct Discarded {
+    pub path: Vec<u8>,
+    pub step: u32,
+    /// Otherwise it may have been a background job's.
+    pub is_operators: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -72,6 +72,10 @@ impl Keeper {
         Self { folders: folders.into_iter().map(open).collect(), max_size, last_capture: None }
     }
 
+    pub(super) fn add(&mut self, path: &[u8]) {
+        self.folders.push(Folder { path: path.into(), seen: unseen(path), sizes: [0, 0], is_saved: true });
+    }
+
     pub fn capture(&mut self, store: &mut Store, care: Care) -> Result<State> {
         let (began, mut state, mut allowance) = (Moment::now(), State::default(), self.max_size);
         for folder in &mut self.folders {

@@ -100,6 +100,20 @@ impl GitRecord {
         Ok((record, keeper))
     }
 
+    pub fn follows(&self, folder: &[u8]) -> bool {
+        self.first.folders.iter().any(|(path, _)| path == folder)
+    }
+
+    /// Takes in another git folder as if it had been as it is since the launch, and saves the record.
+    pub fn adopt(&mut self, store: &mut Store, keeper: &mut Keeper, folder: &[u8]) -> Result<()> {
+        keeper.add(folder);
+        let root = keeper.capture(store, Care::Quick)?.root(folder);
+        [&mut self.first, &mut self.last]
+            .into_iter()
+            .for_each(|state| state.folders.push((folder.into(), root)));
+        Ok(self.save(store)?)
+    }
+
     /// One for the same folders, in a process that does not have the first.
     pub fn keeper(&self, store: &Store) -> Keeper {
         Keeper::open(store, self.first.folders.iter().map(|(path, _)| path.clone()), self.max_size)

@@ -20,11 +20,14 @@ impl Review<'_> {
         record: &mut Record,
     ) {
         findings.changes.extend(self.change(difference, &judgement, Author::Unknown));
-        if difference.remakeable == Remakeable::Top && difference.after.is_none() {
-            record.besides.remakeable.push(difference.path.clone());
-        }
+        let known = record.besides.remakeable.last().map(Vec::as_slice);
+        let lost_from = difference.lost_from().filter(|dir| Some(*dir) != known);
+        record.besides.remakeable.extend(lost_from.map(Vec::from));
         let has_dir = difference.before.iter().chain(&difference.after).any(|entry| entry.node.meta.is_dir());
-        if has_dir || scratch_origin.is_some() || !is_incidental(difference, &judgement) {
+        if has_dir
+            || scratch_origin.is_some()
+            || !is_incidental(difference, &judgement, self.saved.rules.undo_max_size)
+        {
             record.items.extend(self.item(difference, &judgement, scratch_origin));
         }
         let (list, rule, governing) = match judgement {
@@ -61,7 +64,8 @@ impl Review<'_> {
             by_path.filter_map(|all| all.iter().max_by_key(|it| (!it.place.outside, it.place.guard)));
         let entries = strictest.filter_map(|difference| {
             let Difference { path, after, place, .. } = difference;
-            if difference.remakeable == Remakeable::Part && place.is_scratch() && !difference.is_dir() {
+            let was_kept = difference.before.is_some_and(|before| before.node.kept().is_some());
+            if difference.is_within_remakeable() && place.is_scratch() && !difference.is_dir() && !was_kept {
                 return None;
             }
             let before = self.saved.tree.find(path);
@@ -105,7 +109,8 @@ impl Review<'_> {
             place,
             secret: self.is_secret(difference),
             implied: difference.implied,
-            incidental: is_incidental(difference, judgement) && scratch_origin.is_none(),
+            incidental: is_incidental(difference, judgement, self.saved.rules.undo_max_size)
+                && scratch_origin.is_none(),
             violation: matches!(judgement, Judgement::Violation { .. }),
             scratch_origin,
         })
@@ -113,15 +118,18 @@ impl Review<'_> {
 }
 
 /// Whether undo passes over it.
-fn is_incidental(difference: &Difference, judgement: &Judgement) -> bool {
+fn is_incidental(difference: &Difference, judgement: &Judgement, max_size: u64) -> bool {
     let Difference { before, after, place, kind, remakeable, implied, .. } = difference;
-    // Removing a file keeps it first, and there was no room for this one.
+    // Removing a file keeps it first.
+    let has_no_room = |entry: &Entry| !entry.node.meta.is_file() || entry.node.meta.size >= max_size;
     let is_unkept = |entry: &Entry| entry.node.content == node::Content::Unread;
     let is_passed_over = match before {
         Some(before) if before.node.kept().is_some() => false,
         Some(before) if !before.node.meta.is_file() && is_unkept(before) => true,
         _ => {
-            *remakeable != Remakeable::No || *kind == Some(ChangeKind::Added) && after.is_some_and(is_unkept)
+            *remakeable != Remakeable::No
+                || *kind == Some(ChangeKind::Added)
+                    && after.is_some_and(|it| is_unkept(it) && has_no_room(it))
         }
     };
     place.is_scratch() && is_passed_over && !matches!(judgement, Judgement::Violation { .. })

@@ -6,7 +6,7 @@ mod launch;
 mod observer;
 
 use std::cell::LazyCell;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -149,6 +149,22 @@ impl Snapshot {
     /// The record has these changes too, so a failure costs only their step.
     fn append(&self, line: &Line) {
         let _ = Journal::open(&self.state, &self.session).and_then(|journal| journal.append(line));
+    }
+
+    /// Drops the seals over a file that had a second name at launch, through which it could be written.
+    pub fn without_linked(&self, seals: &mut Vec<Seal>) {
+        let tree = &self.saved.tree;
+        let is_guarded = |entry: &Entry| {
+            entry.node.meta.is_file() && (entry.place.guard.is_some() || entry.place.governs())
+        };
+        let inodes: HashSet<_> =
+            tree.entries().filter(|it| is_guarded(it)).map(|it| it.node.meta.inode).collect();
+        let mut names = HashMap::<_, HashSet<_>>::new();
+        for (path, entry, _) in tree.select(|entry| inodes.contains(&entry.node.meta.inode)) {
+            names.entry((entry.node.meta.device, entry.node.meta.inode)).or_default().insert(path);
+        }
+        let linked: Vec<_> = names.into_values().filter(|paths| paths.len() > 1).flatten().collect();
+        seals.retain(|seal| !linked.iter().any(|path| disk::as_path(path).starts_with(seal.path())));
     }
 
     /// Begins the session's steps.

@@ -30,6 +30,10 @@ pub enum Entry {
     Moves(Owner, std::ops::Range<usize>),
     /// The session has done nothing since this time, in nanoseconds, and nothing before it was missed.
     Over(i64),
+    /// What a look could not see.
+    Gap(Owner, String),
+    /// A git folder has come, and is followed from here on.
+    Repository(Owner, Vec<u8>),
     /// The probe saw that the session changed none of these paths.
     Theirs(HashSet<Vec<u8>>),
     /// All the guards that the operator has lifted so far.
@@ -51,7 +55,7 @@ pub struct Call {
 pub struct Span {
     pub owner: Owner,
     pub items: Vec<Item>,
-    /// Deleted folders that a tool can make again.
+    /// Folders that a tool can make again, and that lost files.
     pub remakeable: Vec<Vec<u8>>,
 }
 
@@ -61,9 +65,18 @@ pub enum Owner {
     Step(u32),
     /// No step was open and no command alive. That proves it the operator's if hooks work, and otherwise it is this step's.
     Idle(u32),
+    /// After this step and with none open, but a command was alive. In doubt it is the step's.
+    Between(u32),
     Operator,
     /// `undo`, while the session ran.
     Undo,
+}
+
+impl Owner {
+    /// The step that the change counts for, if it is the session's.
+    pub fn step(self) -> Option<u32> {
+        if let Self::Step(step) | Self::Between(step) = self { Some(step) } else { None }
+    }
 }
 
 pub struct Journal(File);

@@ -4,12 +4,15 @@
 //! A [`Timeline`] is that journal as read. The verdict does not rest on it: it comes from the sweep,
 //! which asks the timeline only whose a change was.
 
+mod completion;
 mod journal;
 pub(crate) mod lifts;
+mod net;
 mod seals;
 mod timeline;
 
 pub use journal::{Call, Entry, Journal, Owner, Span};
+pub use net::Selection;
 pub use seals::Seal;
 pub(crate) use seals::Seals;
-pub use timeline::{Selection, Timeline};
+pub use timeline::Timeline;

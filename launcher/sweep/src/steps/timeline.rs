@@ -7,6 +7,7 @@ use std::path::Path;
 use agent_shim_policy::Lift;
 use anyhow::{Context, Result};
 
+use super::net::{History, Selection, is_same, joined, net};
 use super::seals::Seals;
 use super::{Call, Entry, Journal, Owner, Span};
 use crate::compare::{Comparison, Difference};
@@ -15,28 +16,6 @@ use crate::node::{self, Node};
 use crate::record::{Besides, Item, Record};
 use crate::repository::{self, GitRecord, Move};
 use crate::tree::Tree;
-
-/// Which of a session's changes are meant.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Selection {
-    All,
-    Step(u32),
-    /// That step and all later ones.
-    From(u32),
-}
-
-impl Selection {
-    /// What `undo` did counts only for a path that a chosen step had changed.
-    fn takes(self, owner: Owner, has_begun: bool) -> bool {
-        match (self, owner) {
-            (Self::All, Owner::Step(_) | Owner::Undo) => true,
-            (Self::Step(chosen), Owner::Step(step)) => step == chosen,
-            (Self::From(chosen), Owner::Step(step)) => step >= chosen,
-            (Self::From(_), Owner::Undo) => has_begun,
-            _ => false,
-        }
-    }
-}
 
 pub struct Timeline {
     /// It has no changes.
@@ -49,50 +28,11 @@ pub struct Timeline {
     moves: Vec<(Owner, Range<usize>)>,
     /// The agent's name for the session's latest conversation.
     pub conversation: Option<String>,
+    gaps: Vec<(Owner, String)>,
+    repositories: Vec<(Owner, Vec<u8>)>,
     over_since: Option<i64>,
     /// Nothing of the journal was cut short or damaged.
     is_whole: bool,
-}
-
-/// The changes of one path, in order.
-type History<'t> = Vec<(Owner, &'t Item)>;
-
-fn is_same(one: Option<&Node>, other: Option<&Node>) -> bool {
-    node::change(one, other).is_none()
-}
-
-/// One change for several that follow each other. `None` if they cancel out.
-fn joined(first: &Item, last: &Item) -> Option<Item> {
-    let kind = node::change(first.before.as_ref(), last.after.as_ref())?;
-    let has_dir = first.before.iter().chain(&last.after).any(|node| node.meta.is_dir());
-    Some(Item {
-        before: first.before.clone(),
-        kind,
-        secret: first.secret || last.secret,
-        implied: has_dir && (first.implied || last.implied) && first.before.is_some() != last.after.is_some(),
-        incidental: first.incidental && last.incidental,
-        ..last.clone()
-    })
-}
-
-/// The chosen changes of a path as one. If others' changes lie between them, also as several.
-fn net(history: &[(Owner, &Item)], selection: Selection) -> Option<(Item, Option<Vec<Item>>)> {
-    let mut has_begun = false;
-    let chosen = history.iter().map(|(owner, item)| {
-        let is_taken = selection.takes(*owner, has_begun);
-        has_begun |= is_taken;
-        (is_taken, *item)
-    });
-    let chosen: Vec<_> = chosen.collect();
-    let runs = chosen.chunk_by(|one, other| one.0 == other.0).filter(|run| run[0].0);
-    let runs: Vec<_> = runs.filter_map(|run| joined(run[0].1, run[run.len() - 1].1)).collect();
-    let is_broken = runs.windows(2).any(|pair| !is_same(pair[0].after.as_ref(), pair[1].before.as_ref()));
-    // What the last run destroyed is worth having back, even if the first had made the path.
-    let whole = joined(runs.first()?, runs.last()?);
-    match whole {
-        Some(item) => Some((item, is_broken.then_some(runs))),
-        None => Some((runs.last().filter(|_| is_broken)?.clone(), None)),
-    }
 }
 
 impl Timeline {
@@ -123,6 +63,8 @@ impl Timeline {
             spans,
             moves: Vec::new(),
             conversation: None,
+            gaps: Vec::new(),
+            repositories: Vec::new(),
             over_since: None,
             is_whole,
         };
@@ -141,6 +83,8 @@ impl Timeline {
                 }
                 Entry::Moves(owner, range) => timeline.moves.push((owner, range)),
                 Entry::Conversation(id) => timeline.conversation = Some(id),
+                Entry::Gap(owner, text) => timeline.gaps.push((owner, text)),
+                Entry::Repository(owner, path) => timeline.repositories.push((owner, path)),
                 Entry::Over(time) => timeline.over_since = Some(time),
                 Entry::Theirs(paths) => {
                     let spans = timeline.spans.iter_mut();
@@ -186,21 +130,30 @@ impl Timeline {
 
     pub(crate) fn chosen_moves(&self, moves: &[Move], selection: Selection) -> Vec<Move> {
         let mut begun = HashSet::new();
-        let chosen = moves.iter().zip(self.owners_of(moves)).filter_map(|(it, owner)| {
-            let part = (&it.folder, &it.area, &it.part);
-            selection.takes(owner, begun.contains(&part)).then(|| {
-                begun.insert(part);
-                let mut it = it.clone();
-                if owner == Owner::Undo {
-                    it.owner = repository::Owner::Session;
-                }
-                it
-            })
-        });
+        // One that the chosen steps made has no earlier state to go back to.
+        let is_new = |folder: &[u8]| {
+            self.repositories.iter().any(|(owner, path)| path == folder && selection.takes(*owner, false))
+        };
+        let chosen =
+            moves.iter().zip(self.owners_of(moves)).filter(|(it, _)| !is_new(&it.folder)).filter_map(
+                |(it, owner)| {
+                    let part = (&it.folder, &it.area, &it.part);
+                    selection.takes(owner, begun.contains(&part)).then(|| {
+                        begun.insert(part);
+                        let mut it = it.clone();
+                        if owner == Owner::Undo {
+                            it.owner = repository::Owner::Session;
+                        }
+                        it
+                    })
+                },
+            );
         chosen.collect()
     }
 
-    fn histories<'t>(spans: impl IntoIterator<Item = &'t Span>) -> BTreeMap<&'t [u8], History<'t>> {
+    pub(super) fn histories<'t>(
+        spans: impl IntoIterator<Item = &'t Span>,
+    ) -> BTreeMap<&'t [u8], History<'t>> {
         let mut histories = BTreeMap::<_, History>::new();
         for span in spans {
             span.items
@@ -244,7 +197,9 @@ impl Timeline {
         }
         let chosen = self.spans.iter().filter(|span| selection.takes(span.owner, false));
         besides.remakeable = chosen.flat_map(|span| span.remakeable.iter().cloned()).collect();
-        let incomplete = (!self.is_whole).then(|| "the later steps, since their file is damaged".into());
+        let gaps = self.gaps.iter().filter(|(owner, _)| selection.takes(*owner, false));
+        let mut incomplete: std::collections::BTreeSet<_> = gaps.map(|(_, text)| text.clone()).collect();
+        incomplete.extend((!self.is_whole).then(|| "the later steps, since their file is damaged".into()));
         Record {
             worktree: self.base.worktree.clone(),
             history: self.base.history.clone(),
@@ -318,15 +273,15 @@ impl Timeline {
         ours.remakeable
             .extend(record.besides.remakeable.iter().filter(|path| !known.contains(path)).cloned());
         let start = self.spans.len();
-        self.spans.extend([ours, theirs].into_iter().filter(|span| !span.items.is_empty()));
+        self.spans
+            .extend([ours, theirs].into_iter().filter(|span| span.items.len() + span.remakeable.len() > 0));
         &self.spans[start..]
     }
 
     /// Where the operator or an undo changed a path too, makes the record say what stands of the session's change.
     /// It may have deleted a file which was not there at launch. Returns the changes that the record lacked.
     pub(crate) fn amend(&self, record: &mut Record) -> Vec<Item> {
-        let is_others =
-            |(owner, item): &(Owner, &Item)| !matches!(owner, Owner::Step(_)) && !item.place.outside;
+        let is_others = |(owner, item): &(Owner, &Item)| owner.step().is_none() && !item.place.outside;
         let histories =
             Self::histories(&self.spans).into_iter().filter(|(_, history)| history.iter().any(is_others));
         let mut nets: BTreeMap<_, _> =

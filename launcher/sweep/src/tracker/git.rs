@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Cut;
 use crate::Snapshot;
-use crate::repository::{Care, Evidence, GitRecord, Keeper, has_closed_checkout};
+use crate::repository::{Care, Evidence, GitRecord, Keeper, Own, has_closed_checkout};
 use crate::steps::{Entry, Journal, Owner};
 use crate::store::Store;
 
@@ -50,6 +50,21 @@ impl GitTracker {
             .append(&Entry::Moves(owner, start..record.moves.len()))?;
         Ok(Moves::Recorded)
     }
+}
+
+/// Follows a git folder that has come, from its present state on.
+pub fn adopt(git: &mut Option<GitTracker>, launch: &Snapshot, store: &mut Store, path: &[u8]) -> Result<()> {
+    if git.is_none() {
+        *git = GitTracker::open(launch, store)?;
+    }
+    if let Some(GitTracker { record, keeper }) = git {
+        return record.adopt(store, keeper, path);
+    }
+    let max_size = launch.saved.rules.undo_max_size;
+    let (record, keeper) =
+        GitRecord::begin(store, &launch.session, Own::default(), vec![path.into()], max_size)?;
+    *git = Some(GitTracker { record, keeper });
+    Ok(())
 }
 
 /// Records the moves that the tracker left unrecorded.

@@ -13,10 +13,11 @@ use agent_shim_policy::Lift;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::compare::{self, Comparison, Difference, Remakeable};
+use crate::compare::{self, Comparison, Difference, Unseen};
 use crate::need::{Allowance, Need};
 use crate::node::{ChangeKind, Content};
 use crate::review::Review;
+use crate::rules::Depth;
 use crate::steps::Seals;
 use crate::steps::{Entry as Line, Journal, Owner, Seal, Span};
 use crate::store::Store;
@@ -38,6 +39,8 @@ pub struct Cut {
     pub step: u32,
     /// Since when, in nanoseconds, no step has been open and no command alive, if that is since before the last look.
     pub idle_since: Option<i64>,
+    /// No step is open.
+    pub is_between_steps: bool,
     /// The agent's hooks are known to work.
     pub is_hooked: bool,
     /// `undo` has been at work since the last look.
@@ -47,6 +50,12 @@ pub struct Cut {
     /// Looks everywhere, whatever the events say.
     pub is_full: bool,
     pub lifts: Vec<Lift>,
+}
+
+impl Cut {
+    fn owner(&self) -> Owner {
+        if self.is_hooked && self.idle_since.is_some() { Owner::Operator } else { Owner::Step(self.step) }
+    }
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -105,13 +114,14 @@ impl<'s> Tracker<'s> {
         let mut store = Store::open(&self.launch.state)?;
         let changed = self.watches.take().filter(|_| !cut.is_full);
         let (mut earlier, has_moves) = (HashMap::new(), self.follow_git(cut, &mut store));
-        self.revisit(changed, &mut earlier, &mut store);
+        self.revisit(cut, changed, &mut earlier, &mut store);
         let other_names = self.other_names(&self.since(&earlier), &earlier);
         if !other_names.is_empty() {
-            self.revisit(Some(other_names), &mut earlier, &mut store);
+            self.revisit(cut, Some(other_names), &mut earlier, &mut store);
         }
         let comparison = self.since(&earlier);
         let seen = self.record(cut, &comparison, &store);
+        let repositories = self.new_repositories(&comparison);
         let gone = comparison.differences.iter().filter_map(|it| {
             let number = |entry: Option<&Entry>| entry?.node.listing();
             number(it.before).filter(|was| Some(*was) != number(it.after))
@@ -120,6 +130,13 @@ impl<'s> Tracker<'s> {
             self.tree.put(number, Listing::default());
         }
         let mut seen = seen?;
+        // Without its record, git is no longer followed at all.
+        if !matches!(has_moves, Err(_) | Ok(Moves::Unrecorded)) {
+            for path in repositories {
+                git::adopt(&mut self.git, self.launch, &mut store, &path)?;
+                self.journal.append(&Line::Repository(cut.owner(), path))?;
+            }
+        }
         match has_moves {
             Ok(Moves::Recorded) if cut.idle_since.is_none() => {
                 seen.violations.extend(self.breaches_in_git(&store))
@@ -130,6 +147,18 @@ impl<'s> Tracker<'s> {
             Err(_) => (seen.has_gaps, self.git) = (true, None),
         }
         Ok(seen)
+    }
+
+    fn new_repositories(&self, comparison: &Comparison) -> Vec<Vec<u8>> {
+        let is_repository = |difference: &&Difference| {
+            let listing = difference.after.and_then(|entry| self.tree.inside(entry));
+            listing.is_some_and(|it| it.marks.git_dir && it.place.in_git && it.get(b"commondir").is_none())
+                && difference.before.is_none_or(|before| !before.place.in_git)
+                && !difference.is_within_remakeable()
+                && !self.git.as_ref().is_some_and(|git| git.record.follows(&difference.path))
+        };
+        let all = comparison.differences.iter().filter(|_| self.launch.saved.rules.depth == Depth::Whole);
+        all.filter(is_repository).map(|difference| difference.path.clone()).collect()
     }
 
     fn breaches_in_git(&mut self, store: &Store) -> Vec<Violation> {
@@ -150,6 +179,7 @@ impl<'s> Tracker<'s> {
     /// Brings these folders up to date, and moves their listings to `earlier`.
     fn revisit(
         &mut self,
+        cut: &Cut,
         changed: Option<HashSet<u32>>,
         earlier: &mut HashMap<u32, Listing>,
         store: &mut Store,
@@ -177,7 +207,8 @@ impl<'s> Tracker<'s> {
         let max_size = saved.rules.undo_max_size;
         let room = max_size.saturating_sub(self.stored).max(MIN_ROOM.min(max_size));
         let unread = contents::keepable(&self.tree, &numbers).filter(|entry| is_unread(entry));
-        let allowance = Allowance::new(room, unread).for_a_step();
+        let allowance = Allowance::new(room, unread);
+        let allowance = if cut.idle_since.is_some() { allowance } else { allowance.for_a_step() };
         let need = |entry: &Entry| if is_unread(entry) { allowance.need(entry) } else { Need::Nothing };
         self.stored += contents::fill(&mut self.tree, &numbers, store, need).bytes;
     }
@@ -216,6 +247,7 @@ impl<'s> Tracker<'s> {
                 _ if self.seals.cover(path) => Owner::Operator,
                 Some(owner) => *owner,
                 None if cut.idle_since.is_some_and(|time| difference.is_after(time)) => Owner::Idle(cut.step),
+                None if cut.is_between_steps && cut.is_hooked => Owner::Between(cut.step),
                 None => Owner::Step(cut.step),
             }
         };
@@ -229,11 +261,15 @@ impl<'s> Tracker<'s> {
                 spans.push(Span { owner, items: Vec::new(), remakeable: Vec::new() });
                 spans.len() - 1
             });
-            if difference.remakeable == Remakeable::Top && difference.after.is_none() {
-                spans[position].remakeable.push(difference.path.clone());
-            }
+            spans[position]
+                .remakeable
+                .extend(difference.lost_from().filter(|dir| *dir == item.path).map(Vec::from));
             spans[position].items.push(item);
-            seen.violations.extend(violation.filter(|_| matches!(owner, Owner::Step(_))));
+            seen.violations.extend(violation.filter(|_| owner.step().is_some()));
+        }
+        for Unseen { path, reason, .. } in comparison.gaps.iter().filter(|gap| !gap.untouched) {
+            let path = crate::shown(&self.launch.saved.rules.worktree, path).display();
+            self.journal.append(&Line::Gap(cut.owner(), format!("cannot look into {path}: {reason}")))?;
         }
         for span in spans {
             self.journal.append(&Line::Span(span))?;

@@ -79,6 +79,7 @@ impl Changes {
             None => moves,
         };
         self.record.besides.moves.extend(repairs.into_iter().filter(|_| selection == Selection::All));
+        timeline.iter().for_each(|timeline| timeline.complete(&mut self.record, selection));
         merge::around_other_changes(&self.store, &mut self.record);
         Ok(())
     }

@@ -117,6 +117,9 @@ impl UndoPlan {
                 Ok(Some(_)) if !is_forced && record.besides.shared.contains_key(&item.path) => {
                     leave(SHARED.into())
                 }
+                Ok(Some(_)) if !is_forced && item.secret && record.besides.in_doubt.contains(&item.path) => {
+                    leave(IN_DOUBT.into())
+                }
                 Ok(Some(_)) if !is_forced && trusts_seals && was_sealed(item) => leave(SEALED.into()),
                 Ok(Some((action, found))) => {
                     plan.operations.push(Operation { item: position, action, found })
@@ -150,6 +153,8 @@ impl UndoPlan {
     }
 }
 
+const IN_DOUBT: &str =
+    "it is secret and changed between steps, so the change may be yours; --yes takes it back anyway";
 const SHARED: &str = "somebody else's edit lies between those of the session; --yes takes back all of them";
 
 const SEALED: &str =

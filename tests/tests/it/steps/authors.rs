@@ -59,6 +59,44 @@ fn what_the_operator_made_meanwhile_and_the_agent_destroyed_comes_back() {
 }
 
 #[test]
+fn an_edit_while_a_command_waits_for_its_yes_comes_back() {
+    let machine = Machine::new();
+    let mut session = Session::start(&machine);
+    session.step("mkdir made");
+    session.meanwhile("true");
+    session.begin("asked", "Bash", json!({"command": "git reset --hard; git clean -fd"}));
+    machine.sh("sleep 0.15; echo mine | tee made/new >> README.md").succeeds();
+    session.run("git reset -q --hard; git clean -fdq");
+    session.end("asked");
+    session.finish();
+    undo(&machine, "").succeeds();
+    assert_eq!([machine.read("made/new"), machine.read("README.md")], ["mine\n", "A project.\nmine\n"]);
+}
+
+#[test]
+fn beside_a_server_the_operators_edits_are_in_doubt_and_none_is_dropped_in_silence() {
+    let machine = Machine::new();
+    let mut session = Session::start(&machine);
+    session.step("(while ! test -e ~/stop; do sleep 0.05; done) > /dev/null 2>&1 &");
+    session.meanwhile("echo mine >> README.md; echo KEY=1 > .env");
+    session.step("git checkout -q README.md");
+    machine.write("~/stop", "");
+    assert_eq!(session.finish(), [".env"]);
+    undo(&machine, "").exits(2).says("left .env").says("step 2 replaced an edit to README.md");
+    undo(&machine, "--from 2").succeeds();
+    assert_eq!([machine.read(".env"), machine.read("README.md")], ["KEY=1\n", "A project.\nmine\n"]);
+}
+
+#[test]
+fn a_sealed_file_with_a_second_name_proves_nothing() {
+    let machine = Machine::new();
+    machine
+        .sh("mkdir -p .claude/commands; echo a > .claude/commands/a; ln .claude/commands/a twin")
+        .succeeds();
+    machine.run("echo more >> twin; rm twin").exits(2).says(".claude/commands/a");
+}
+
+#[test]
 fn the_operators_commit_in_a_worktree_that_came_during_a_step_is_theirs() {
     let machine = Machine::new();
     machine.write("AGENT_SCOPE.yaml", "write: [src/]\n");

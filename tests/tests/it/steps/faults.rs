@@ -78,6 +78,34 @@ fn a_dead_tracker_or_watcher_costs_only_the_boundaries_between_steps() {
 }
 
 #[test]
+fn undo_exits_2_while_anything_is_not_back() {
+    for (script, remark) in
+        [("rm README.md; git init -q README.md", "left README.md"), ("rm src/*; chmod 0 src", "src")]
+    {
+        let machine = Machine::new();
+        let mut session = Session::start(&machine);
+        session.step(script);
+        undo(&machine, "").exits(2).says(remark);
+    }
+}
+
+#[test]
+fn a_repository_that_came_during_the_session_is_kept_too() {
+    let machine = Machine::new();
+    let make = |name: &str| format!("git init -q {name}; git -C {name} commit -q --allow-empty -m {name}");
+    let mut session = Session::start(&machine);
+    session.step(&make("agents"));
+    session.meanwhile(&make("operators"));
+    session.step("rm -rf agents operators");
+    session.finish();
+    undo(&machine, "--step 2").succeeds();
+    machine.sh("git -C agents log").prints("agents");
+    undo(&machine, "--redo").succeeds();
+    undo(&machine, "").succeeds();
+    machine.sh("test ! -e agents && git -C operators log").prints("operators");
+}
+
+#[test]
 fn undo_leaves_the_mode_of_a_file_that_was_linked_in() {
     let machine = Machine::new();
     machine.sh("echo same | tee a > b; chmod 600 a; chmod 755 b").succeeds();

@@ -31,6 +31,19 @@ fn what_a_tool_can_make_again_is_not_kept_and_is_named() {
 }
 
 #[test]
+fn a_large_database_that_the_operator_has_changed_comes_back() {
+    let machine = Machine::new();
+    furnish(&machine);
+    machine.sh("truncate -s 17M dev.sqlite").succeeds();
+    let mut session = super::Session::start(&machine);
+    session.meanwhile("echo mine >> dev.sqlite");
+    let first = fingerprint(&machine);
+    session.step("git clean -fdxq; truncate -s 17M new.sqlite");
+    undo(&machine, "").succeeds();
+    assert_eq!(fingerprint(&machine), first);
+}
+
+#[test]
 fn a_repository_in_an_ignored_folder_comes_back_with_its_commits() {
     let machine = Machine::new();
     furnish(&machine);

@@ -124,7 +124,7 @@ impl Watch {
             if place.kind == Kind::Answers {
                 inner.propose(place, answers::take_out(self, place).into_iter().collect());
             }
-            let _ = place.new_dir.iter().filter(|_| is_over).try_for_each(|dir| remove_if_empty(dir));
+
             let own = inner
                 .proposals
                 .values()
@@ -156,6 +156,9 @@ impl Watch {
         };
         findings.violations.extend(of_probe.into_iter().filter(|it| !is_own(it)));
         let inner = locked(&self.own_copies.inner);
+        // Only now, or the sweep would find them deleted.
+        let made = places.all.iter().filter_map(|place| place.new_dir.as_ref()).filter(|_| inner.is_over);
+        made.for_each(|dir| _ = remove_if_empty(dir));
         let stands = |it: &Violation| {
             let path = full(it);
             !inner.places.iter().filter(|followed| path.starts_with(&followed.place.real)).any(|followed| {

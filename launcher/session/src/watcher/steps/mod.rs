@@ -77,10 +77,10 @@ impl Watch {
         let root = std::fs::File::open(format!("/proc/{}/root", self.agent.as_raw_pid())).map(OwnedFd::from);
         thread::Builder::new().spawn(move || {
             seals.retain(|seal| root.as_ref().is_ok_and(|root| is_in_place(seal, root)));
-            self.steps.seals.get_or_init(|| seals);
+
             drop(root);
             let prepared = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                self.prepare_steps(info_exclude.as_deref())
+                self.prepare_steps(info_exclude.as_deref(), seals)
             }));
             self.steps.state.get_or_init(|| prepared.unwrap_or_default().into());
             operator::serve(self);
@@ -94,7 +94,7 @@ impl Watch {
         Ok(())
     }
 
-    fn prepare_steps(&'static self, info_exclude: Option<&[u8]>) -> State {
+    fn prepare_steps(&'static self, info_exclude: Option<&[u8]>, mut seals: Vec<Seal>) -> State {
         let (plan, mut state) = (&self.launch.plan, State::default());
         let own = self.launch.places.all.iter().filter(|place| place.is_gits());
         state.own_copies = own.map(|place| plan.shown(&place.real).into()).collect();
@@ -108,7 +108,8 @@ impl Watch {
             }
         }
         let snapshot = self.steps.whole.get().unwrap_or(&self.snapshot);
-        match snapshot.begin_journal(self.steps.seals.wait().clone()) {
+        snapshot.without_linked(&mut seals);
+        match snapshot.begin_journal(self.steps.seals.get_or_init(|| seals).clone()) {
             Ok(journal) => state.journal = Some(journal),
             Err(error) => state.fail(&error.into()),
         }
@@ -127,7 +128,12 @@ impl Watch {
     /// The calling thread must last as long as the session.
     fn start_tracker(&'static self, state: &mut State, snapshot: &'static Snapshot) {
         if state.tracker.is_none() && state.failure.is_none() && !state.is_over {
-            match TrackerProcess::start(snapshot, self.steps.seals.wait(), &self.worktree, state.steps) {
+            match TrackerProcess::start(
+                snapshot,
+                self.steps.seals.get_or_init(Vec::new),
+                &self.worktree,
+                state.steps,
+            ) {
                 Ok(tracker) => state.tracker = Some(tracker),
                 Err(error) => state.fail(&error),
             }
@@ -186,9 +192,7 @@ impl Watch {
             return;
         }
         let mut state = self.steps.state();
-        if state.idle_since.is_some() {
-            state.cut(None, None, false);
-        }
+        state.before_a_start(role == Role::Command);
         (state.idle_since, state.starts) = (None, state.starts + 1);
         self.own_copies.set_busy(true, self.agent);
         if role == Role::Command && state.residents.is_none() {

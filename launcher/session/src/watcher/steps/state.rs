@@ -20,6 +20,8 @@ const MAX_STEPS: u32 = 1_000_000;
 /// Calls that never report their end must not fill the watcher's memory.
 const MAX_OPEN: usize = 1000;
 const MAX_TOLD: usize = 20;
+/// A command that starts this many nanoseconds after its call has waited for the operator's yes.
+const PAUSE: i64 = 100_000_000;
 
 /// A call that has not reported its end.
 struct Open {
@@ -28,6 +30,8 @@ struct Open {
     /// What it may write, if it is an editing tool.
     files: Vec<PathBuf>,
     is_shell: bool,
+    /// When it was opened, until a command starts.
+    waits_since: Option<i64>,
     /// Its turn is over. It may still be waiting for the operator's yes, so it keeps its files.
     has_lapsed: bool,
 }
@@ -103,6 +107,7 @@ impl State {
             worktree: tracker.worktree(),
             step: step.or(running.map(|open| open.step)).unwrap_or(self.steps),
             idle_since: self.idle_since.filter(|_| is_idle),
+            is_between_steps: self.open.iter().all(|open| open.has_lapsed),
             is_hooked: self.is_hooked,
             is_after_undo: undone.is_some(),
             claims: files
@@ -123,6 +128,21 @@ impl State {
             }
             Err(error) => self.fail(&error),
         }
+    }
+
+    /// A shell call changes nothing before its command starts, so what changed while it waited is not its doing.
+    pub fn before_a_start(&mut self, is_command: bool) {
+        let (pause, idle_since) = (now() - PAUSE, self.idle_since);
+        let has_waited = |open: &mut Open| {
+            open.is_shell && open.waits_since.max(idle_since).is_some_and(|time| time < pause)
+        };
+        let waiting: Vec<_> = self.open.extract_if(.., has_waited).collect();
+        if idle_since.is_some() || !waiting.is_empty() {
+            self.cut(waiting.first().filter(|_| self.open.is_empty()).map(|open| open.step - 1), None, false);
+        }
+        self.open.extend(waiting);
+        self.open.sort_by_key(|open| open.step);
+        self.open.iter_mut().for_each(|open| open.waits_since = open.waits_since.filter(|_| !is_command));
     }
 
     fn note_hook(&mut self) {
@@ -162,7 +182,14 @@ impl State {
         // A shell line's redirections are among its intents, but only a command can write those.
         let files = files.filter(|_| !is_shell).collect();
         self.open.drain(..self.open.len().saturating_sub(MAX_OPEN));
-        self.open.push(Open { id: call.id, step: self.steps, files, is_shell, has_lapsed: false });
+        self.open.push(Open {
+            id: call.id,
+            step: self.steps,
+            files,
+            is_shell,
+            waits_since: Some(now()),
+            has_lapsed: false,
+        });
         recorded
     }
 
@@ -173,6 +200,8 @@ impl State {
             Moment::Start => {}
             Moment::After(id) => {
                 let ended = self.open.iter().position(|open| open.id == *id);
+                // It has run after all, and its files may be links to others.
+                ended.into_iter().for_each(|position| self.open[position].has_lapsed = false);
                 let step = ended.map(|position| &self.open[position]).filter(|open| open.is_shell);
                 self.cut(step.map(|open| open.step), None, false);
                 ended.map(|position| self.open.remove(position));
