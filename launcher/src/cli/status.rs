@@ -74,8 +74,7 @@ fn outcome(session: &Session, trail: &Trail, dirs: &Dirs) -> Result<Vec<String>>
     let exit = session.exit.map(|exit| format!(", exit {exit}")).unwrap_or_default();
     let mut lines = vec![format!("{}: {state}{exit}", headline(session))];
     if let Ok(changes) = stored::changes(dirs, &session.id) {
-        let count =
-            changes.record.items.iter().filter(|item| !item.implied && !item.place.is_scratch()).count();
+        let count = changes.record.items.iter().filter(|item| item.is_listed()).count();
         lines.push(format!("{} on record as changed; see `agent-shim diff last`", counted(count, "path")));
     }
     let mut counts = BTreeMap::new();

@@ -64,7 +64,10 @@ impl Ref {
             (_, None) => "deleted",
             _ => "moved",
         };
-        format!("{verb} {}", self.name)
+        match (&*self.name, self.before.as_ref().or(self.after.as_ref())) {
+            ("refs/stash", Some(id)) => format!("{verb} stash {id:.7}"),
+            (name, _) => format!("{verb} {name}"),
+        }
     }
 }
 

@@ -82,6 +82,12 @@ pub struct Item {
 }
 
 impl Item {
+    /// Whether the operator is shown it. What git ignores is not, unless the session took something from it.
+    pub fn is_listed(&self) -> bool {
+        let is_output = self.place.is_scratch() && self.kind == ChangeKind::Added;
+        self.violation || !(self.implied || self.incidental || is_output)
+    }
+
     /// Whether it took away a content of which there is no copy.
     pub fn is_loss(&self) -> bool {
         let is_unkept =

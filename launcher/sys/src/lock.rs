@@ -1,4 +1,4 @@
-//! Locks on single bytes of a file. The kernel drops them when their last descriptor closes.
+//! Locks on single bytes of a file, and leases. The kernel drops them when their last descriptor closes.
 
 use std::fs::File;
 use std::io;
@@ -6,6 +6,19 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 
 use crate::checked;
+
+/// Whether any process has this file open for writing. Only its owner can find out. `file` must be open for reading.
+pub fn has_writer(file: File) -> bool {
+    // It comes if a writer turns up before the lease has gone with `file`.
+    crate::signal::set_ignored(libc::SIGIO, true);
+    // SAFETY: the descriptor is open, and this command takes an integer.
+    let lease = checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETLEASE, libc::F_RDLCK) });
+    let is_remote = || rustix::fs::fstatfs(&file).is_ok_and(|it| REMOTE.contains(&(it.f_type as u32)));
+    lease.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) && !is_remote()
+}
+
+/// NFS and SMB, which refuse a lease in the same way whenever the server has granted none.
+const REMOTE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
 pub struct ByteLocks(File);
 

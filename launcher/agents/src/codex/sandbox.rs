@@ -16,7 +16,8 @@ use crate::source::{COMMAND_LINE, Setting, Source, highest, pattern};
 /// Codex keeps these read-only in each folder that it may write.
 const READ_ONLY_NAMES: [&str; 3] = [".agents", ".aws", ".codex"];
 const ESCALATE: &str = "Ask for approval: run it again with `sandbox_permissions: \"require_escalated\"`. If nobody \
-                        can be asked, the operator can pass `--sandbox danger-full-access`, which keeps the walls.";
+                        can be asked, the operator can pass `--sandbox danger-full-access`, which keeps the policy's \
+                        walls but drops the rules of a permission profile.";
 /// It ends a cycle.
 const MAX_PARENTS: usize = 32;
 

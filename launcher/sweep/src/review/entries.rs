@@ -88,7 +88,11 @@ impl Review<'_> {
 
     fn change(&self, difference: &Difference, judgement: &Judgement, author: Author) -> Option<Change> {
         let kind = difference.kind.filter(|_| *judgement != Judgement::Bookkeeping && !difference.implied)?;
-        let scratch = difference.place.is_scratch() && !matches!(judgement, Judgement::Violation { .. });
+        // The loss of an ignored file that no tool makes is worth a word.
+        let is_loss =
+            kind == ChangeKind::Deleted && difference.remakeable == Remakeable::No && !difference.is_dir();
+        let scratch =
+            difference.place.is_scratch() && !is_loss && !matches!(judgement, Judgement::Violation { .. });
         Some(Change { path: self.shown(&difference.path), kind, scratch, author })
     }
 

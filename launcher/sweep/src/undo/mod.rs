@@ -21,7 +21,7 @@ pub use patch::PatchUse;
 pub use plan::{Direction, Left, Options, Repair, UndoPlan};
 
 use crate::findings::shown;
-use crate::node::ChangeKind;
+
 use crate::record::{Item, Record};
 use crate::repository::GitRecord;
 use crate::steps::{Selection, Timeline};
@@ -85,10 +85,7 @@ impl Changes {
     }
 
     pub fn patches(&self, only_violations: bool, purpose: PatchUse) -> impl Iterator<Item = (&Item, Hunks)> {
-        let is_noise = |item: &Item| item.place.is_scratch() && item.kind == ChangeKind::Added;
-        let wanted = move |item: &&Item| {
-            item.violation || !(only_violations || item.implied || item.incidental || is_noise(item))
-        };
+        let wanted = move |item: &&Item| if only_violations { item.violation } else { item.is_listed() };
         self.record.items.iter().filter(wanted).map(move |item| (item, self.patch_of(item, purpose)))
     }
 

@@ -113,6 +113,12 @@ impl UndoPlan {
                         "it was moved here from {origin}, which git ignores; move it back yourself"
                     ));
                 }
+                // What it writes from then on would be lost, and a database would be left in pieces.
+                Ok(Some((action, Some(_))))
+                    if action != Repair::SetMode && is_being_written(&mut cursor, item) =>
+                {
+                    leave("a program has it open for writing; stop that, and run undo again".into());
+                }
                 Ok(Some(_)) if foreign => leave("the probe saw someone else change it".into()),
                 Ok(Some(_)) if !is_forced && record.besides.shared.contains_key(&item.path) => {
                     leave(SHARED.into())
@@ -160,6 +166,11 @@ const SHARED: &str = "somebody else's edit lies between those of the session; --
 const SEALED: &str =
     "it was sealed against the session, so the change is probably yours; --yes restores it anyway";
 
+fn is_being_written(cursor: &mut Cursor, item: &Item) -> bool {
+    let opened = cursor.parent_of(&item.path).and_then(|(dir, name)| disk::open_in(dir, name));
+    opened.is_ok_and(|(file, _)| agent_shim_sys::lock::has_writer(file))
+}
+
 fn was_sealed(item: &Item) -> bool {
     item.place.is_sealed()
         && !item.place.outside
@@ -197,7 +208,10 @@ fn operation(
     // To turn a folder into a file, or back, it is removed first. An earlier undo may have got that far.
     let halfway = found.is_none() && item.kind == ChangeKind::Type;
     if !halfway && !same(found.as_ref(), expected) {
-        return leave("it changed again afterwards");
+        return leave(match expected {
+            None => "something else is there now; move that aside, and run undo again",
+            Some(_) => "it changed again afterwards",
+        });
     }
     let Some(wanted) = wanted else { return Ok(Some((Repair::Remove, found))) };
     let action = match wanted.meta.kind() {

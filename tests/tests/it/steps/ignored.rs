@@ -31,6 +31,21 @@ fn what_a_tool_can_make_again_is_not_kept_and_is_named() {
 }
 
 #[test]
+fn a_file_that_a_program_is_writing_is_left_until_that_has_stopped() {
+    let machine = Machine::new();
+    furnish(&machine);
+    machine.run("echo more >> dev.sqlite; rm -r notes").succeeds().says("1 deleted");
+    shim(&machine, "status").prints("2 paths on record");
+    let server = std::fs::File::options().append(true).open(machine.path("dev.sqlite")).unwrap();
+    undo(&machine, "--yes").exits(2).says("left dev.sqlite: a program has it open");
+    assert_eq!(machine.read("dev.sqlite"), "rows\nmore\n");
+    drop(server);
+    // Another test's child may hold the descriptor until its exec.
+    agent_shim_tests::wait_until("the undo", || undo(&machine, "").status.success());
+    assert_eq!(machine.read("dev.sqlite"), "rows\n");
+}
+
+#[test]
 fn a_large_database_that_the_operator_has_changed_comes_back() {
     let machine = Machine::new();
     furnish(&machine);
