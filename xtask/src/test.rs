@@ -25,22 +25,30 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let agents: Vec<_> = AGENTS.lines().collect();
-    // The tests find the folder by the same name, so checkouts with other pins can share a machine.
-    let versions: Vec<_> = agents.iter().filter_map(|package| package.rsplit('@').next()).collect();
-    install_from_npm(&format!("agents-{}", versions.join("-")), &agents)?;
-    install_tools()?;
-    install_gits()?;
-    crate::ebpf::build()?;
-    if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
-        build_packages()?;
-    }
-    workspace::run(cargo().args(["build", "--workspace", "--locked"]))?;
+        std::thread::scope(|scope| {
+        let downloads = scope.spawn(|| install_agents().and_then(|()| install_tools()).and_then(|()| install_gits()));
+        build(args).and(downloads.join().expect("no panic"))
+    })?;
     // Many tests mostly wait, for an agent or a deadline.
     let threads = std::thread::available_parallelism()?.get().max(4).to_string();
     let mut test = cargo();
     test.args(["test", "--workspace", "--locked", "--no-fail-fast", "--", "--test-threads", &threads]);
     workspace::run(test.args(&args.filters))
+}
+
+fn build(args: &Args) -> Result<()> {
+    crate::ebpf::build()?;
+    if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
+        build_packages()?;
+    }
+    workspace::run(cargo().args(["build", "--workspace", "--locked"]))
+}
+
+fn install_agents() -> Result<()> {
+    let agents: Vec<_> = AGENTS.lines().collect();
+    // The tests find the folder by the same name, so checkouts with other pins can share a machine.
+    let versions: Vec<_> = agents.iter().filter_map(|package| package.rsplit('@').next()).collect();
+    install_from_npm(&format!("agents-{}", versions.join("-")), &agents)
 }
 
 /// Installs packages in a prefix of their own that is on nobody's PATH.
@@ -88,11 +96,13 @@ fn install_gits() -> Result<()> {
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-    // Cargo takes what it built from one commit's checkout as fresh for any other.
-    workspace::run(cargo().args(["clean", "--workspace", "--profile", INSTALL_PROFILE]))?;
-    let mut install = cargo();
-    install.args(["install", "--profile", INSTALL_PROFILE, "--locked", "--force", "--git", &url]);
-    install.args(["agent-shim", "agent-shim-probe"]);
-    install.arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
-    workspace::run(&mut install)
+        // Unless the commit is named, cargo takes what it built from one commit's checkout as fresh for any other.
+    let commit = workspace::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace::root()))?;
+    // The launcher shares its libraries with the packages above. The probe needs a release.
+    [("agent-shim", "dev"), ("agent-shim-probe", INSTALL_PROFILE)].into_iter().try_for_each(|(package, profile)| {
+        let mut install = cargo();
+        install.args(["install", "--profile", profile, "--locked", "--force", "--git", &url, "--rev", commit.trim()]);
+        install.arg(package).arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
+        workspace::run(&mut install)
+    })
 }

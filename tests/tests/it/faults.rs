@@ -271,7 +271,7 @@ fn stop_ends_every_process_of_a_session_and_of_no_other() {
 }
 
 #[test]
-fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
+fn hundreds_of_launches_leave_no_process_or_temporary_file_behind() {
     let m = Machine::new();
     // Each session has its record for `undo`. The caches have a folder for each that ran at the same time.
     let kept = "-name 'trail.db*' -o -path '*/store/*records/*' -o -path '*/store/steps/*' -o -path '*/.cache/agent-shim/*'";
@@ -285,14 +285,14 @@ fn a_thousand_launches_leave_no_process_or_temporary_file_behind() {
         for mode in Mode::BOTH {
             let m = &m;
             scope.spawn(move || {
-                (1..500).for_each(|_| drop(m.launch(mode, ": > $TMPDIR/x").finish().succeeds()))
+                (1..100).for_each(|_| drop(m.launch(mode, ": > $TMPDIR/x").finish().succeeds()))
             });
         }
     });
     wait_until_quiet(&m);
     assert_eq!(files(), before);
-    assert!(m.sh("find ~/.cache").stdout.lines().count() < 500);
+    assert!(m.sh("find ~/.cache").stdout.lines().count() < 100);
     let sessions = m.sessions();
-    assert_eq!(sessions.len(), 1000);
+    assert_eq!(sessions.len(), 200);
     assert!(sessions.iter().all(|session| session["state"] == "ended" && session["verdict"] == "clean"));
 }

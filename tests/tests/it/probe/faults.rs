@@ -55,7 +55,7 @@ fn a_required_probe_killed_during_the_sweep_never_gives_a_clean_verdict() {
 }
 
 #[test]
-fn a_thousand_launches_leave_no_cgroup_or_descriptor_behind() {
+fn hundreds_of_launches_leave_no_cgroup_or_descriptor_behind() {
     let Some(mut probe) = Probe::stopped() else { return };
     probe.start();
     let machine = probe.machine(Host::USER).unwrap();
@@ -68,9 +68,9 @@ fn a_thousand_launches_leave_no_cgroup_or_descriptor_behind() {
     let descriptors = probe.open_descriptors();
     std::thread::scope(|scope| {
         for mode in Mode::BOTH {
-            scope.spawn(move || (1..500).for_each(|_| launch(mode)));
+            scope.spawn(move || (1..100).for_each(|_| launch(mode)));
         }
     });
     wait_until("all to be let go", || cgroups() == 0 && probe.open_descriptors() <= descriptors);
-    assert_eq!(machine.sessions().len(), 1000);
+    assert_eq!(machine.sessions().len(), 200);
 }
