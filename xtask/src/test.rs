@@ -25,8 +25,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-        std::thread::scope(|scope| {
-        let downloads = scope.spawn(|| install_agents().and_then(|()| install_tools()).and_then(|()| install_gits()));
+    std::thread::scope(|scope| {
+        let downloads =
+            scope.spawn(|| install_agents().and_then(|()| install_tools()).and_then(|()| install_gits()));
         build(args).and(downloads.join().expect("no panic"))
     })?;
     // Many tests mostly wait, for an agent or a deadline.
@@ -96,13 +97,31 @@ fn install_gits() -> Result<()> {
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-        // Unless the commit is named, cargo takes what it built from one commit's checkout as fresh for any other.
-    let commit = workspace::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace::root()))?;
+    // Unless the commit is named, cargo takes what it built from one commit's checkout as fresh for any other.
+    let commit =
+        workspace::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace::root()))?;
     // The launcher shares its libraries with the packages above. The probe needs a release.
-    [("agent-shim", "dev"), ("agent-shim-probe", INSTALL_PROFILE)].into_iter().try_for_each(|(package, profile)| {
-        let mut install = cargo();
-        install.args(["install", "--profile", profile, "--locked", "--force", "--git", &url, "--rev", commit.trim()]);
-        install.arg(package).arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
-        workspace::run(&mut install)
-    })
+    [("agent-shim", "dev"), ("agent-shim-probe", INSTALL_PROFILE)].into_iter().try_for_each(
+        |(package, profile)| {
+            let mut install = cargo();
+            install.args([
+                "install",
+                "--profile",
+                profile,
+                "--locked",
+                "--force",
+                "--git",
+                &url,
+                "--rev",
+                commit.trim(),
+            ]);
+            install
+                .arg(package)
+                .arg("--root")
+                .arg(target.join("debug/installed"))
+                .arg("--target-dir")
+                .arg(&target);
+            workspace::run(&mut install)
+        },
+    )
 }

@@ -82,6 +82,11 @@ impl Places {
         copied.any(|place| path.starts_with(&place.path) || path.starts_with(&place.real))
     }
 
+    /// Removes the folders that were made for mounts to stand on.
+    pub fn remove_stands(&self) {
+        self.all.iter().filter(|place| place.is_dir()).for_each(Place::remove_new_dir);
+    }
+
     /// The file that the session means, if links have led it to a copy.
     pub fn original(&self, path: &Path) -> PathBuf {
         let original = |place: &Place| {
@@ -92,6 +97,15 @@ impl Places {
 }
 
 impl Place {
+    /// If it is empty.
+    pub fn remove_new_dir(&self) {
+        if let Some(Ok((parent, name))) =
+            self.new_dir.as_ref().map(|dir| agent_shim_fs::disk::parent_of(agent_shim_fs::disk::bytes(dir)))
+        {
+            let _ = rustix::fs::unlinkat(parent, name, rustix::fs::AtFlags::REMOVEDIR);
+        }
+    }
+
     /// `None` for what is left to a seal and the sweep.
     fn make(kind: Kind, path: PathBuf, plan: &Plan, dir: &SessionDir, number: usize) -> Result<Option<Self>> {
         let real = if kind == Kind::Settings { real(&path) } else { path.clone() };

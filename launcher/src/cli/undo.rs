@@ -179,8 +179,11 @@ impl Undo<'_> {
         let paths = plan.operations.iter().map(|operation| record.items[operation.item].path.clone());
         let id = self.session.id.parse()?;
         let rewind = self.is_running.then(|| Rewind::begin(self.state, id, paths.collect())).transpose()?;
-        let plan = apply(&self.store, journal, name, &mut record, direction, plan)?;
+        let mut plan = apply(&self.store, journal, name, &mut record, direction, plan)?;
         git.apply(&mut self.store)?;
+        if git.done().any(|it| it.part == Part::Folder && it.before.is_none()) {
+            sweep::undo::remove_hollow(&record, direction, &mut plan);
+        }
         let done = plan.outcome(&record, direction);
         self.done.extend(done.iter().map(|item| item.violation).chain(git.done().map(|it| it.violation)));
         // A failure here costs only what the model and a later undo know of this one.

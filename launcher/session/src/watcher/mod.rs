@@ -89,6 +89,7 @@ pub fn watch(launch: &'static Launch, channel: UnixStream, agent: Pid, report: O
         // Until the inside has hung up in turn, it may still be making things in the folder.
         let _ = channel.shutdown(Shutdown::Write).and_then(|()| io::copy(&mut &channel, &mut io::sink()));
         let _ = launch.dir.remove();
+        launch.places.remove_stands();
         job.finish();
         launch.remove_cgroups();
         Snapshot::discard(&launch.plan.dirs.state, &launch.id.to_string());

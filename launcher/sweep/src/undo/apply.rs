@@ -14,13 +14,15 @@ use rustix::io::Errno;
 
 use super::modes;
 use super::modes::{ModeJournal, READING, WRITING};
-use super::plan::{Direction, Operation, Repair, UndoPlan};
+use super::plan::{Direction, Left, Operation, Repair, UndoPlan};
 use crate::hashing::Reader;
 use crate::node::{Content, Node};
 use crate::progress::Progress;
 use crate::record::{Item, Record};
 use crate::store::{Area, Store};
 use crate::{pool, store};
+
+const MAX_DEPTH: usize = 16;
 
 struct Undoing<'u> {
     store: &'u Store,
@@ -76,6 +78,28 @@ pub fn apply(
     attempt(&mut plan, |operation| failures.remove(&operation.item).map_or(Ok(()), Err));
     plan.left.sort();
     Ok(plan)
+}
+
+/// Tries again with the folders that were not empty, now that a git folder has gone from them and left only folders.
+pub fn remove_hollow(record: &Record, direction: Direction, plan: &mut UndoPlan) {
+    let is_gone = |(item, reason): &mut (usize, Left)| {
+        let item = &record.items[*item];
+        *reason == Left::NotEmpty
+            && direction.ends(item).1.is_none()
+            && remove_dirs(&item.path, MAX_DEPTH).is_ok()
+    };
+    let gone = plan.left.extract_if(.., is_gone);
+    plan.operations.extend(gone.map(|(item, _)| Operation { item, action: Repair::Remove, found: None }));
+}
+
+fn remove_dirs(path: &[u8], depth: usize) -> io::Result<()> {
+    let Some(dir) = disk::present(Cursor::default().list(path))? else { return Ok(()) };
+    let names = disk::names(dir.as_fd())?;
+    if depth > 0 && names.iter().all(|(_, kind)| *kind == FileType::Directory) {
+        names.iter().try_for_each(|(name, _)| remove_dirs(&disk::join(path, name.to_bytes()), depth - 1))?;
+    }
+    let (parent, name) = disk::parent_of(path)?;
+    Ok(remove(parent.as_fd(), name, true)?)
 }
 
 fn attempt(plan: &mut UndoPlan, mut act: impl FnMut(&mut Operation) -> io::Result<()>) {

@@ -14,7 +14,7 @@ use agent_shim_fs::disk;
 use agent_shim_policy::Exemption;
 use agent_shim_sys::terminal::counted;
 use anyhow::{Result, ensure};
-pub use apply::apply;
+pub use apply::{apply, remove_hollow};
 pub use hunks::Hunks;
 pub use modes::ModeJournal;
 pub use patch::PatchUse;

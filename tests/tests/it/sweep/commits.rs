@@ -136,7 +136,7 @@ fn a_sparse_index_a_submodule_and_a_tree_of_a_billion_paths_are_judged() {
 fn without_a_scope_a_commit_may_hold_anything_but_a_guarded_file_of_the_sessions() {
     let machine = Machine::new();
     machine.write(".envrc", "mine");
-    super::sweep(&machine, "echo x > new; git add .; git commit -qm All").is_clean();
+    super::sweep(&machine, "echo x > new; git add -f .; git commit -qm All").is_clean();
     let plant = "git update-index --cacheinfo 100644,$(echo evil | git hash-object -w --stdin),.envrc; git commit -qm X";
     super::sweep(&machine, plant).violates("protected", &[".envrc"]);
 }

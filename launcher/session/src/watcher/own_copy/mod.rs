@@ -19,7 +19,7 @@ use agent_shim_fs::meta::Meta;
 use agent_shim_policy::Reason;
 use agent_shim_sweep::{Findings, Violation};
 use agent_shim_sys::sync::locked;
-use rustix::fs::{AtFlags, CWD, unlinkat};
+use rustix::fs::CWD;
 use rustix::process::Pid;
 
 use super::Watch;
@@ -123,6 +123,9 @@ impl Watch {
         for place in &self.launch.places.all {
             if place.kind == Kind::Answers {
                 inner.propose(place, answers::take_out(self, place).into_iter().collect());
+                if is_over {
+                    place.remove_new_dir();
+                }
             }
 
             let own = inner
@@ -157,8 +160,9 @@ impl Watch {
         findings.violations.extend(of_probe.into_iter().filter(|it| !is_own(it)));
         let inner = locked(&self.own_copies.inner);
         // Only now, or the sweep would find them deleted.
-        let made = places.all.iter().filter_map(|place| place.new_dir.as_ref()).filter(|_| inner.is_over);
-        made.for_each(|dir| _ = remove_if_empty(dir));
+        if inner.is_over {
+            places.remove_stands();
+        }
         let stands = |it: &Violation| {
             let path = full(it);
             !inner.places.iter().filter(|followed| path.starts_with(&followed.place.real)).any(|followed| {
@@ -271,11 +275,6 @@ impl Followed {
             self.seen.clear();
         }
     }
-}
-
-fn remove_if_empty(dir: &Path) -> io::Result<()> {
-    let (parent, name) = disk::parent_of(disk::bytes(dir))?;
-    Ok(unlinkat(parent, name, AtFlags::REMOVEDIR)?)
 }
 
 fn look(path: &Path) -> Option<Meta> {
