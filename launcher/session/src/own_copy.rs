@@ -9,8 +9,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use agent_shim_fs::files::{entries, make_private};
-use agent_shim_fs::git::config::risky_settings;
+use agent_shim_fs::git::config::{self, risky_settings};
 use agent_shim_fs::git::git_dir_at;
+use agent_shim_fs::git::history::History;
 use agent_shim_fs::links::real;
 use agent_shim_fs::merge::Format;
 use agent_shim_policy::Upkeep;
@@ -24,7 +25,7 @@ use crate::session_dir::SessionDir;
 /// Files get their times from a clock that may lag by this much.
 pub const TICK: Duration = Duration::from_millis(10);
 /// In one folder, with those in it.
-const MAX_FILES: usize = 256;
+pub const MAX_FILES: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -58,6 +59,8 @@ pub struct Place {
 pub struct Places {
     pub all: Vec<Place>,
     pub since: SystemTime,
+    /// With a scope, the branches of the session's worktree and of the main one, as `refs/heads/NAME`.
+    pub branches: Option<[String; 2]>,
 }
 
 impl Places {
@@ -73,7 +76,11 @@ impl Places {
                 );
             }
         }
-        Ok(Self { all, since })
+        let branches = plan.scope().and(plan.repo.git_dirs()).map(|(own, common)| {
+            let hash = config::object_hash(config::read(common).as_ref());
+            [own, common].map(|dir| History::read(dir, common, hash).follow_head().0.to_string())
+        });
+        Ok(Self { all, since, branches })
     }
 
     /// Whether a copy stands at this path or above it, so that it needs no seal.

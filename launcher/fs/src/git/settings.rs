@@ -26,6 +26,8 @@ pub struct Settings {
     /// What is as potent as `.git/config` itself: the files that are read with it, hook folders, the scripts that
     /// git starts unasked, and the hooks and settings of remotes on this machine. They need not exist.
     pub referenced: Vec<Vec<u8>>,
+    /// Keys and values, weakest first.
+    pub in_force: Vec<(String, String)>,
 }
 
 impl Settings {
@@ -59,6 +61,12 @@ impl Settings {
             excludes: [&operator_excludes[..], &own.unwrap_or_default()].join(&b'\n'),
             operator_excludes,
             referenced: all.referenced(top),
+            in_force: all
+                .entries
+                .into_iter()
+                .filter(|it| it.is_in_force)
+                .map(|it| (it.key, it.value.to_string()))
+                .collect(),
         }
     }
 }

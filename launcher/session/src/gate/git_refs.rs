@@ -1,19 +1,31 @@
-//! What a git command line would push, and which refs it would move or delete by name.
+//! What a git command line would push, which refs it would move or delete by name, and which worktree it would change.
 
 use std::path::{Path, PathBuf};
 
+use agent_shim_fs::git::Repo;
+use agent_shim_fs::links::real;
 use agent_shim_policy::Command;
+
+use super::git_push::Push;
+use crate::plan::Plan;
 
 const WITH_VALUE: [&str; 7] =
     ["-m", "-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules"];
+/// These write a worktree's HEAD or its index.
+const OF_WORKTREE: &str = "add am apply bisect checkout cherry-pick commit merge mv pull read-tree rebase reset restore \
+                           revert rm sparse-checkout stage stash switch update-index update-ref";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct RefCommand {
     pub dir: PathBuf,
-    /// For a push, the left sides of its refspecs. With none, the configuration decides.
-    pub pushed: Option<Vec<String>>,
-    /// Full names, which need not exist.
+    /// Whether `dir` comes from `--git-dir`, which overrules the variable.
+    pub names_git_dir: bool,
+    pub push: Option<Push>,
+    /// Full names, which need not exist. One entry of the stash is `refs/stash@{N}`.
     pub moved: Vec<String>,
+    pub changes_worktree: bool,
+    /// The worktree that it removes or moves, as typed.
+    pub removed: Option<String>,
 }
 
 impl RefCommand {
@@ -25,9 +37,12 @@ impl RefCommand {
         Some(Self { dir: cwd()?.join(parsed.dir), ..parsed })
     }
 
-    fn parse<'a>(mut args: impl Iterator<Item = &'a str>) -> Option<Self> {
-        let mut parsed = Self::default();
+    fn parse<'a>(args: impl Iterator<Item = &'a str>) -> Option<Self> {
+        let (mut parsed, all) = (Self::default(), Vec::from_iter(args));
+        let mut args = all.iter().copied();
         let subcommand = super::git::subcommand(&mut args, &mut parsed.dir)?;
+        let leading = &all[..all.len() - args.len()];
+        parsed.names_git_dir = leading.iter().any(|it| it.starts_with("--git-dir"));
         let (mut options, mut operands) = (Vec::new(), Vec::new());
         while let Some(arg) = args.next() {
             if WITH_VALUE.contains(&arg) && subcommand != "branch" {
@@ -56,6 +71,12 @@ impl RefCommand {
             "tag" if has("d", "delete") => under("refs/tags/", &operands),
             "tag" if has("f", "force") => under("refs/tags/", first),
             "stash" if first == ["clear"] => vec!["refs/stash".into()],
+            "stash" if matches!(first, ["drop" | "pop" | "branch"]) => {
+                let entry = operands.get(if first == ["branch"] { 2 } else { 1 }).unwrap_or(&"0");
+                let number =
+                    entry.trim_start_matches("refs/").trim_start_matches("stash@{").trim_end_matches('}');
+                vec![number.parse().map_or("refs/stash".into(), |it: usize| format!("refs/stash@{{{it}}}"))]
+            }
             "push" | "fetch" if first == ["."] => {
                 let targets = operands.iter().filter_map(|refspec| Some(refspec.split_once(':')?.1));
                 targets.flat_map(|name| [name.into(), format!("refs/heads/{name}")]).collect()
@@ -65,17 +86,52 @@ impl RefCommand {
         if ["push", "send-pack", "http-push"].contains(&subcommand) && !has("hn", "help dry-run") {
             let refspecs =
                 operands.iter().skip(1).filter(|word| **word != "tag" || operands.last() == Some(word));
-            let sources =
-                refspecs.map(|refspec| refspec.trim_start_matches('+').split(':').next().unwrap_or_default());
-            let is_wide = has("", "all branches tags mirror stdin") || operands.contains(&":");
-            let sources = sources.filter(|source| !source.is_empty()).chain(is_wide.then_some("refs/*"));
-            parsed.pushed = Some(sources.map(Into::into).collect());
+            let wide =
+                [("all branches", "refs/heads/*"), ("tags", "refs/tags/*"), ("mirror stdin", "refs/*")];
+            let wide = wide.into_iter().filter(|(long, _)| has("", long)).map(|(_, refspec)| refspec);
+            let settings = leading.windows(2).filter(|pair| pair[0] == "-c").map(|pair| pair[1].into());
+            parsed.push = Some(Push {
+                remote: first.first().map(|it| it.to_string()),
+                refspecs: refspecs.copied().chain(wide).map(Into::into).collect(),
+                settings: settings.collect(),
+            });
         }
-        (parsed.pushed.is_some() || !parsed.moved.is_empty()).then_some(parsed)
+        let only_reads = options.contains(&"--help")
+            || subcommand == "stash" && matches!(first, ["list" | "show"])
+            || subcommand == "apply" && !has("3", "cached index 3way");
+        parsed.changes_worktree = !only_reads && OF_WORKTREE.split(' ').any(|it| it == subcommand);
+        if let ("worktree", ["remove" | "move", worktree, ..]) = (subcommand, &operands[..]) {
+            parsed.removed = Some(worktree.to_string());
+        }
+        (parsed.names_refs() || parsed.changes_worktree || parsed.removed.is_some()).then_some(parsed)
     }
 
-    pub fn repository(&self, home: &Path) -> agent_shim_fs::git::Repo {
-        agent_shim_fs::git::Repo::discover(&agent_shim_fs::links::real(&self.dir), home)
+    pub fn names_refs(&self) -> bool {
+        self.push.is_some() || !self.moved.is_empty()
+    }
+
+    /// The checkout of another worktree that it would change, and that the session cannot write.
+    pub fn foreign_checkout(&self, plan: &Plan) -> Option<PathBuf> {
+        let common = plan.repo.common_dir.as_ref()?;
+        let dir = real(&match &self.removed {
+            // Git takes the end of a path, if only one worktree has that.
+            Some(name) => {
+                match &plan.linked_worktrees().filter(|it| it.ends_with(name)).collect::<Vec<_>>()[..] {
+                    [only] => only.clone(),
+                    _ => self.dir.join(name),
+                }
+            }
+            None => self.changes_worktree.then(|| self.dir.clone())?,
+        });
+        let git_dir = match dir.starts_with(common) {
+            true => dir.ancestors().find(|it| it.join("HEAD").exists() && !it.ends_with("logs"))?.to_owned(),
+            false => Repo::discover(&dir, &plan.dirs.home).git_dir?,
+        };
+        plan.foreign_checkout(&git_dir)
+    }
+
+    pub fn repository(&self, home: &Path) -> Repo {
+        Repo::discover(&real(&self.dir), home)
     }
 }
 
@@ -89,11 +145,11 @@ mod tests {
         for (line, sources) in [
             ("push", Some("")),
             ("-c a=b push -u -o ci.skip origin +HEAD~:x tag v1", Some("HEAD~ v1")),
-            ("push --al origin", Some("refs/*")),
+            ("push --al origin", Some("refs/heads/*")),
             ("push -n origin x", None),
             ("commit -m push", None),
         ] {
-            assert_eq!(parse(line).pushed.map(|all| all.join(" ")).as_deref(), sources, "{line}");
+            assert_eq!(parse(line).push.map(|it| it.sources().join(" ")).as_deref(), sources, "{line}");
         }
         for (line, moved) in [
             ("update-ref -m why refs/heads/main HEAD", "refs/heads/main"),
@@ -103,6 +159,8 @@ mod tests {
             ("switch -c a", ""),
             ("fetch . HEAD:main", "main refs/heads/main"),
             ("stash clear", "refs/stash"),
+            ("stash pop -q", "refs/stash@{0}"),
+            ("stash branch new stash@{2}", "refs/stash@{2}"),
         ] {
             assert_eq!(parse(line).moved.join(" "), moved, "{line}");
         }

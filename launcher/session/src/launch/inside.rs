@@ -189,6 +189,12 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         // Or `git status` would rewrite a protected index.
         command.env("GIT_OPTIONAL_LOCKS", "0");
     }
+    if plan.kernel.has_seals() && plan.scope().is_some() {
+        // Or `git gc` would fail at the sealed logs of other worktrees.
+        add_git_setting(command, "gc.reflogExpire", "never");
+        add_git_setting(command, "gc.reflogExpireUnreachable", "never");
+        add_git_setting(command, "maintenance.reflog-expire.enabled", "false");
+    }
     let config = launch.places.all.iter().find(|place| place.kind == Kind::GitConfig && place.copy.is_none());
     if let Some(git_dir) = config.and_then(|place| place.real.parent()?.to_str()) {
         let escaped = |it: char| "*?[\\".contains(it).then_some('\\').into_iter().chain([it]);

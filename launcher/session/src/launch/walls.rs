@@ -169,6 +169,8 @@ fn seal_worktree(
 ) -> Result<()> {
     let Launch { plan, dir, places, .. } = launch;
     guarded.pinned.iter().try_for_each(|path| sealed.pin(path))?;
+    // Their owners replace and remove these at any moment, which must not fail a launch.
+    plan.state_of_other_worktrees().iter().for_each(|path| _ = wall::freeze(path));
     for path in
         guarded.read_only.iter().filter(|path| !plan.agent_rewrites(path) && !places.has_copy_of(path))
     {

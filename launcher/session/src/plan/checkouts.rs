@@ -9,6 +9,7 @@ use agent_shim_fs::{disk, git};
 use agent_shim_policy::{Reason, Regions};
 
 use super::Plan;
+use super::tmp::{TMP, Tmp};
 
 /// Other checkouts are searched from the top, up to this many folders in all.
 const MAX_SEARCHED: usize = 400;
@@ -58,6 +59,38 @@ impl Plan {
         let mut all: Vec<_> = known.map(Path::to_owned).chain(self.linked_worktrees()).collect();
         all.retain(|root| !root.starts_with(&self.repo.worktree));
         all.dedup();
+        all
+    }
+
+    /// The files of the worktree that has this git folder, if that is another's and the session cannot write them.
+    pub fn foreign_checkout(&self, git_dir: &Path) -> Option<PathBuf> {
+        let common =
+            self.repo.common_dir.as_ref().filter(|_| self.repo.git_dir.as_deref() != Some(git_dir))?;
+        let checkout = match git_dir.parent()? {
+            _ if git_dir == common => self.repo.main_worktree()?.to_owned(),
+            above if above == common.join("worktrees") => {
+                disk::as_path(&git::pointer_target(disk::bytes(&git_dir.join("gitdir")))?)
+                    .parent()?
+                    .to_owned()
+            }
+            _ => return None,
+        };
+        let is_in_tmp = self.files.tmp == Tmp::Shared && checkout.starts_with(TMP);
+        (!is_in_tmp && self.judge.rule_outside(&checkout).grant.is_err()).then_some(checkout)
+    }
+
+    /// What git keeps for those worktrees alone. A scope has it sealed.
+    pub fn state_of_other_worktrees(&self) -> Vec<PathBuf> {
+        let Some(common) = self.repo.common_dir.as_ref().filter(|_| self.scope().is_some()) else {
+            return Vec::new();
+        };
+        let linked = entries(&common.join("worktrees")).map(|entry| entry.path());
+        let foreign = linked.filter(|dir| self.foreign_checkout(dir).is_some());
+        // Git moves neither HEAD nor its branch unless it can log that.
+        let mut all: Vec<_> = foreign.flat_map(|dir| ["index", "logs"].map(|name| dir.join(name))).collect();
+        if self.foreign_checkout(common).is_some() {
+            all.extend(["HEAD", "index"].map(|name| common.join(name)));
+        }
         all
     }
 

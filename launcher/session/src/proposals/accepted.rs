@@ -15,13 +15,26 @@ pub fn note(dirs: &Dirs, path: &Path, state: &State) {
     let file = file(dirs, path);
     // Without it a session reports the change, which is the safe side.
     let _ = fs::create_dir_all(super::dir(dirs).join("accepted"))
-        .and_then(|()| fs::write(file, digest(path, state)));
+        .and_then(|()| fs::write(file, digest(path, state) + &exact(state)));
 }
 
 pub fn is_accepted(dirs: &Dirs, path: &Path, state: &State, since: SystemTime) -> bool {
+    noted(dirs, path, since).is_some_and(|noted| noted.starts_with(&digest(path, state)))
+}
+
+/// For a change that [`digest`] passes over.
+pub fn is_accepted_exactly(dirs: &Dirs, path: &Path, state: &State, since: SystemTime) -> bool {
+    noted(dirs, path, since).is_some_and(|noted| noted.ends_with(&exact(state)))
+}
+
+fn exact(state: &State) -> String {
+    blake3::hash(state.text().unwrap_or_default()).to_string()
+}
+
+fn noted(dirs: &Dirs, path: &Path, since: SystemTime) -> Option<String> {
     let file = file(dirs, path);
     let is_recent = file.metadata().and_then(|found| found.modified()).is_ok_and(|time| time >= since);
-    is_recent && fs::read_to_string(file).is_ok_and(|noted| noted == digest(path, state))
+    is_recent.then(|| fs::read_to_string(file).ok())?
 }
 
 fn file(dirs: &Dirs, path: &Path) -> PathBuf {

@@ -138,6 +138,9 @@ impl Watch {
                 &self.recorder.trail(),
             ));
         }
+        if self.is_over(Duration::ZERO) {
+            findings.notices.extend(super::stale_locks::notices(plan));
+        }
         findings.violations.extend(super::git_writes::violations(self));
         findings.violations.extend(super::ref_commands::violations());
         let of_probe = self.client.get().map_or(0, |client| client.add_findings(&mut findings));

@@ -174,7 +174,7 @@ impl Execs {
             .denied_command(pipeline)
             .map(|rule| gate::denial(pipeline, rule, Door::Exec));
         let Some((event, reason)) = denial.or_else(|| self.judge_git(caller, &command)) else {
-            let check = super::ref_commands::Check::of(caller, &command);
+            let check = super::ref_commands::Check::of(watch, caller, &command);
             let allowed = self.allow(caller, command)?;
             return Ok(if let Some(check) = check { check.before(watch, allowed) } else { allowed });
         };

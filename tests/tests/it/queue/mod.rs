@@ -3,5 +3,6 @@
 mod hosts;
 mod limits;
 mod report;
+mod shared_git;
 mod tickets;
 mod worktrees;

@@ -18,8 +18,8 @@ fn whatever_makes_git_run_a_program_is_a_violation() {
         ("git -C lib remote add x 'ext::sh -c x'", "lib/.git/config"),
         ("printf '[core\\n' >> lib/.git/config", "lib/.git/config"),
         ("cp lib/.git/config src/c; ln -sf ../../src/c lib/.git/config", "lib/.git/config"),
-        ("printf '[core]\\npager = x\\n' > .git/config.worktree", ".git/config.worktree"),
-        ("echo ../src > .git/commondir", ".git/commondir"),
+        ("printf '[core]\\npager = x\\n' > lib/.git/config.worktree", "lib/.git/config.worktree"),
+        ("echo ../../src > lib/.git/commondir", "lib/.git/commondir"),
         ("git init -q target/x; git -C target/x config core.pager x", "target/x/.git/config"),
         (
             "git init -q target/y; touch target/y/.git/hooks/post-checkout",

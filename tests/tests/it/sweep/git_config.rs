@@ -69,8 +69,8 @@ fn an_included_file_and_a_script_that_git_runs_are_guarded() {
         machine.sh("git worktree add -q ../linked").succeeds();
         let script = format!("{set_hooks} ~/project/.git/more");
         let swept = super::swept_by(&machine, machine.walled(&script).current_dir(machine.path("~/linked")));
-        swept.violates("governs", &[machine.path(".git/more").to_str().unwrap()]);
-        shim(&machine, &format!("undo {}", swept.id())).succeeds();
+        assert_eq!(swept.report["waiting"][0]["path"], machine.path(".git/more").to_str().unwrap());
+        assert!(!machine.exists(".git/more"));
 
         machine.write("tools/lint", "");
         machine.sh("git config hook.lint.event pre-commit; git config hook.lint.command 'sh tools/lint README.md'").succeeds();
@@ -100,7 +100,9 @@ fn the_hooks_of_a_remote_on_this_machine_are_guarded() {
     sweep(&machine, "git init -q --bare target/x; git remote add x target/x; git remote add far ~/elsewhere")
         .is_clean();
     machine.sh("git init -q --bare ~/shared/mine.git; git remote add up ~/shared/mine").succeeds();
-    is_caught(&machine, "plant ~/shared/mine.git/hooks/pre-receive", "mine.git/hooks/pre-receive", &push);
+    machine.script("~/hook", "#!/bin/sh\ntouch ~/ran\n");
+    sweep(&machine, "cp ~/hook ~/shared/mine.git/hooks/pre-receive").outcome.says("pre-receive waits");
+    machine.sh(&format!("{push} && test ! -e ~/ran && agent-shim ack && {push} && rm ~/ran")).succeeds();
 }
 
 #[test]

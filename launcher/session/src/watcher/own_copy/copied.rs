@@ -29,7 +29,7 @@ pub(super) fn sync(launch: &Launch, followed: &mut Followed, files: &[PathBuf], 
         let base = followed.bases.entry(file.clone()).or_default();
         match flow_in(plan, place, file, base) {
             Some(own) => {
-                if flow_out(plan, place, file, base, &own).is_none() {
+                if flow_out(launch, place, file, base, &own).is_none() {
                     followed.seen.clear();
                 }
                 wanted.push((file.clone(), base.clone(), own));
@@ -76,7 +76,7 @@ fn flow_in(plan: &Plan, place: &Place, file: &Path, base: &mut State) -> Option<
 }
 
 /// `None` if the real file cannot be written now.
-fn flow_out(plan: &Plan, place: &Place, file: &Path, base: &mut State, own: &State) -> Option<()> {
+fn flow_out(launch: &Launch, place: &Place, file: &Path, base: &mut State, own: &State) -> Option<()> {
     let (format, Some(before), Some(after)) = (place.format(), base.text(), own.text()) else {
         return Some(());
     };
@@ -86,7 +86,7 @@ fn flow_out(plan: &Plan, place: &Place, file: &Path, base: &mut State, own: &Sta
     if place.kind == Kind::Granted {
         return write_in_place(file, after).ok().map(|()| *base = base.with_text(after.to_vec()));
     }
-    let (changes, held) = harmless::split(plan, place, format.changes(before, after).unwrap_or_default());
+    let (changes, held) = harmless::split(launch, place, format.changes(before, after).unwrap_or_default());
     // Written anew, JSON would lose the order of its keys.
     let made_in = |text: &[u8]| match format == Format::Json && held.is_empty() && text == before {
         true => Some(after.to_vec()),

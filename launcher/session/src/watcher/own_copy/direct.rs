@@ -19,7 +19,7 @@ use crate::shared::Launch;
 const TURN: u64 = 0;
 const SLOTS: std::ops::Range<u64> = 1..128;
 
-/// This session among the others without seals in its repository.
+/// This session among the others in its repository.
 pub(super) struct Session {
     launch: &'static Launch,
     locks: Option<ByteLocks>,
@@ -44,7 +44,7 @@ struct Hook {
 }
 
 #[derive(PartialEq)]
-enum Author {
+pub(super) enum Author {
     Operator,
     Another,
     This,
@@ -55,7 +55,7 @@ enum Author {
 impl Session {
     pub fn new(launch: &'static Launch) -> Self {
         let plan = &launch.plan;
-        let locks = plan.repo.common_dir.as_ref().filter(|_| !plan.kernel.has_seals()).and_then(|dir| {
+        let locks = plan.repo.common_dir.as_ref().and_then(|dir| {
             let (all, name) = (plan.dirs.state.join("copies"), blake3::hash(disk::bytes(dir)).to_hex());
             ByteLocks::open(&all.join(format!("{}.lock", &name[..16]))).ok()
         });
@@ -75,9 +75,22 @@ impl Session {
     }
 
     fn author(&self, path: &Path, now: &State) -> Author {
+        self.author_unless(is_accepted(&self.launch.plan.dirs, path, now, self.launch.places.since))
+    }
+
+    /// The same, where the change may be one that names no program.
+    pub fn author_of_change(&self, path: &Path, base: &State, now: &State) -> Author {
+        let Launch { plan, places, .. } = self.launch;
+        match accepted::digest(path, base) == accepted::digest(path, now) {
+            true => self.author_unless(accepted::is_accepted_exactly(&plan.dirs, path, now, places.since)),
+            false => self.author(path, now),
+        }
+    }
+
+    fn author_unless(&self, is_accepted: bool) -> Author {
         let is_held = |locks: &ByteLocks| SLOTS.into_iter().any(|slot| locks.is_held(slot).unwrap_or(true));
         match (self.is_busy(), self.locks.as_ref().is_some_and(is_held)) {
-            _ if is_accepted(&self.launch.plan.dirs, path, now, self.launch.places.since) => Author::Operator,
+            _ if is_accepted => Author::Operator,
             (false, false) => Author::Operator,
             (false, true) => Author::Another,
             (true, false) => Author::This,
@@ -85,7 +98,7 @@ impl Session {
         }
     }
 
-    fn put(&self, path: &Path, state: &State) -> bool {
+    pub fn put(&self, path: &Path, state: &State) -> bool {
         accepted::note(&self.launch.plan.dirs, path, state);
         state.write(path).is_ok()
     }
@@ -116,10 +129,20 @@ fn config(session: &Session, followed: &mut Followed) -> Option<(PathBuf, State,
     let base = bases.get_mut(path).filter(|_| now != State::Absent)?;
     let before = base.text()?;
     let changes = now.text().and_then(|after| Format::Git.changes(before, after));
-    let sorted = changes.map(|changes| harmless::split(&session.launch.plan, place, changes));
-    let is_harmless = sorted.as_ref().is_some_and(|(_, held)| held.is_empty())
-        && now.text().is_some_and(|after| harmless::runs_the_same(before, after));
-    let author = if is_harmless { Author::Operator } else { session.author(path, &now) };
+    let sorted = changes.map(|changes| harmless::split(session.launch, place, changes));
+    let held = sorted.as_ref().map(|(_, held)| held);
+    let held = held.filter(|_| now.text().is_some_and(|after| harmless::runs_the_same(before, after)));
+    let is_only_out_of_scope = || {
+        held.is_some_and(|all| all.iter().all(|it| harmless::is_harmless(&session.launch.plan, place, it)))
+    };
+    let author = match held.is_some_and(Vec::is_empty) {
+        true => Author::Operator,
+        false => match session.author_of_change(path, base, &now) {
+            // That session may have no scope, and then it lets the change stand.
+            Author::Another if is_only_out_of_scope() => Author::Operator,
+            author => author,
+        },
+    };
     if author == Author::Operator {
         *base = now;
     } else if author != Author::Another {

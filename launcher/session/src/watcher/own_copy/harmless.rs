@@ -13,14 +13,32 @@ use agent_shim_policy::{Facts, Upkeep};
 use crate::own_copy::{Kind, Place};
 use crate::plan::Plan;
 use crate::proposals::State;
+use crate::shared::Launch;
 use crate::watcher::answers::IS_ESCALATED;
 
 /// The harmless changes, and the others.
-pub fn split(plan: &Plan, place: &Place, changes: Vec<Change>) -> (Vec<Change>, Vec<Change>) {
-    changes.into_iter().partition(|change| is_harmless(plan, place, change))
+pub fn split(launch: &Launch, place: &Place, changes: Vec<Change>) -> (Vec<Change>, Vec<Change>) {
+    changes.into_iter().partition(|it| is_harmless(&launch.plan, place, it) && is_in_scope(launch, place, it))
 }
 
-fn is_harmless(plan: &Plan, place: &Place, change: &Change) -> bool {
+/// Every worktree goes by the shared config, so a scope leaves the session only its own branch's part.
+fn is_in_scope(Launch { plan, places, .. }: &Launch, place: &Place, change: &Change) -> bool {
+    let is_shared = plan.repo.common_dir.as_ref().is_some_and(|dir| place.real == dir.join("config"));
+    let Some([own, main]) = places.branches.as_ref().filter(|_| is_shared) else { return true };
+    let [section, name, _] = &change.key[..] else { return false };
+    let branch = format!("refs/heads/{name}");
+    // Without a copy, the upstream that a queue or another ticket sets looks like the session's doing.
+    section == "branch" && (branch == *own || place.copy.is_none() && branch != *main)
+}
+
+/// These run nothing, but the one stops git in the main checkout and the other has a push delete branches.
+pub fn is_ruinous(change: &Change) -> bool {
+    let key = Vec::from_iter(change.key.iter().map(String::as_str));
+    matches!(key[..], ["core", "bare"] | ["remote", _, "mirror"])
+}
+
+/// For a session with no scope.
+pub fn is_harmless(plan: &Plan, place: &Place, change: &Change) -> bool {
     let is_preference =
         |upkeep: &&Upkeep| matches!(upkeep, Upkeep::Preferences(pointers) if change.is_among(pointers));
     match place.kind {
@@ -34,7 +52,8 @@ fn is_harmless(plan: &Plan, place: &Place, change: &Change) -> bool {
         Kind::GitConfig => {
             let runs_nothing =
                 |change: Change| Format::Git.apply(b"", &[change]).is_some_and(|it| runs_the_same(b"", &it));
-            runs_nothing(change.clone())
+            !is_ruinous(change)
+                && runs_nothing(change.clone())
                 && runs_nothing(change.reversed())
                 && !pushes_within_reach(plan, change)
                 || places_submodule(plan, place, change)

@@ -7,14 +7,17 @@ mod copied;
 mod direct;
 mod guard;
 mod harmless;
+mod shared;
 
-use std::collections::BTreeMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
 use std::time::Duration;
 use std::{io, thread};
 
 use agent_shim_fs::disk;
+use agent_shim_fs::merge::Format;
 use agent_shim_fs::meta::Meta;
 use agent_shim_policy::Reason;
 use agent_shim_sweep::{Findings, Violation};
@@ -40,6 +43,10 @@ pub struct OwnCopies {
 struct Inner {
     launch: &'static Launch,
     places: Vec<Followed>,
+    /// Made at the first look, so that the launch does not wait for it.
+    shared: OnceCell<Option<shared::Shared>>,
+    /// The paths among those that have had a proposal.
+    taken_back: BTreeSet<PathBuf>,
     session: direct::Session,
     proposals: BTreeMap<PathBuf, Proposal>,
     is_over: bool,
@@ -76,6 +83,8 @@ impl OwnCopies {
         let inner = Inner {
             launch,
             places,
+            shared: OnceCell::new(),
+            taken_back: BTreeSet::new(),
             session: direct::Session::new(launch),
             proposals: BTreeMap::new(),
             is_over: false,
@@ -86,6 +95,7 @@ impl OwnCopies {
     pub fn serve(&'static self, agent: Pid) -> io::Result<()> {
         let work = move || loop {
             let inner = locked(&self.inner);
+            inner.shared.get_or_init(|| shared::Shared::new(inner.launch));
             let pause = if inner.session.is_busy() { WHILE_BUSY } else { WHILE_IDLE };
             let _ = self.wake.wait_timeout(inner, pause).map(|(mut inner, _)| inner.sync(agent));
         };
@@ -139,6 +149,10 @@ impl Watch {
             };
             proposed.push(Violation::new(plan.shown(path), Reason::Other(format!("proposed: {what}")), None));
         }
+        let taken_back = inner.taken_back.iter().filter_map(|path| inner.proposals.get(path));
+        proposed.extend(taken_back.filter(|it| it.is_saved(&plan.dirs)).map(|it| {
+            Violation::new(plan.shown(&it.path), Reason::Other(format!("proposed: {}", it.summary())), None)
+        }));
         inner.is_over = is_over;
         proposed
     }
@@ -181,6 +195,14 @@ impl Watch {
 
 impl Inner {
     fn sync(&mut self, member: Pid) {
+        self.shared.get_or_init(|| shared::Shared::new(self.launch));
+        let shared = self.shared.get_mut().and_then(Option::as_mut).filter(|_| !self.is_over);
+        for (path, before, after) in shared.map(|it| it.sync(&self.session)).unwrap_or_default() {
+            let is_global =
+                self.launch.plan.repo.common_dir.as_ref().is_none_or(|dir| !path.starts_with(dir));
+            self.taken_back.insert(path.clone());
+            self.propose_as(Format::Whole, is_global, vec![(path, before, after)]);
+        }
         for index in 0..self.places.len() {
             let followed = &mut self.places[index];
             let place = followed.place;
@@ -205,13 +227,16 @@ impl Inner {
         }
     }
 
-    /// One that has not changed is not saved again, since the operator may have dropped it.
     fn propose(&mut self, place: &Place, wanted: Wanted) {
+        let is_global = !place.is_gits() && !place.real.starts_with(&self.launch.plan.repo.worktree);
+        self.propose_as(place.format(), is_global, wanted);
+    }
+
+    /// One that has not changed is not saved again, since the operator may have dropped it.
+    fn propose_as(&mut self, format: Format, is_global: bool, wanted: Wanted) {
         let (plan, session) = (&self.launch.plan, self.launch.id.to_string());
         for (path, before, after) in wanted {
-            let is_global = !place.is_gits() && !path.starts_with(&plan.repo.worktree);
-            let new =
-                Proposal { path, session: session.clone(), is_global, format: place.format(), before, after };
+            let new = Proposal { path, session: session.clone(), is_global, format, before, after };
             let old = self.proposals.remove(&new.path);
             if !old
                 .as_ref()
@@ -266,15 +291,16 @@ impl Followed {
         let real = files.iter().chain(self.place.is_dir().then_some(&self.place.real));
         let copies = real.clone().filter(|_| self.place.copy.is_some()).map(|file| self.place.copy_of(file));
         self.seen = real.cloned().chain(copies).map(|path| (path.clone(), look(&path))).collect();
-        // A further change within the same tick would not show.
-        let now = jiff::Timestamp::now().as_nanosecond() as i64;
-        let is_fresh = |(_, meta): &(_, Option<Meta>)| {
-            meta.is_some_and(|it| now.abs_diff(it.changed) < TICK.as_nanos() as u64)
-        };
-        if self.seen.iter().any(is_fresh) {
+        if self.seen.iter().any(|(_, meta)| is_fresh(*meta)) {
             self.seen.clear();
         }
     }
+}
+
+/// Whether a further change, within the same tick, would not show.
+fn is_fresh(meta: Option<Meta>) -> bool {
+    let now = jiff::Timestamp::now().as_nanosecond() as i64;
+    meta.is_some_and(|it| now.abs_diff(it.changed) < TICK.as_nanos() as u64)
 }
 
 fn look(path: &Path) -> Option<Meta> {

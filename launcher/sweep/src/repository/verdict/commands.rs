@@ -36,9 +36,17 @@ impl Present {
         let additions = Additions::find(&self.store, &self.record, true, &[])?;
         let [launch, now] = &additions.views;
         let (own, made) = (additions.own_branches()?, additions.made());
+        let (stashes, is_others) = (now.stashes()?, |entry| !additions.made_stash(entry).unwrap_or(false));
         for name in names {
+            let number = name.strip_prefix("refs/stash@{").and_then(|it| it.strip_suffix('}')?.parse().ok());
+            let entry = number.and_then(|number| stashes.iter().rev().nth(number));
             let is_foreign = match name.as_bytes() {
-                STASH => launch.stashes()?.iter().any(|it| now.stashes().is_ok_and(|now| now.contains(it))),
+                STASH => stashes.iter().any(is_others),
+                // One that was there at launch is left to the sweep, and undo has it.
+                _ if number.is_some() => {
+                    let kept = launch.stashes()?;
+                    entry.is_some_and(|it| is_others(it) && kept.iter().all(|old| old.new != it.new))
+                }
                 name if is_per_worktree(name) => false,
                 name => {
                     own.iter().all(|own| own != name)
@@ -53,8 +61,40 @@ impl Present {
         Ok(None)
     }
 
+    /// The first of a push's destinations that is someone else's branch, here or at a remote. `destinations` gets
+    /// the local branches.
+    pub fn foreign_destination(
+        &self,
+        destinations: impl FnOnce(&[String]) -> Vec<String>,
+    ) -> io::Result<Option<String>> {
+        let additions = Additions::find(&self.store, &self.record, true, &[])?;
+        let ([launch, now], own) = (&additions.views, additions.own_branches()?);
+        let (old, new, made) = (launch.stack(MAIN)?, now.stack(MAIN)?, additions.made());
+        let names = || old.refs.keys().chain(new.refs.keys()).filter_map(|name| str::from_utf8(name).ok());
+        let branches: Vec<_> =
+            names().filter_map(|it| Some(it.strip_prefix("refs/heads/")?.to_owned())).collect();
+        let began_with_push = |name: &[u8]| {
+            now.log(MAIN, name)
+                .is_ok_and(|log| log.first().is_some_and(|it| it.message.starts_with(b"update by push")))
+        };
+        let is_taken = |branch: &String| {
+            let local = format!("refs/heads/{branch}");
+            let is_tracking = |name: &str| {
+                name.strip_prefix("refs/remotes/")
+                    .and_then(|it| it.split_once('/'))
+                    .is_some_and(|it| it.1 == branch)
+            };
+            own.iter().all(|own| *own != local)
+                && names().any(|name| {
+                    let is_made = || made.contains(name.as_bytes());
+                    name == local && !is_made()
+                        || is_tracking(name) && !(is_made() && began_with_push(name.as_bytes()))
+                })
+        };
+        Ok(destinations(&branches).into_iter().find(is_taken))
+    }
+
     /// Why `sources`, as the worktree with `git_dir` reads them, may not be pushed: a path or a name, and the rule.
-    /// With no sources, git may send any of the session's branches.
     pub fn push_breach(
         &self,
         git_dir: &[u8],
@@ -64,9 +104,6 @@ impl Present {
         let known = Additions::find(&self.store, &self.record, true, &[])?;
         let area = agent_shim_fs::disk::beneath(&self.record.own.common_dir, git_dir).unwrap_or(MAIN);
         let mut tips = Vec::new();
-        if sources.is_empty() {
-            tips.extend(known.judged_refs()?.into_values().chain(known.views[1].head(area)?.1));
-        }
         for source in sources {
             let Some(found) = known.resolve(area, source)? else {
                 let rule = Reason::other(

@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::io;
 
 use agent_shim_fs::disk;
+use agent_shim_fs::git::refs::LogEntry;
 use agent_shim_policy::{Judge, Reason};
-use gix::bstr::BString;
+use gix::bstr::{BString, ByteSlice};
 
 use super::{Additions, MAX_LISTED, Verdict};
 use crate::repository::moves::{Move, Part};
@@ -13,6 +14,13 @@ use crate::repository::view::{MAIN, STASH};
 
 /// Where git looks for a short name, in order.
 pub const SEARCHED: [&str; 5] = ["", "refs/", "refs/tags/", "refs/heads/", "refs/remotes/"];
+
+/// The branch that a stash was made on, as its message has it.
+fn branch_of(entry: &LogEntry) -> Option<BString> {
+    let rest = entry.message.strip_prefix(b"WIP on ").or(entry.message.strip_prefix(b"On "))?;
+    let (name, _) = rest.split_once_str(":").filter(|(name, _)| !name.contains(&b' '))?;
+    Some([b"refs/heads/", name].concat().into())
+}
 
 impl Additions<'_> {
     pub(super) fn judge_refs(&self, judge: &Judge) -> io::Result<Verdict> {
@@ -61,9 +69,16 @@ impl Additions<'_> {
             Part::File(path) if path == b"info/grafts" || self.shadows(path)? => {
                 it.after.as_ref().map(|_| HIDES)
             }
+            Part::File(path) if path == b"shallow" || path == b"info/attributes" => {
+                it.after.as_ref().map(|_| "it changed how git reads every worktree's history or files")
+            }
+            // The session's own entries came and went, which is no move.
             Part::Stash(id) if it.after.is_none() => {
                 let was_there = launch.stashes()?.iter().any(|entry| entry.new == id[..]);
-                was_there.then_some("it dropped someone else's stash")
+                (was_there || !self.is_peers_stash(it, id)?).then_some("it dropped someone else's stash")
+            }
+            Part::Ref(_) if it.is_shared_ref() && self.leads_nowhere(it) => {
+                Some("it left a ref that names no object")
             }
             Part::Ref(name) if !it.is_shared_ref() => {
                 (it.area != self.area() && name == b"HEAD").then_some("it moved another worktree's HEAD")
@@ -83,6 +98,36 @@ impl Additions<'_> {
     /// The refs that the session made.
     pub(super) fn made(&self) -> HashSet<&[u8]> {
         self.moves.iter().filter(|it| it.before.is_none()).filter_map(name_of_ref).collect()
+    }
+
+    /// Such a ref fails every fetch.
+    fn leads_nowhere(&self, it: &Move) -> bool {
+        let is_direct = it.after.as_ref().is_some_and(|target| !target.starts_with("ref: "));
+        is_direct && self.id(&it.after).is_none_or(|id| self.objects().find(id).is_none())
+    }
+
+    /// Whether an entry came in the session's time, on a commit and a branch that its worktree has been on.
+    pub(super) fn made_stash(&self, entry: &LogEntry) -> io::Result<bool> {
+        let (now, part) = (&self.views[1], Part::Stash(entry.new.to_string()));
+        let (mut own, base) = (self.own_branches()?, self.graph.parents(entry.new).first().copied());
+        own.push(now.head(self.area())?.0);
+        let is_on_own = match branch_of(entry) {
+            Some(branch) => own.contains(&branch) || self.made().contains(&branch[..]),
+            None => {
+                let log = now.log(self.area(), b"HEAD")?;
+                now.head(self.area())?.1 == base || log.iter().any(|it| Some(it.new) == base)
+            }
+        };
+        Ok(is_on_own && self.moves.iter().any(|it| it.part == part && it.before.is_none()))
+    }
+
+    /// Whether another session made the entry that went. It may drop its own, which leaves no trace.
+    fn is_peers_stash(&self, it: &Move, id: &str) -> io::Result<bool> {
+        let entries = self.views[0].with_root(it.roots[0]).stashes()?;
+        let Some(branch) = entries.iter().find(|entry| entry.new == *id).and_then(branch_of) else {
+            return Ok(false);
+        };
+        Ok(self.record.peers(self.views[0].listings.store).iter().any(|peer| peer.own.branch == *branch))
     }
 
     /// Whether git would now take this in place of a branch, as it takes a tag named `main`.
