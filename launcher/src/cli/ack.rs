@@ -1,9 +1,11 @@
 //! `agent-shim ack`.
 
 use agent_shim_fs::dirs::{self, Dirs};
-use agent_shim_fs::git::Repo;
+use agent_shim_fs::git::history::History;
+use agent_shim_fs::git::{Repo, config};
 use agent_shim_session::proposals::{self, Proposal};
 use agent_shim_session::{blocks, lost};
+use agent_shim_sweep::repository::Rejected;
 use agent_shim_sys::terminal;
 use agent_shim_trail::{Event, Trail};
 use anyhow::{Result, ensure};
@@ -23,7 +25,8 @@ pub fn run(args: Args) -> Result<()> {
     lost::settle(&trail, &dirs, &repo.worktree)?;
     let (blocks, proposals) =
         (blocks::standing(&trail, &dirs, &repo.worktree)?, proposals::waiting(&dirs, &repo));
-    if blocks.is_empty() && proposals.is_empty() {
+    let commits = if args.drop { 0 } else { accept_commits(&dirs, &repo)? };
+    if blocks.is_empty() && proposals.is_empty() && commits == 0 {
         return Ok(print("nothing waits here, and nothing stops launches here")?);
     }
     for proposal in &proposals {
@@ -49,6 +52,15 @@ pub fn run(args: Args) -> Result<()> {
     }
     ensure!(failed == 0, "{} still waiting", terminal::counted(failed, "proposal"));
     Ok(())
+}
+
+/// Those of HEAD that a sweep has rejected. Returns how many.
+fn accept_commits(dirs: &Dirs, repo: &Repo) -> Result<usize> {
+    let Some((git_dir, common_dir)) = repo.git_dirs() else { return Ok(0) };
+    let history = History::read(git_dir, common_dir, config::object_hash(config::read(common_dir).as_ref()));
+    let accepted = Rejected::accept(&dirs.state, &history)?;
+    accepted.iter().try_for_each(|id| print(format_args!("accepted commit {id}")))?;
+    Ok(accepted.len())
 }
 
 fn settle(proposal: &Proposal, is_dropped: bool, dirs: &Dirs, trail: &Trail) -> Result<()> {

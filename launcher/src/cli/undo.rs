@@ -154,7 +154,8 @@ impl Undo<'_> {
         let mut plan = UndoPlan::make(&self.store, self.journal.as_ref(), &record, options);
         record.besides.moves.retain(|it| args.redo || it.violation == args.violations);
         let only_violations = args.violations || record.besides.moves.iter().any(|it| it.violation);
-        let chosen = repository::Selection { only_violations, is_redo: args.redo };
+        let chosen =
+            repository::Selection { only_violations, is_redo: args.redo, is_forced: args.yes || args.redo };
         let mut git = GitUndo::plan(&mut self.store, &self.session.id, record.besides.moves.clone(), chosen)?;
         let has_work = !plan.operations.is_empty() || git.done().next().is_some();
         self.has_work |= has_work || !plan.left.is_empty() || !git.is_empty();

@@ -45,7 +45,7 @@ pub fn if_due(state: &Path, max_size: u64) -> io::Result<()> {
 pub fn discard_if_orphaned(state: &Path, session: &str) {
     let of_session = |area: Area| area.path(state).join(session);
     if ![Area::Snapshots, Area::Records].map(of_session).iter().any(|path| path.exists()) {
-        [Area::Steps, Area::GitRecords, Area::GitRemotes]
+        [Area::Steps, Area::GitRecords, Area::GitRemotes, Area::GitNames]
             .map(of_session)
             .iter()
             .for_each(|path| _ = fs::remove_file(path));

@@ -96,6 +96,12 @@ pub fn entries(file: &File) -> Vec<(String, BString)> {
     all
 }
 
+/// `key` is as [`entries`] gives it.
+pub fn is_harmless(key: &str, value: &[u8]) -> bool {
+    let (section, name) = (key.split('.').next().unwrap_or(key), key.rsplit('.').next().unwrap_or(key));
+    listed(&HARMLESS, section, name) || listed(&ADDRESSES, section, name) && is_plain_address(value)
+}
+
 pub fn is_remote_url(key: &str) -> bool {
     key.starts_with("remote.") && (key.ends_with(".url") || key.ends_with(".pushurl"))
 }

@@ -4,6 +4,7 @@
 
 pub mod bounded;
 pub mod git;
+pub mod git_names;
 pub mod git_push;
 pub mod git_refs;
 pub mod hook;

@@ -175,7 +175,10 @@ impl Execs {
             .map(|rule| gate::denial(pipeline, rule, Door::Exec));
         let Some((event, reason)) = denial.or_else(|| self.judge_git(caller, &command)) else {
             let check = super::ref_commands::Check::of(watch, caller, &command);
+            let git = crate::gate::git_names::GitNames::of(&command);
             let allowed = self.allow(caller, command)?;
+            let allowed =
+                if let Some(git) = git { super::git_names::note(watch, git, allowed) } else { allowed };
             return Ok(if let Some(check) = check { check.before(watch, allowed) } else { allowed });
         };
         caller.confirm()?;

@@ -12,6 +12,7 @@ mod connect;
 mod dropped;
 mod ending;
 mod exec;
+mod git_names;
 mod git_settings;
 mod git_writes;
 mod grants;

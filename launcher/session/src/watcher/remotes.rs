@@ -2,14 +2,17 @@
 
 use std::io::Read;
 use std::process::Stdio;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use agent_shim_fs::git::config::local_remotes;
 use agent_shim_fs::links::real;
 use agent_shim_sys::ready::is_ready;
+use agent_shim_sys::sync::locked;
 use rustix::event::PollFlags;
 
 use super::Watch;
+use super::calls::Reply;
 use crate::logins::outside::AgentWritable;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -18,13 +21,37 @@ const MAX_ANSWER: u64 = 16 << 20;
 /// With a scope, and after a fetch, asks the remotes of the launch where their branches stand, and puts that on
 /// record. Returns whether it did.
 pub fn confirm_fetches(watch: &Watch) -> bool {
+    watch.launch.plan.scope().is_some() && ask(watch, || watch.snapshot.needs_remotes())
+}
+
+/// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.
+pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
     if watch.launch.plan.scope().is_none() {
-        return false;
+        return allowed;
     }
-    let snapshot = &watch.snapshot;
-    let urls = snapshot.remotes_to_ask().unwrap_or_default();
-    let answers: Vec<_> = urls.iter().filter_map(|url| branches_at(watch, url)).collect();
-    !answers.is_empty() && snapshot.confirm_fetched(&answers.concat()).is_ok()
+    Reply::Itself(Box::new(move |caller| {
+        ask(watch, || true);
+        match allowed {
+            Reply::Now(answer) => caller.answer(answer),
+            Reply::Given => {}
+            Reply::Later(work) => caller.answer(work()),
+            Reply::Itself(work) => work(caller),
+        }
+    }))
+}
+
+/// Once for each fetch.
+fn ask(watch: &Watch, is_needed: impl FnOnce() -> bool) -> bool {
+    static ANSWERED: Mutex<i64> = Mutex::new(0);
+    let (snapshot, mut answered) = (&watch.snapshot, locked(&ANSWERED));
+    let fetch = snapshot.last_fetch().ok().flatten().filter(|(time, _)| *time != *answered && is_needed());
+    let Some((time, urls)) = fetch else { return false };
+    let answers = urls.iter().filter_map(|url| branches_at(watch, url)).collect::<Vec<_>>().concat();
+    let is_answered = !answers.is_empty() && snapshot.confirm_fetched(&answers).is_ok();
+    if is_answered {
+        *answered = time;
+    }
+    is_answered
 }
 
 /// Git runs outside any repository, so it reads no setting that a session can write.

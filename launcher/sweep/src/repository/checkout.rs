@@ -30,6 +30,14 @@ pub fn has_change(objects: &Objects, path: &[u8], [before, after]: [Option<Leaf>
     objects.is_checkout_of((mode, id), meta, &content) || is_on_the_way() == Some(true)
 }
 
+/// Whether the file was written, made or removed since then.
+pub fn was_touched(path: &[u8], since: i64) -> bool {
+    let stat = |path: &std::path::Path| {
+        disk::parent_of(disk::bytes(path)).and_then(|(dir, name)| disk::stat(dir, name)).ok()
+    };
+    disk::as_path(path).ancestors().find_map(stat).is_some_and(|meta| meta.changed >= since)
+}
+
 /// How many lines come and go.
 fn distance(old: &[u8], new: &[u8]) -> Option<u32> {
     let input = (old.len().max(new.len()) <= MAX_DIFFED).then(|| InternedInput::new(old, new))?;

@@ -6,11 +6,13 @@
 //! and [`verdict`] judges it.
 
 mod checkout;
+mod doubt;
 mod keeper;
 mod listing;
 mod moves;
 mod owner;
 mod record;
+mod rejected;
 mod restore;
 mod scan;
 mod verdict;
@@ -20,6 +22,7 @@ pub use keeper::{Keeper, State};
 pub use moves::{Move, Owner, Part, moves, net};
 pub use owner::{Evidence, has_closed_checkout, other_checkouts};
 pub use record::{GitRecord, Own};
+pub use rejected::Rejected;
 pub use restore::{Outcome, Restored, Selection, restore};
 pub use scan::Care;
 pub use verdict::{Additions, Excuse, PathRules, Present};

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keeper::State;
 use super::listing::{Differences, Listings};
-use super::view::{MAIN, STASH, View, file_digest, split_area};
+use super::view::{MAIN, STASH, View, file_digest, split_area, values_digest};
 use crate::node::Hash;
 use crate::store::Store;
 
@@ -33,6 +33,18 @@ pub enum Part {
     Stash(String),
     Index,
     File(Vec<u8>),
+    /// A key of the config that names no program. The others are left to the sweep of files.
+    Setting(String),
+}
+
+/// How much speaks for a move being the session's, where nothing proves that it is someone else's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Proof {
+    Shown,
+    /// It is judged as the session's, but undo leaves it unless told otherwise.
+    Lacking,
+    /// All points to someone else, so it is no violation either.
+    Contrary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,6 +72,7 @@ pub struct Move {
     pub violation: bool,
     /// It is the session's by more than doubt: of its own worktree or branch, or onto a commit that it made.
     pub(super) is_own_work: bool,
+    pub(super) proof: Proof,
     /// The whole folder, before and after.
     pub(super) roots: [Hash; 2],
 }
@@ -125,6 +138,7 @@ pub fn moves(store: &Store, before: &State, after: &State) -> io::Result<Vec<Mov
                         owner: Owner::Session,
                         violation: false,
                         is_own_work: false,
+                        proof: Proof::Shown,
                         roots,
                     }
                 },
@@ -158,6 +172,15 @@ fn in_area([old, new]: [&View; 2], area: &[u8], differences: &Differences) -> io
     found.extend(of_refs([old, new], area, &names)?);
     if is_lost {
         return Ok(found);
+    }
+    if area == MAIN && touches("config") && old.config.is_some() && new.config.is_some() {
+        let ends = [old, new].map(View::harmless_settings);
+        for key in ends.iter().flat_map(|it| it.keys()).collect::<BTreeSet<_>>() {
+            found.push((
+                Part::Setting(key.clone()),
+                ends.each_ref().map(|it| it.get(key).map(|it| values_digest(it))),
+            ));
+        }
     }
     if touches("index") || tops.iter().any(|name| name.starts_with(b"sharedindex.")) {
         found.push((Part::Index, [old.index_digest(area)?, new.index_digest(area)?]));
@@ -245,7 +268,9 @@ pub fn net(moves: impl IntoIterator<Item = Move>) -> Vec<Move> {
     for next in moves {
         let key = (next.folder.clone(), next.area.clone(), next.part.clone());
         let last = latest.get(&key).and_then(|position: &usize| joined.get_mut(*position));
-        match last.filter(|last| last.owner == next.owner && last.after == next.before) {
+        match last
+            .filter(|last| (last.owner, last.proof) == (next.owner, next.proof) && last.after == next.before)
+        {
             Some(last) => {
                 (last.after, last.roots[1]) = (next.after, next.roots[1]);
                 last.is_own_work |= next.is_own_work;

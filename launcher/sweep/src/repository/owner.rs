@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::rc::Rc;
 
+use agent_shim_fs::git::graph::Graph;
 use agent_shim_fs::git::objects::{Leaf, Objects};
 use agent_shim_fs::git::refs::parse_id;
 use agent_shim_fs::{disk, files, git};
@@ -15,7 +16,8 @@ use agent_shim_policy::Judge;
 use gix::ObjectId;
 use gix::bstr::{BString, ByteSlice};
 
-use super::checkout::has_change;
+use super::checkout::{has_change, was_touched};
+use super::doubt::Doubt;
 use super::listing::Listings;
 use super::moves::{Move, Owner, Part, missing};
 use super::record::GitRecord;
@@ -62,10 +64,25 @@ pub fn attribute(
         let (folder, roots) = (moves[0].folder.clone(), moves[0].roots);
         let object_dirs = record.own.object_dirs_of(&folder);
         let inquiry = Inquiry::new(store, record, evidence, &folder, &object_dirs, &listings, roots)?;
-        for it in moves {
+        for it in &mut *moves {
             it.owner = inquiry.owner(it)?;
             it.is_own_work = it.owner != Owner::Other && inquiry.is_own_work(it)?;
         }
+        let Some(own) = inquiry.own()?.filter(|_| folder == record.own.common_dir) else { continue };
+        let doubt = Doubt {
+            views: &inquiry.views,
+            graph: Graph::new(Objects::new(&object_dirs, inquiry.views[0].hash)),
+            named: record.named(store),
+            own_branches: own.heads.each_ref().map(|(name, _)| &name[..]),
+            own_commits: &own.committed,
+        };
+        if moves.iter().all(|it| it.owner != Owner::Session) || doubt.is_wrecked()? {
+            continue;
+        }
+        for it in moves.iter_mut().filter(|it| it.owner == Owner::Session) {
+            it.proof = doubt.proof(it, |ends| inquiry.was_visited(ends))?;
+        }
+        doubt.spread_to_indexes(moves)?;
     }
     Ok(())
 }
@@ -186,6 +203,7 @@ impl<'i> Inquiry<'i> {
             _ if is_own => None,
             Part::History => None,
             _ if self.own_area.is_none() => self.views[1].has(MAIN)?.then_some(Owner::Other),
+            Part::Setting(_) => None,
             Part::Stash(id) => self.of_stash(it, id)?,
             Part::Ref(name) if is_shared => self.of_shared_ref(it, name)?,
             _ => self.of_other_worktree(it)?,
@@ -199,7 +217,7 @@ impl<'i> Inquiry<'i> {
             Part::Ref(name) if it.is_shared_ref() => {
                 own.is_on(name).contains(&true) || own.has_committed(self.id(&it.after))
             }
-            Part::Stash(_) | Part::History => false,
+            Part::Stash(_) | Part::History | Part::Setting(_) => false,
             _ => self.own_area == Some(&it.area),
         })
     }
@@ -371,6 +389,22 @@ impl<'i> Inquiry<'i> {
     /// Whether the files of a checkout went from one commit to the other.
     fn bears_out(&self, dir: &[u8], commits: [Option<ObjectId>; 2]) -> bool {
         self.changes(commits).is_some_and(|all| all.iter().all(|(path, ends)| self.holds(dir, path, *ends)))
+    }
+
+    /// Whether a checkout has logged the second commit, and has been written wherever the two differ.
+    fn was_visited(&self, commits: [Option<ObjectId>; 2]) -> io::Result<bool> {
+        let changes = self.changes(commits);
+        for area in self.other_areas() {
+            let other = self.worktree(area)?;
+            let (Checkout::At(dir), Some(changes)) = (&other.checkout, &changes) else { continue };
+            let is_shown = |path: Vec<u8>| {
+                !self.is_in_reach(&path) && was_touched(&path, self.record.started.as_nanosecond() as i64)
+            };
+            if other.has_logged(commits[1]) && changes.keys().all(|path| is_shown(disk::join(dir, path))) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Whether all that is newly staged in a worktree is in its files or in its HEAD.

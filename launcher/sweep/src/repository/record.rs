@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keeper::{Keeper, State};
 use super::listing::Listings;
-use super::moves::{Move, Owner, moves, net};
+use super::moves::{Move, Owner, Part, Proof, moves, net};
 use super::owner::{Evidence, attribute, of_new_worktrees};
 use super::scan::Care;
 use super::view::{MAIN, View, split_area};
@@ -67,7 +67,7 @@ pub struct GitRecord {
     pub moves: Vec<Move>,
     /// What `undo --violations` takes back, as the last sweep found it.
     pub repairs: Vec<Move>,
-    started: Timestamp,
+    pub(super) started: Timestamp,
     pub(super) ended: Option<Timestamp>,
 }
 
@@ -150,11 +150,27 @@ impl GitRecord {
         Ok(self.save(store)?)
     }
 
-    /// Whether anyone has run `git fetch` in this worktree or the main one since the launch.
-    pub fn may_have_fetched(&self) -> bool {
+    /// When `git fetch` last ran in this worktree or the main one, if that was since the launch.
+    pub fn last_fetch(&self) -> Option<i64> {
         let changed = |dir| disk::open(&disk::join(dir, "FETCH_HEAD")).ok().map(|(_, meta)| meta.changed);
         let started = (self.started.as_second() - 1) * SECOND;
-        [&self.own.git_dir, &self.own.common_dir].into_iter().any(|dir| changed(dir) >= Some(started))
+        [&self.own.git_dir, &self.own.common_dir]
+            .into_iter()
+            .filter_map(|dir| changed(dir))
+            .max()
+            .filter(|time| *time >= started)
+    }
+
+    /// Whether a branch has moved, and nothing shows who moved it.
+    pub fn has_unexplained_move(&self) -> bool {
+        self.moves
+            .iter()
+            .any(|it| it.owner == Owner::Session && it.proof == Proof::Lacking && !it.is_remote())
+    }
+
+    /// What the session's git commands could have changed.
+    pub(super) fn named(&self, store: &Store) -> Vec<u8> {
+        std::fs::read(store.path(Area::GitNames, &self.session)).unwrap_or_default()
     }
 
     /// The addresses of `origin` and of the branch's own remote, as they were at launch.
@@ -194,7 +210,11 @@ impl GitRecord {
     pub(crate) fn refs_among(&self, moves: &[Move]) -> Vec<RefMove> {
         let refs = net(moves.iter().filter(|it| it.folder == self.own.common_dir).cloned()).into_iter();
         let refs = refs.filter_map(|it| {
-            let (name, foreign) = (it.ref_name(self.own.area())?.to_string(), it.owner != Owner::Session);
+            let name = match &it.part {
+                Part::Setting(key) => format!("config:{key}"),
+                _ => it.ref_name(self.own.area())?.to_string(),
+            };
+            let foreign = it.owner != Owner::Session || it.proof == Proof::Contrary;
             Some(RefMove { name, before: it.before, after: it.after, foreign })
         });
         refs.collect()

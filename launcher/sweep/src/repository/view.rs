@@ -4,7 +4,7 @@
 //! `worktrees/NAME` in it.
 
 use std::cell::{OnceCell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io;
 use std::rc::Rc;
 
@@ -180,6 +180,17 @@ impl<'l> View<'l> {
         Ok(self.listings.content(&entry)?.and_then(|data| Staged::parse_all(&data, self.hash, beside)))
     }
 
+    /// The values of each key that names no program.
+    pub fn harmless_settings(&self) -> BTreeMap<String, Vec<BString>> {
+        let Some(file) = &self.config else { return BTreeMap::new() };
+        let mut all = BTreeMap::<_, Vec<_>>::new();
+        config::entries(file).into_iter().for_each(|(key, value)| all.entry(key).or_default().push(value));
+        all.retain(|key, values| values.iter().all(|value| config::is_harmless(key, value)));
+        // These say how the other files are to be read, so they cannot go back alone.
+        all.retain(|key, _| !key.starts_with("extensions.") && key != "core.repositoryformatversion");
+        all
+    }
+
     /// Sums up what is staged. `git status` rewrites the index without changing that.
     pub fn index_digest(&self, area: &[u8]) -> io::Result<Option<String>> {
         Ok(self.staged(area)?.map(|staged| {
@@ -201,6 +212,11 @@ pub fn file_digest(entry: &Entry) -> String {
         Content::Kept { hash, .. } => blake3::Hash::from_bytes(*hash).to_string(),
         other => format!("{other:?}"),
     }
+}
+
+/// An address can hold a password, so a move does not.
+pub fn values_digest(values: &[BString]) -> String {
+    blake3::hash(&gix::bstr::join("\0", values)).to_string()
 }
 
 /// The area that a path in a git folder belongs to, and the rest of the path.

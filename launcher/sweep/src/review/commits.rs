@@ -33,7 +33,9 @@ impl<'j> Review<'j> {
     pub fn judge_git(&self, findings: &mut Findings) -> io::Result<Vec<Move>> {
         let Some(record) = self.git_record() else { return Ok(Vec::new()) };
         findings.git = record.summary(self.store)?;
-        let Some(additions) = (!record.moves.is_empty()).then(|| self.additions()).flatten() else {
+        let Some(additions) =
+            (self.has_scope() || !record.moves.is_empty()).then(|| self.additions()).flatten()
+        else {
             return Ok(Vec::new());
         };
         let additions = additions.as_ref().map_err(|error| io::Error::other(error.to_string()))?;

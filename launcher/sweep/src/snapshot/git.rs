@@ -82,20 +82,32 @@ impl Snapshot {
         })
     }
 
-    /// The addresses, as of the launch, of the remotes whose new commits HEAD may now be built on.
-    pub fn remotes_to_ask(&self) -> Result<Vec<Vec<u8>>> {
-        if !self.saved.history.as_ref().is_some_and(History::head_moved) {
-            return Ok(Vec::new());
-        }
+    /// If there was a fetch, the time of the last one, and the addresses of the remotes as of the launch.
+    pub fn last_fetch(&self) -> Result<Option<(i64, Vec<Vec<u8>>)>> {
         let store = Store::open(&self.state)?;
-        let record = GitRecord::load(&store, &self.session)?.filter(GitRecord::may_have_fetched);
-        Ok(record.map(|record| record.upstream_urls(&store)).transpose()?.unwrap_or_default())
+        let Some(record) = GitRecord::load(&store, &self.session)? else { return Ok(None) };
+        record.last_fetch().map(|time| Ok((time, record.upstream_urls(&store)?))).transpose()
+    }
+
+    /// Whether the verdict may turn on which commits were fetched.
+    pub fn needs_remotes(&self) -> bool {
+        self.saved.history.as_ref().is_some_and(History::head_moved)
+            || self.present_git().is_ok_and(|present| present.record.has_unexplained_move())
+    }
+
+    /// `names` are the refs and settings that a git command is about to be able to change, one a line.
+    pub fn note_git_names(&self, names: &str) -> std::io::Result<()> {
+        self.add_lines(Area::GitNames, names.as_bytes())
+    }
+
+    fn add_lines(&self, area: Area, lines: &[u8]) -> std::io::Result<()> {
+        let path = area.path(&self.state).join(&self.session);
+        crate::store::create(&path, std::fs::OpenOptions::new().create(true).append(true))?.write_all(lines)
     }
 
     /// `answers` are those of `git ls-remote`.
     pub fn confirm_fetched(&self, answers: &[u8]) -> std::io::Result<()> {
-        let store = Store::open(&self.state)?;
-        store.replace(&store.path(Area::GitRemotes, &self.session), |mut file| file.write_all(answers))
+        self.add_lines(Area::GitRemotes, answers)
     }
 
     /// Their files tell who moved a branch.

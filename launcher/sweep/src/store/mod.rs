@@ -50,6 +50,10 @@ pub enum Area {
     GitRecords,
     /// For each session, the commits that its remotes said they have.
     GitRemotes,
+    /// For each session, the refs and settings that its git commands could have changed.
+    GitNames,
+    /// For each repository, the commits that a sweep has rejected.
+    GitRejected,
     /// Each session's steps.
     Steps,
 }
@@ -66,6 +70,8 @@ impl Area {
             Self::ModeJournal => "store/loans",
             Self::GitFolders => "store/git/folders",
             Self::GitRemotes => "store/git/remotes",
+            Self::GitNames => "store/git/names",
+            Self::GitRejected => "store/git/rejected",
             Self::GitRecords => "store/git/records",
             Self::Undone => "store/undone",
             Self::Steps => "store/steps",

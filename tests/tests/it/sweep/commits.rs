@@ -52,6 +52,10 @@ impl Queue {
         shim(&self.0, format!("undo {} {options}", swept.id()).trim()).succeeds();
     }
 
+    fn shim(&self, line: &str) -> agent_shim_tests::Outcome {
+        self.0.sh(&format!("cd ~/ticket; agent-shim {line}"))
+    }
+
     fn reset(&self) {
         self.sh("git checkout -qfB ticket v1; git clean -qfdx");
     }
@@ -352,4 +356,100 @@ fn a_push_is_refused_while_it_would_send_a_violation_and_is_recorded_otherwise()
         queue.sh("git push -q origin :good");
         assert_eq!(remote(), "refs/heads/main\n");
     });
+}
+
+#[test]
+fn the_operators_everyday_git_is_no_violation_and_undo_leaves_it() {
+    let queue = Queue::new(Machine::new(), "");
+    queue.sh("cd ~/project; git branch trunk; git branch feat; git branch -qu origin/main");
+    let outcome = queue.during(GOOD, || {
+        queue.sh("cd ~/colleague; echo a > a; git add a; git commit -qm A; git push -q
+            git commit -q --allow-empty -m B; git push -q origin HEAD:refs/pull/1/head
+            cd ~/project; edit() { echo $1 >> README.md; git commit -qam $1; }
+            edit mine; git pull -q --rebase; git fetch -q origin main:trunk pull/1/head:pr1
+            git switch -q feat; edit feat; git switch -q main
+            git worktree add -q ~/hot; (cd ~/hot; edit hot); git worktree remove ~/hot
+            git merge -q --squash other; git commit -q --allow-empty -m Squash; git branch -qD other
+            git stash drop -q; git tag v2; git config user.name Mine");
+    });
+    outcome.succeeds();
+    let theirs = || queue.sh("git for-each-ref | grep -v heads/ticket; git config user.name");
+    let before = theirs();
+    queue.shim("undo last").exits(2).says("left refs/heads/pr1");
+    assert_eq!(theirs(), before);
+    assert_eq!(queue.sh("git log --oneline v1.."), "");
+}
+
+#[test]
+fn a_move_in_doubt_is_a_violation_that_undo_leaves_unless_forced() {
+    let queue = Queue::new(Machine::new(), "");
+    let moved = "cd ~/project; git branch -f other ticket; git tag -f v1 HEAD~
+        echo one > README.md; git commit -qam Mine; git checkout -q HEAD~ README.md; git reset -q; echo two >> README.md";
+    let start = queue.sh("git rev-parse other v1 main");
+    queue.during(GOOD, || _ = queue.sh(moved)).exits(2).says("refs/heads/other").says("refs/tags/v1");
+    let theirs = || queue.sh("git rev-parse other v1 main; git -C ~/project status --short");
+    let end = theirs();
+    queue.shim("undo last --violations").exits(2).says("--yes takes it back");
+    assert_eq!(theirs(), end);
+    queue.shim("undo last --violations --yes").succeeds();
+    assert_eq!(queue.sh("git rev-parse other v1 main"), start);
+}
+
+#[test]
+fn a_rejected_commit_stays_rejected_until_the_operator_takes_it() {
+    let queue = Queue::new(Machine::new(), "");
+    queue.run(&format!("{BAD}; git branch bad")).violates("changed in commit", &[WORKFLOW]);
+    queue.run("git commit -q --amend -m Again").violates("changed in commit", &[WORKFLOW]);
+    let retry = queue.run(GOOD);
+    retry.violates("changed in commit", &[WORKFLOW]);
+    queue.undo(&retry, "--violations");
+    assert_eq!(queue.sh("git log --format=%s main.."), "Good\n");
+    queue.reset();
+    queue.run("git merge -q bad").violates("scope", &[WORKFLOW]);
+    queue.shim("ack").succeeds();
+    queue.run(GOOD).is_clean();
+
+    queue.run("git rm -q --cached README.md; git commit -qm Bad").violates("scope", &["README.md"]);
+    queue.sh("git -C ~/project merge -q ticket");
+    queue.run(GOOD).is_clean();
+}
+
+#[test]
+fn a_change_that_was_reverted_is_not_excused_as_a_replay() {
+    let queue = Queue::new(Machine::new(), "");
+    queue.sh("git revert --no-edit HEAD");
+    let again = "git reset -q --soft HEAD~2; git reset -q v1 -- ci; git commit -qm Again";
+    queue.run(again).violates("changed in commit", &[WORKFLOW]);
+}
+
+#[test]
+fn undo_puts_back_the_sessions_harmless_settings() {
+    let queue = Queue::new(Machine::new(), "");
+    queue.sh("git branch -qu origin/main main; git remote add old /old; git remote add gone /gone");
+    let settings = || queue.sh("git config --local -l | sort; git for-each-ref");
+    let before = settings();
+    let swept = super::sweep(
+        &queue.0,
+        "git remote set-url old https://elsewhere.invalid/x; git remote remove gone; git remote rename origin new
+        git config user.email x@example.com; git branch -qu other",
+    );
+    assert!(swept.list("refs", |it| it["name"].to_string()).contains(&"\"config:user.email\"".into()));
+    let after = settings();
+    queue.undo(&swept, "");
+    assert_eq!(settings(), before);
+    queue.undo(&swept, "--redo");
+    assert_eq!(settings(), after);
+}
+
+#[test]
+fn a_remote_that_moves_on_and_a_merge_that_joins_two_peoples_lines_raise_no_alarm() {
+    let queue = Queue::new(Machine::new(), "");
+    let push = "cd ~/colleague; seq 30 >> README.md; git commit -qam Theirs; git push -q";
+    queue.sh(push);
+    queue.during(&format!("{GOOD}; git pull -q --rebase origin main"), || _ = queue.sh(push)).succeeds();
+    queue.sh(
+        "for n in 3 25; do git switch -qc b$n ticket; sed -i ${n}s/^/x/ README.md; git commit -qam $n; done
+        git switch -q ticket",
+    );
+    queue.run("git merge -q b3; git merge -q --no-edit b25").is_clean();
 }

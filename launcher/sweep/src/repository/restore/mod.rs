@@ -16,9 +16,9 @@ use refs::{Update, Updates};
 
 use super::keeper::Keeper;
 use super::listing::Listings;
-use super::moves::{Move, Owner, Part, lost_logs, missing, net};
+use super::moves::{Move, Owner, Part, Proof, lost_logs, missing, net};
 use super::scan::Care;
-use super::view::{MAIN, STASH, View, file_digest};
+use super::view::{MAIN, STASH, View, file_digest, values_digest};
 use crate::node::Hash;
 use crate::store::Store;
 
@@ -51,6 +51,7 @@ impl Restored {
             Part::Index => return shown(b"index"),
             Part::File(path) => return shown(path),
             Part::History => return format!("objects and logs in {}", shown(b"")),
+            Part::Setting(key) => return format!("{key} in {}", shown(b"config")),
             Part::Stash(id) => format!("stash {id:.12}"),
             Part::Ref(_) if *folder == own.common_dir => {
                 self.of.ref_name(own.area()).unwrap_or_default().to_string()
@@ -65,6 +66,8 @@ impl Restored {
 pub struct Selection {
     pub only_violations: bool,
     pub is_redo: bool,
+    /// Also the moves that nothing shows to be the session's.
+    pub is_forced: bool,
 }
 
 impl Selection {
@@ -72,7 +75,15 @@ impl Selection {
         let mut moves = net(moves.iter().filter(|it| it.violation == self.only_violations).cloned());
         moves.retain(|it| it.owner == Owner::Session);
         // The remote's branch has moved for good, and the next fetch would say so.
-        moves.retain(|it| it.violation || !it.is_remote() || it.after.is_none());
+        let added = moves.iter().filter(|it| it.before.is_none()).filter_map(|it| match &it.part {
+            Part::Setting(key) => {
+                Some(format!("refs/remotes/{}/", key.strip_prefix("remote.")?.strip_suffix(".url")?))
+            }
+            _ => None,
+        });
+        let added: Vec<_> = added.collect();
+        let goes_with_its_remote = |it: &Move| matches!(&it.part, Part::Ref(name) if added.iter().any(|dir| name.starts_with(dir.as_bytes())));
+        moves.retain(|it| it.violation || !it.is_remote() || it.after.is_none() || goes_with_its_remote(it));
         match self.is_redo {
             true => {
                 moves.into_iter().rev().filter(|it| it.part != Part::History).map(Move::reversed).collect()
@@ -101,7 +112,12 @@ pub fn restore(
         let mut stage = |act: &mut dyn FnMut(&Site) -> io::Result<()>| -> Result<()> {
             let root = keeper.capture(store, Care::Contents)?.root(folder);
             let listings = Listings::new(store);
-            Ok(act(&Site { folder, now: &View::new(&listings, root)?, is_dry })?)
+            Ok(act(&Site {
+                folder,
+                now: &View::new(&listings, root)?,
+                is_dry,
+                is_forced: selection.is_forced,
+            })?)
         };
         if !whole.is_empty() {
             stage(&mut |site| {
@@ -126,6 +142,14 @@ struct Site<'s> {
     folder: &'s [u8],
     now: &'s View<'s>,
     is_dry: bool,
+    is_forced: bool,
+}
+
+/// For a move that may well be the operator's.
+fn held_back(it: &Move) -> Outcome {
+    let reason = "no git command of the session changed it, so you may have; --yes takes it back".into();
+    let may_be_a_loss = it.after.is_none() && !it.is_remote();
+    if it.proof == Proof::Lacking || may_be_a_loss { Outcome::Left(reason) } else { Outcome::Spared(reason) }
 }
 
 fn outcome(result: io::Result<()>) -> Outcome {
@@ -167,6 +191,7 @@ impl<'s> Site<'s> {
             let verdict = match self.stands(it, updates)? {
                 _ if it.part == Part::History => None,
                 now if now == it.before => continue,
+                _ if it.proof != Proof::Shown && !self.is_forced => Some(held_back(it)),
                 now if now != it.after => Some(Outcome::Left("it changed again after the run".into())),
                 _ if !self.now.is_sound(&it.area)? => {
                     Some(Outcome::Left("its git folder is gone or damaged".into()))
@@ -193,9 +218,10 @@ impl<'s> Site<'s> {
                 (Part::File(path), _) => {
                     outcome(self.put(&disk::join(&it.area, path), to.find(&it.area, path)?.as_ref()))
                 }
-                (Part::Ref(name), _) => {
-                    settings.extend((it.before.is_none() || it.after.is_none()).then_some((&name[..], to)));
-                    outcome(self.plan_ref(it, name, to, updates))
+                (Part::Ref(name), _) => outcome(self.plan_ref(it, name, to, updates)),
+                (Part::Setting(key), _) => {
+                    settings.push((&key[..], to.harmless_settings().remove(key).unwrap_or_default()));
+                    Outcome::Done
                 }
                 (Part::Stash(id), _) => outcome(self.plan_stash(id, to, updates)),
                 (Part::Folder, _) => continue,
@@ -212,7 +238,14 @@ impl<'s> Site<'s> {
                 it.outcome = failure.cloned().map_or(Outcome::Done, Outcome::Left);
             }
         }
-        self.put_settings(&settings)?;
+        if let Err(error) = self.put_settings(&settings) {
+            let is_planned =
+                |it: &&mut Restored| matches!(it.of.part, Part::Setting(_)) && it.outcome == Outcome::Done;
+            restored
+                .iter_mut()
+                .filter(is_planned)
+                .for_each(|it| it.outcome = Outcome::Left(error.to_string()));
+        }
         restored.reverse();
         Ok(restored)
     }
@@ -225,6 +258,7 @@ impl<'s> Site<'s> {
                 let Update { target, log } = self.planned(MAIN, STASH, updates)?;
                 log.iter().map(|entry| entry.new.to_string()).find(|found| found == id && target.is_some())
             }
+            Part::Setting(key) => self.now.harmless_settings().get(key).map(|it| values_digest(it)),
             Part::Index => self.now.index_digest(&it.area)?,
             Part::File(path) => self.now.find(&it.area, path)?.as_ref().map(file_digest),
             Part::Folder | Part::History => None,

@@ -15,13 +15,15 @@ use gix::bstr::BString;
 
 use super::{Offence, PathRules};
 use crate::repository::listing::Listings;
-use crate::repository::moves::{Move, Owner, Part, net};
+use crate::repository::moves::{Move, Owner, Part, Proof, net};
 use crate::repository::record::GitRecord;
+use crate::repository::rejected::Rejected;
 use crate::repository::view::{MAIN, STASH, View};
 use crate::store::Store;
 
 /// A rebase or an amend writes older commits again. It is recognised if they are no more than this.
 const MAX_REPLAYED: usize = 1000;
+const MAX_JOINED: usize = 1 << 20;
 
 pub type Changes = BTreeMap<BString, [Option<Leaf>; 2]>;
 
@@ -42,6 +44,8 @@ pub struct Additions<'a> {
     pub(super) moves: Vec<Move>,
     /// The commits at launch, without their ancestors.
     launch_tips: Vec<ObjectId>,
+    /// Those that an earlier sweep rejected.
+    rejected: Vec<ObjectId>,
     /// Each commit that came, and whether someone else answers for it.
     came: HashMap<ObjectId, bool>,
     changes: RefCell<HashMap<ObjectId, Option<Rc<Changes>>>>,
@@ -61,7 +65,7 @@ impl<'a> Additions<'a> {
         let views =
             [View::new(listings, record.first.root(folder))?, View::new(listings, record.last.root(folder))?];
         let mut moves = net(record.moves.iter().filter(|it| it.folder == *folder).cloned());
-        moves.retain(|it| it.owner == Owner::Session);
+        moves.retain(|it| it.owner == Owner::Session && it.proof != Proof::Contrary);
         let stack = views[0].stack(MAIN)?;
         let tips = stack.refs.iter().filter(|(name, _)| *name != STASH).filter_map(|(_, target)| target.id());
         let mut additions = Self {
@@ -70,12 +74,71 @@ impl<'a> Additions<'a> {
             record,
             views,
             moves,
+            rejected: Vec::new(),
             came: HashMap::new(),
             changes: RefCell::default(),
             brought: OnceCell::new(),
         };
+        if has_scope {
+            let main = additions.views[0].head(MAIN)?.1;
+            additions.rejected = Rejected::of(&store.state, folder).standing(&additions.graph, main);
+            additions.leave_out_rejected();
+            additions.leave_out_fetched();
+        }
         additions.came = additions.sort_out(has_scope, asked)?;
         Ok(additions)
+    }
+
+    /// A rejected commit, and what is built on it, is judged as if it had come after the launch.
+    fn leave_out_rejected(&mut self) {
+        let (graph, tips) = (&self.graph, &mut self.launch_tips);
+        for rejected in &self.rejected {
+            tips.iter_mut().for_each(|id| *id = graph.peel(*id));
+            let Some(above) = graph.only_in(tips, &graph.parents(*rejected)) else { continue };
+            let mut tainted = HashSet::new();
+            for id in graph.in_order(tips, |id| above.contains(id)) {
+                if id == *rejected || graph.parents(id).iter().any(|it| tainted.contains(it)) {
+                    tainted.insert(id);
+                }
+            }
+            tips.extend(tainted.iter().flat_map(|id| graph.parents(*id)));
+            tips.retain(|id| !tainted.contains(id));
+        }
+    }
+
+    /// Someone's `git fetch origin main:main` leaves no trace in a checkout, but the remote bears it out.
+    fn leave_out_fetched(&mut self) {
+        let confirmed = self.record.confirmed(self.views[0].listings.store);
+        let is_fetched = |it: &Move| match (self.id(&it.before), self.id(&it.after)) {
+            (Some(before), Some(after)) if it.proof == Proof::Lacking && !it.is_remote() => {
+                self.graph.is_within(after, &confirmed) && self.graph.is_within(before, &[after])
+            }
+            _ => false,
+        };
+        self.moves = self.moves.iter().filter(|it| !is_fetched(it)).cloned().collect();
+    }
+
+    /// The newest of a commit of the launch and its first parents that holds no rejected one.
+    pub(super) fn before_rejected(&self, id: ObjectId) -> Option<ObjectId> {
+        let mut line = std::iter::successors(Some(id), |id| self.graph.parents(*id).first().copied());
+        line.find(|id| !self.came.contains_key(id))
+    }
+
+    /// Keeps the offending commits in mind for later sessions.
+    pub(super) fn reject(&self, offences: &[Offence]) -> io::Result<()> {
+        let (main, _) = self.views[1].head(MAIN)?;
+        let is_of_main = |it: &&Move| matches!(&it.part, Part::Ref(name) if main == name[..]);
+        let moved_to: Vec<_> =
+            self.moves.iter().filter(is_of_main).filter_map(|it| self.id(&it.after)).collect();
+        let all = Rejected::of(&self.views[0].listings.store.state, &self.record.own.common_dir);
+        let new: HashSet<_> = offences.iter().map(|it| it.commit).collect();
+        for id in new.iter().chain(&self.rejected) {
+            let is_on_main = !moved_to.is_empty() && self.graph.is_within(*id, &moved_to);
+            if is_on_main || new.contains(id) {
+                all.add(*id, is_on_main)?;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn area(&self) -> &[u8] {
@@ -231,12 +294,28 @@ impl<'a> Additions<'a> {
                             .or_insert_with(|| self.graph.merge_bases(*source, *other));
                         self.all_have(bases, path, ends[0])
                     });
+                    let is_merged = is_merged || self.joins_both_sides(id, parents, path);
                     changes.extend((!is_merged).then(|| (path.clone(), *ends)));
                 }
             }
             Some(changes)
         };
         self.changes.borrow_mut().entry(id).or_insert_with(|| find().map(Rc::new)).clone()
+    }
+
+    /// Whether a merge has at `path` just what joining both parents' lines gives.
+    fn joins_both_sides(&self, merge: ObjectId, parents: &[ObjectId], path: &[u8]) -> bool {
+        let joins = || {
+            let [ours, theirs] = *parents else { return None };
+            let [base] = self.graph.merge_bases(ours, theirs)[..] else { return None };
+            let mode = self.leaf(Some(merge), path)??.0;
+            let text = |commit| {
+                let (_, id) = self.leaf(Some(commit), path)?.filter(|it| it.0 == mode && mode.is_blob())?;
+                Some(self.objects().find(id)?.1).filter(|text| text.len() <= MAX_JOINED)
+            };
+            Some(diffy::merge_bytes(&text(base)?, &text(ours)?, &text(theirs)?).ok()? == text(merge)?)
+        };
+        joins() == Some(true)
     }
 
     /// Histories with nothing in common start from nothing.
@@ -249,7 +328,9 @@ impl<'a> Additions<'a> {
     fn replayed(&self, tips: &[ObjectId]) -> io::Result<HashSet<(BString, [Option<Leaf>; 2])>> {
         let Some(head) = self.views[0].head(self.area())?.1 else { return Ok(HashSet::new()) };
         let mut all = HashSet::new();
-        for tip in tips {
+        let has_own = |tip: &&ObjectId| self.gained(&[**tip]).iter().any(|(_, is_own)| *is_own);
+        let tips: Vec<_> = tips.iter().filter(has_own).copied().collect();
+        for tip in &tips {
             let dropped =
                 self.graph.only_in(&[head], &[*tip]).filter(|it| (1..=MAX_REPLAYED).contains(&it.len()));
             let Some(dropped) = dropped else { continue };
@@ -260,6 +341,13 @@ impl<'a> Additions<'a> {
                 self.between(self.graph.merge_bases(head, *tip).pop(), Some(head)).unwrap_or_default(),
             );
         }
+        // A change that HEAD had since reverted, or that was rejected, is no more welcome the second time.
+        let rejected = self.rejected.iter().filter(|id| self.graph.is_within(**id, &[head]));
+        let rejected: Vec<_> = rejected.filter_map(|id| self.changes_of(*id)).collect();
+        all.retain(|(path, _): &(BString, _)| {
+            tips.iter().all(|tip| self.leaf(Some(*tip), path) == self.leaf(Some(head), path))
+                && rejected.iter().all(|changes| !changes.contains_key(path))
+        });
         Ok(all)
     }
 

@@ -19,7 +19,7 @@ use crate::store::Store;
 /// A session's record, brought up to this moment for one question and then dropped.
 pub struct Present {
     store: Store,
-    record: GitRecord,
+    pub(crate) record: GitRecord,
 }
 
 impl Present {

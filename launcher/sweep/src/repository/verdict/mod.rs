@@ -95,6 +95,9 @@ impl Additions<'_> {
     pub fn verdict(&self, rules: &PathRules, is_head_lost: bool) -> io::Result<Verdict> {
         let tips = self.judged_refs()?;
         let offences = self.offences(&tips.values().copied().collect::<Vec<_>>(), rules)?;
+        if !rules.judge.scopes.is_empty() {
+            self.reject(&offences)?;
+        }
         let staged = self.staged_offences(rules)?;
         let mut verdict = self.judge_refs(rules.judge)?;
         if is_head_lost {

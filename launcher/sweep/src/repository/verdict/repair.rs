@@ -17,7 +17,7 @@ use gix::zlib::Compression;
 use gix::zlib::stream::deflate;
 
 use super::{Additions, Offence};
-use crate::repository::moves::{Move, Owner, Part};
+use crate::repository::moves::{Move, Owner, Part, Proof};
 use crate::repository::view::{MAIN, View};
 
 const MAX_DEPTH: usize = 256;
@@ -48,7 +48,8 @@ impl Additions<'_> {
         let mut edits = Edits::new();
         for (name, tip) in tips {
             // A branch that cannot be written anew goes back to where it began.
-            let repaired = rewrite.branch(*tip, offences).or(launch.follow(area, name)?.1);
+            let start = launch.follow(area, name)?.1.and_then(|id| self.before_rejected(id));
+            let repaired = rewrite.branch(*tip, offences).or(start);
             if *name == branch {
                 match rewrite.replaced.get(tip) {
                     Some((_, changed)) => edits = changed.clone(),
@@ -78,6 +79,7 @@ impl Additions<'_> {
             owner: Owner::Session,
             violation: true,
             is_own_work: true,
+            proof: Proof::Shown,
             roots: [root, now.root],
         };
         let digests = [View::new(&now.listings, root)?.index_digest(area)?, now.index_digest(area)?];
