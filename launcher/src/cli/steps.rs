@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_sweep::repository::GitRecord;
-use agent_shim_sweep::steps::{Call, Selection, Timeline};
+use agent_shim_sweep::steps::{Call, Timeline};
 use agent_shim_sweep::store::Store;
 use agent_shim_sweep::{ChangeKind, shown};
 use agent_shim_sys::terminal::{counted, say};
@@ -77,7 +77,8 @@ pub fn run(args: &Args) -> Result<()> {
     let session = sessions::or_newest(&trail, &dirs, &args.session)?;
     super::changes::settle(&dirs, &trail, &session, false)?;
     drop(trail);
-    let timeline = Timeline::of(&dirs.state, &session.id)?;
+    // To free a long one would take a tenth of the time.
+    let timeline = std::mem::ManuallyDrop::new(Timeline::of(&dirs.state, &session.id)?);
     let mut spans = HashMap::<_, Vec<_>>::new();
     for span in &timeline.spans {
         if let Some(step) = span.owner.step() {
@@ -85,8 +86,8 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     let mut changes_of = |step| {
-        let items = Timeline::net_of(spans.remove(&step).unwrap_or_default(), Selection::Step(step));
-        let change = |item: agent_shim_sweep::record::Item| Change {
+        let items = Timeline::net_of(&spans.remove(&step).unwrap_or_default());
+        let change = |item: std::borrow::Cow<agent_shim_sweep::record::Item>| Change {
             path: shown(timeline.worktree(), &item.path).to_string_lossy().into(),
             kind: item.kind,
             violation: item.violation,

@@ -1,5 +1,6 @@
 //! A session's journal as read: its steps, and the history of each path.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
 use std::path::Path;
@@ -163,11 +164,20 @@ impl Timeline {
         histories
     }
 
-    /// What these spans changed, all told.
-    pub fn net_of<'t>(spans: impl IntoIterator<Item = &'t Span>, selection: Selection) -> Vec<Item> {
-        let histories = Self::histories(spans);
-        let items = histories.values().filter_map(|history| Some(net(history, selection)?.0));
-        items.filter(|item| !item.incidental && !item.implied).collect()
+    /// What the spans of one step changed, all told.
+    pub fn net_of<'t>(spans: &[&'t Span]) -> Vec<Cow<'t, Item>> {
+        let mut items: Vec<Cow<Item>> = match spans {
+            [only] => only.items.iter().map(Cow::Borrowed).collect(),
+            _ => {
+                let histories = Self::histories(spans.iter().copied());
+                histories
+                    .values()
+                    .filter_map(|history| Some(Cow::Owned(net(history, Selection::All)?.0)))
+                    .collect()
+            }
+        };
+        items.retain(|item| !item.incidental && !item.implied);
+        items
     }
 
     /// The chosen changes, as the record of a session that had made only those.

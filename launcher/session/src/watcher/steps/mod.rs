@@ -25,6 +25,8 @@ use crate::gate::Intent;
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
 use std::os::fd::OwnedFd;
 
+/// The agent's own exec comes first.
+const HEAD_START: Duration = Duration::from_millis(4);
 const RECHECK: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
@@ -75,7 +77,11 @@ impl Watch {
         mut seals: Vec<Seal>,
     ) -> io::Result<()> {
         let root = std::fs::File::open(format!("/proc/{}/root", self.agent.as_raw_pid())).map(OwnedFd::from);
+        let is_deferred = self.launch.plan.defers_snapshot();
         thread::Builder::new().spawn(move || {
+            if is_deferred {
+                thread::sleep(HEAD_START);
+            }
             seals.retain(|seal| root.as_ref().is_ok_and(|root| is_in_place(seal, root)));
 
             drop(root);
@@ -88,7 +94,7 @@ impl Watch {
                 self.notice_idleness();
             }
         })?;
-        if self.launch.plan.defers_snapshot() && !self.sees_commands() {
+        if is_deferred && !self.sees_commands() {
             self.steps.state.wait();
         }
         Ok(())
