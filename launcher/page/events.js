@@ -16,7 +16,7 @@ const KINDS = new Map([
   ["socket-denied", ["Socket refused", "warn", "path"]],
   ["host-denied", ["Host refused", "warn", "host"]],
   ["host-reached", ["Host reached", "", "host"]],
-    ["step", ["Step", "", "command"]],
+  ["step", ["Step", "", "command"]],
   ["push", ["Push", "", "command"]],
   ["acknowledged", ["Change acknowledged", "", "path"]],
   ["notice", ["Notice", "", "text"]],
