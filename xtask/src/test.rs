@@ -97,10 +97,11 @@ fn install_gits() -> Result<()> {
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-    // Unless the commit is named, cargo takes what it built from one commit's checkout as fresh for any other.
+    // Cargo takes what it built from one commit's checkout as fresh for any other.
+    workspace::run(cargo().args(["clean", "--workspace", "--profile", INSTALL_PROFILE]))?;
     let commit =
         workspace::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace::root()))?;
-    // The launcher shares its libraries with the packages above. The probe needs a release.
+    // The launcher shares its libraries, ours too, with the packages above. The probe needs a release.
     [("agent-shim", "dev"), ("agent-shim-probe", INSTALL_PROFILE)].into_iter().try_for_each(
         |(package, profile)| {
             let mut install = cargo();

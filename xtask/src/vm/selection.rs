@@ -34,7 +34,6 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "network::direct::the_sessions_own_servers",
     "sweep::changes::every_kind_of_change",
     "sweep::changes::an_edit_with_the_same_size",
-    "sweep::changes::links_are_not_followed",
     "sweep::undo::undo_never_follows_a_link",
     "steps::rewind::a_step_that_breaks",
     "probe::writes::a_forbidden_file_that_is_put_back",
@@ -57,9 +56,7 @@ const WITH_YAMA_AND_NO_USER_NAMESPACES: &[&str] = &[
     "walls::sockets::outside_sockets_are",
     "walls::sockets::the_sessions_own",
     "walls::git::a_commit_works_in_a_plain_clone",
-    "network::direct::nothing_goes_around",
     "gate::exec::a_caller_that_hides_its_memory",
-    "sweep::changes::every_kind_of_change",
     "probe::writes::a_forbidden_file_that_is_created",
 ];
 

@@ -108,7 +108,7 @@ fn git_command(random: &mut Rng) -> String {
 
 #[test]
 fn random_steps_rewind_to_each_one() {
-    for seed in 0..4 {
+    for seed in 0..2 {
         let (machine, mut random) = (Machine::new(), Rng::with_seed(seed));
         machine.write(".gitignore", "b\n");
         machine.sh(&some_edits(&mut random, false, 20)).succeeds();

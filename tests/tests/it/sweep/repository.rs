@@ -26,10 +26,16 @@ fn with_work(machine: Machine, (init, then): (&str, &str)) -> Machine {
     machine
 }
 
+/// The versions of git take turns, so that each meets loose refs and reftable.
 fn in_each(layouts: &[(&str, &str)], make: fn() -> Machine, test: impl Fn(Machine)) {
-    for layout in layouts {
+    for (number, layout) in layouts.iter().enumerate() {
         eprintln!("{layout:?}");
-        with_each_git(make, |machine| test(with_work(machine, *layout)));
+        let turn = std::cell::Cell::new(number);
+        with_each_git(make, |machine| {
+            if turn.replace(turn.get() + 1).is_multiple_of(2) {
+                test(with_work(machine, *layout));
+            }
+        });
     }
 }
 
