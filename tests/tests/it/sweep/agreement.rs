@@ -131,10 +131,10 @@ fn agree_on(host: Host, seeds: std::ops::Range<u64>) {
 
 #[test]
 fn all_four_agree_with_seals() {
-    agree_on(Host::USER, 0..12);
+    agree_on(Host::USER, 0..25);
 }
 
 #[test]
 fn all_four_agree_without_seals() {
-    agree_on(Host::USER.without_namespaces(), 100..112);
+    agree_on(Host::USER.without_namespaces(), 100..125);
 }
