@@ -123,7 +123,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     let (session, mut unchangeable) = (launch.id.to_string(), Vec::new());
     let excluded = info_exclude::accepted(&trail, &plan.dirs, &plan.repo)?;
     let mut extent = Extent { info_exclude: excluded.as_deref(), ..plan.extent(&session) };
-    if plan.defers_snapshot() {
+    let is_deferred = plan.defers_snapshot();
+    if is_deferred {
         extent.depth = Depth::Governing;
     }
     let snapshot = Snapshot::take(&extent, |guarded| {
@@ -181,7 +182,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     limits::enforce(watch)?;
     watch.own_copies.serve(agent)?;
     job.start()?;
-    watch.follow_steps(excluded, unchangeable)?;
+    watch.follow_steps(is_deferred, excluded, unchangeable)?;
     // An inside that died meanwhile is seen as the agent's end.
     let _ = wire::send(channel, &());
     // If this fails, the hook and the wrappers get no answer, and refuse.

@@ -73,11 +73,12 @@ impl Watch {
     /// Returns when the agent may start. `seals` are those that the plan asks for.
     pub(super) fn follow_steps(
         &'static self,
+        is_deferred: bool,
         info_exclude: Option<Vec<u8>>,
         mut seals: Vec<Seal>,
     ) -> io::Result<()> {
         let root = std::fs::File::open(format!("/proc/{}/root", self.agent.as_raw_pid())).map(OwnedFd::from);
-        let is_deferred = self.launch.plan.defers_snapshot();
+
         thread::Builder::new().spawn(move || {
             if is_deferred {
                 thread::sleep(HEAD_START);
@@ -86,7 +87,7 @@ impl Watch {
 
             drop(root);
             let prepared = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                self.prepare_steps(info_exclude.as_deref(), seals)
+                self.prepare_steps(is_deferred, info_exclude.as_deref(), seals)
             }));
             self.steps.state.get_or_init(|| prepared.unwrap_or_default().into());
             operator::serve(self);
@@ -100,11 +101,16 @@ impl Watch {
         Ok(())
     }
 
-    fn prepare_steps(&'static self, info_exclude: Option<&[u8]>, mut seals: Vec<Seal>) -> State {
+    fn prepare_steps(
+        &'static self,
+        is_deferred: bool,
+        info_exclude: Option<&[u8]>,
+        mut seals: Vec<Seal>,
+    ) -> State {
         let (plan, mut state) = (&self.launch.plan, State::default());
         let own = self.launch.places.all.iter().filter(|place| place.is_gits());
         state.own_copies = own.map(|place| plan.shown(&place.real).into()).collect();
-        if plan.defers_snapshot() {
+        if is_deferred {
             let id = self.launch.id.to_string();
             match self.snapshot.deepen(&Extent { info_exclude, ..plan.extent(&id) }) {
                 Ok(whole) => _ = self.steps.whole.set(whole),
