@@ -7,6 +7,7 @@
 pub mod agents;
 pub mod browser;
 mod cgroups;
+mod copies;
 pub mod dashboard;
 mod git;
 mod host;

@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::{Host, Landlock, Outcome, Run, built, cannot_run};
+use crate::{Host, Landlock, Outcome, Run, built, cannot_run, copies};
 
 /// Methods that take a path read it as relative to the worktree, unless it is absolute or begins
 /// with `~/`. What they create belongs to the machine's user.
@@ -64,7 +64,7 @@ impl Machine {
         self.own(&self.root);
         self.chmod(&self.root, 0o755);
         self.mkdir(self.root.join("tmp"));
-        self.add_program(built("agent-shim"));
+        self.add_launcher(self.root.join("bin/agent-shim"));
         self.policy("");
         self.write(
             "~/.gitconfig",
@@ -121,11 +121,19 @@ impl Machine {
         self.copy_program(source, self.root.join("bin").join(source.file_name().unwrap()))
     }
 
+    fn add_launcher(&self, path: impl AsRef<Path>) {
+        self.create(path, |path| {
+            if !copies::take(path) {
+                self.copy_program(&built("agent-shim"), path);
+            }
+        });
+    }
+
     /// Another process does the writing: a child that some other test forks meanwhile would inherit
     /// our descriptor, and running the file would fail with ETXTBSY.
     pub fn copy_program(&self, source: &Path, path: impl AsRef<Path>) -> PathBuf {
         self.create(path, |path| {
-            Command::new("install").arg("-m755").arg(source).arg(path).finish().succeeds();
+            Command::new("install").arg("-pm755").arg(source).arg(path).finish().succeeds();
         })
     }
 
@@ -160,7 +168,7 @@ impl Machine {
     /// Makes `~/.local/bin/NAME` a shim whose real program is a shell script with this `body`.
     pub fn fake_agent(&self, name: &str, body: &str) -> PathBuf {
         if !self.exists("~/.local/bin/agent-shim") {
-            self.copy_program(&built("agent-shim"), "~/.local/bin/agent-shim");
+            self.add_launcher("~/.local/bin/agent-shim");
         }
         self.script(format!("~/.local/bin/{name}-real"), &format!("#!/bin/sh\n{body}\n"));
         let shim = self.path(format!("~/.local/bin/{name}"));
@@ -228,6 +236,9 @@ impl Drop for Machine {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("on {:?}", self.host);
+        }
+        for dir in [self.root.join("bin"), self.path("~/.local/bin")] {
+            copies::give_back(&dir.join("agent-shim"));
         }
         // A detached watcher may still be writing, and a test may have left a folder unreadable.
         for _ in 0..20 {

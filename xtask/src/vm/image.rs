@@ -80,7 +80,7 @@ fn add_programs(root: &Path) -> Result<()> {
             "it" => root.join(TEST_BINARY),
             name => root.join(PROGRAMS).join(name),
         };
-        // Each test copies the launcher, which is slow under emulation.
+        // Tests copy the launcher, which is slow under emulation.
         workspace::run(Command::new("strip").arg(program).arg("-o").arg(copy))?;
     }
     Ok(())
