@@ -99,7 +99,8 @@ impl RefCommand {
         let only_reads = options.contains(&"--help")
             || subcommand == "stash" && matches!(first, ["list" | "show"])
             || subcommand == "apply" && !has("3", "cached index 3way");
-        parsed.changes_worktree = !only_reads && OF_WORKTREE.split(' ').any(|it| it == subcommand);
+        parsed.changes_worktree = !only_reads && OF_WORKTREE.split(' ').any(|it| it == subcommand)
+            || subcommand == "symbolic-ref" && operands.len() > 1;
         if let ("worktree", ["remove" | "move", worktree, ..]) = (subcommand, &operands[..]) {
             parsed.removed = Some(worktree.to_string());
         }

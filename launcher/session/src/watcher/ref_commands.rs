@@ -153,7 +153,8 @@ impl Check {
         if let Some((path, rule)) = found {
             return Ok(Some(Reason::After(format!("it would send {path}"), rule.into())));
         }
-        let taken = present.foreign_destination(|branches| push.destinations(branch, branches))?;
+        let at_remote = |name: &str| super::remotes::had_branch(watch, name);
+        let taken = present.foreign_destination(|branches| push.destinations(branch, branches), at_remote)?;
         Ok(taken
             .map(|name| Reason::Other(format!("the branch {name} is not this session's; push to your own"))))
     }

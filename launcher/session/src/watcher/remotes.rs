@@ -1,5 +1,6 @@
 //! Nothing in a repository tells a fetched commit from one that the session made. The remote does.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::process::Stdio;
 use std::sync::Mutex;
@@ -44,14 +45,30 @@ pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
 fn ask(watch: &Watch, is_needed: impl FnOnce() -> bool) -> bool {
     static ANSWERED: Mutex<i64> = Mutex::new(0);
     let (snapshot, mut answered) = (&watch.snapshot, locked(&ANSWERED));
-    let fetch = snapshot.last_fetch().ok().flatten().filter(|(time, _)| *time != *answered && is_needed());
-    let Some((time, urls)) = fetch else { return false };
-    let answers = urls.iter().filter_map(|url| branches_at(watch, url)).collect::<Vec<_>>().concat();
+    let fetch = snapshot.last_fetch().ok().flatten().filter(|time| *time != *answered && is_needed());
+    let Some(time) = fetch else { return false };
+    let answers = branches(watch);
     let is_answered = !answers.is_empty() && snapshot.confirm_fetched(&answers).is_ok();
     if is_answered {
         *answered = time;
     }
     is_answered
+}
+
+/// Whether a remote had this branch before the session first pushed to it. One that was never fetched looks new.
+pub fn had_branch(watch: &Watch, name: &str) -> bool {
+    static FREE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let (mut free, end) = (locked(&FREE), format!("\trefs/heads/{name}"));
+    let is_listed = |line: &[u8]| line.ends_with(end.as_bytes());
+    let is_taken = !free.contains(name) && branches(watch).split(|byte| *byte == b'\n').any(is_listed);
+    free.extend((!is_taken).then(|| name.to_owned()));
+    is_taken
+}
+
+/// As `git ls-remote` lists them, for each remote of the launch that answers.
+fn branches(watch: &Watch) -> Vec<u8> {
+    let urls = watch.snapshot.upstream_urls().unwrap_or_default();
+    urls.iter().filter_map(|url| branches_at(watch, url)).flatten().collect()
 }
 
 /// Git runs outside any repository, so it reads no setting that a session can write.

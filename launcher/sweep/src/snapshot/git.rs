@@ -82,11 +82,17 @@ impl Snapshot {
         })
     }
 
-    /// If there was a fetch, the time of the last one, and the addresses of the remotes as of the launch.
-    pub fn last_fetch(&self) -> Result<Option<(i64, Vec<Vec<u8>>)>> {
+    /// The time of the last fetch, if there was one.
+    pub fn last_fetch(&self) -> Result<Option<i64>> {
+        let record = GitRecord::load(&Store::open(&self.state)?, &self.session)?;
+        Ok(record.and_then(|record| record.last_fetch()))
+    }
+
+    /// The addresses of `origin` and of the branch's remote, as of the launch.
+    pub fn upstream_urls(&self) -> Result<Vec<Vec<u8>>> {
         let store = Store::open(&self.state)?;
-        let Some(record) = GitRecord::load(&store, &self.session)? else { return Ok(None) };
-        record.last_fetch().map(|time| Ok((time, record.upstream_urls(&store)?))).transpose()
+        let Some(record) = GitRecord::load(&store, &self.session)? else { return Ok(Vec::new()) };
+        Ok(record.upstream_urls(&store)?)
     }
 
     /// Whether the verdict may turn on which commits were fetched.

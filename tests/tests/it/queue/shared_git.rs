@@ -48,6 +48,7 @@ fn git_stays_out_of_other_worktrees() {
         "(cd ../b; git rm -q --cached README.md)",
         "git --git-dir=$common/worktrees/b commit -q --allow-empty -m Option",
         "git -C ../b reset -q --soft HEAD~",
+        "git -C ../b symbolic-ref HEAD refs/heads/main",
         "git worktree remove --force b",
     ];
     in_queues(|m| {
@@ -160,6 +161,16 @@ fn a_push_neither_deletes_by_configuration_nor_moves_someone_elses_branch() {
         unscoped(m, moves[0]).finish().succeeds();
         m.sh(delete).succeeds();
         assert_eq!(remote(), "a Good\nmain Good\nnew Good\n");
+    });
+}
+
+#[test]
+fn a_push_does_not_move_a_remote_branch_that_was_never_fetched() {
+    in_queues(|m| {
+        m.sh("git -C ~/origin.git branch release main").succeeds();
+        let push = format!("{GOOD}; git switch -qC release; git push -q origin release");
+        ticket(m, &push).finish().fails().says("the branch release is not this session's");
+        m.sh(&format!("set -e; cd ~/a; {push}")).succeeds();
     });
 }
 

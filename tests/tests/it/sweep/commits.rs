@@ -285,6 +285,19 @@ fn the_operator_and_other_tickets_work_meanwhile_with_no_alarm() {
 }
 
 #[test]
+fn the_operator_commits_and_rewrites_the_same_lines_during_one_long_command() {
+    Queue::in_both_formats(|queue| {
+        let outcome = queue.during(GOOD, || {
+            let id = queue.sh("cd ~/project; echo one > README.md; git commit -qam Mine; git rev-parse HEAD");
+            let search = format!("grep -rqa {} {}/store", id.trim(), Machine::STATE);
+            agent_shim_tests::wait_until("the move is on record", || queue.0.sh(&search).status.success());
+            queue.sh("echo two > ~/project/README.md");
+        });
+        outcome.succeeds();
+    });
+}
+
+#[test]
 fn captures_that_fall_in_the_middle_of_other_peoples_git_commands_raise_no_alarm() {
     Queue::in_both_formats(|queue| {
         // Each program that `run` starts is a step, and so a capture.

@@ -1,6 +1,7 @@
 //! The session's steps: told of each tool call by the hook, and of each command by the exec check.
 
 mod operator;
+mod others;
 mod state;
 mod tracker;
 
@@ -78,6 +79,7 @@ impl Watch {
         mut seals: Vec<Seal>,
     ) -> io::Result<()> {
         let root = std::fs::File::open(format!("/proc/{}/root", self.agent.as_raw_pid())).map(OwnedFd::from);
+        others::follow(self);
 
         thread::Builder::new().spawn(move || {
             if is_deferred {

@@ -62,10 +62,11 @@ impl Present {
     }
 
     /// The first of a push's destinations that is someone else's branch, here or at a remote. `destinations` gets
-    /// the local branches.
+    /// the local branches, and `at_remote` a name of which nothing here knows better.
     pub fn foreign_destination(
         &self,
         destinations: impl FnOnce(&[String]) -> Vec<String>,
+        at_remote: impl Fn(&str) -> bool,
     ) -> io::Result<Option<String>> {
         let additions = Additions::find(&self.store, &self.record, true, &[])?;
         let ([launch, now], own) = (&additions.views, additions.own_branches()?);
@@ -73,6 +74,7 @@ impl Present {
         let names = || old.refs.keys().chain(new.refs.keys()).filter_map(|name| str::from_utf8(name).ok());
         let branches: Vec<_> =
             names().filter_map(|it| Some(it.strip_prefix("refs/heads/")?.to_owned())).collect();
+
         let began_with_push = |name: &[u8]| {
             now.log(MAIN, name)
                 .is_ok_and(|log| log.first().is_some_and(|it| it.message.starts_with(b"update by push")))
@@ -84,12 +86,12 @@ impl Present {
                     .and_then(|it| it.split_once('/'))
                     .is_some_and(|it| it.1 == branch)
             };
-            own.iter().all(|own| *own != local)
-                && names().any(|name| {
-                    let is_made = || made.contains(name.as_bytes());
-                    name == local && !is_made()
-                        || is_tracking(name) && !(is_made() && began_with_push(name.as_bytes()))
-                })
+            let is_known = |name: &str| {
+                let is_made = || made.contains(name.as_bytes());
+                name == local && !is_made()
+                    || is_tracking(name) && !(is_made() && began_with_push(name.as_bytes()))
+            };
+            own.iter().all(|own| *own != local) && (names().any(is_known) || at_remote(branch))
         };
         Ok(destinations(&branches).into_iter().find(is_taken))
     }
