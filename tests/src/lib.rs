@@ -13,6 +13,7 @@ mod git;
 mod host;
 pub mod http;
 mod machine;
+pub mod manual;
 mod mode;
 pub mod model;
 mod offline;

@@ -16,6 +16,7 @@ const NODE_TOOLS: [&str; 3] =
     ["pnpm@12.31.0", "pnpm-10@npm:pnpm@10.18.0", "@jdxcode/mise-linux-x64@2026.9.15"];
 const UV: &str = "uv==0.14.0";
 const HOOK_INSTALLERS: [&str; 2] = ["husky@9.1.7", "lefthook@2.3.3"];
+const SCHEMA_VALIDATOR: &str = "check-jsonschema==0.40.0";
 const PRE_COMMIT: &str = "pre-commit==4.7.0";
 
 #[derive(clap::Args)]
@@ -72,6 +73,7 @@ fn install_tools() -> Result<()> {
     install_from_npm("node-tools", &NODE_TOOLS)?;
     install_from_npm("hook-installers", &HOOK_INSTALLERS)?;
     install_from_pypi("uv", UV)?;
+    install_from_pypi("check-jsonschema", SCHEMA_VALIDATOR)?;
     install_from_pypi("pre-commit", PRE_COMMIT)?;
     Tree::unpack("git-lfs", &["git-lfs"])?;
     Tree::unpack("forge", &["gh", "openssh-server"]).map(drop)

@@ -4,7 +4,6 @@ mod commands;
 mod files;
 mod layers;
 mod paths;
-mod schemas;
 
 use std::path::Path;
 use std::sync::LazyLock;

@@ -4,6 +4,7 @@ mod agents;
 mod caches;
 mod dashboard;
 mod dotfiles;
+mod editors;
 mod export;
 mod faults;
 mod gate;

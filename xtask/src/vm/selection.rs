@@ -39,6 +39,7 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "probe::writes::a_forbidden_file_that_is_put_back",
     "probe::writes::a_refused_write",
     "probe::alerts::each_layout",
+    "queue::limits::a_cgroup",
 ];
 
 const WITH_YAMA: &[&str] = &[
