@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use agent_shim_probe_protocol::{Reply, Request, frame};
+use agent_shim_probe_protocol::{Fact, Reply, Request, frame};
 use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{UnixListener, UnixStream};
@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use crate::process::Process;
-use crate::sessions::{Outbox, Subscription};
+use crate::sessions::{Outbox, Subscription, check_id};
 use crate::shared::Probe;
 
 const MAX_PER_USER: usize = 600;
@@ -91,6 +91,24 @@ async fn serve(stream: &mut UnixStream, probe: &Arc<Probe>) -> Result<()> {
             send(stream, &Reply::End).await
         }
         Request::Alerts { follow } => list_alerts(stream, probe, &caller, follow).await,
+        Request::Record { session, fact } => {
+            check_id(&session)?;
+            ensure!(
+                matches!(fact, Fact::Recorded { .. }),
+                "only the probe says when a session starts or ends"
+            );
+            let sessions = Arc::clone(&probe.sessions);
+            spawn_blocking(move || sessions.history.add(caller.uid, &session, fact)).await?;
+            send(stream, &Reply::End).await
+        }
+        Request::History { everyone } => {
+            for entry in
+                probe.sessions.history.read(|uid| uid == caller.uid || everyone && caller.is_operator)?
+            {
+                send(stream, &Reply::Entry(entry)).await?;
+            }
+            send(stream, &Reply::End).await
+        }
     }
 }
 

@@ -5,6 +5,7 @@ mod alerts;
 mod canary;
 mod cgroup;
 mod clients;
+mod history;
 mod install;
 mod kernel;
 mod process;

@@ -15,7 +15,7 @@ use rustix::process::Pid;
 
 use crate::session_dir::SessionDir;
 use crate::verdict::Subject;
-use crate::{moves, restore, stored, sweeper, verdict};
+use crate::{moves, probe, restore, stored, sweeper, verdict};
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -94,11 +94,13 @@ pub(crate) fn recover(
         Subject { id: lost.id, worktree: session.worktree.clone().into(), snapshot: snapshot.as_ref().ok() },
         verdict::of(&findings),
     );
+    let worst = verdict.max(session.verdict.unwrap_or(verdict));
     trail.write(|| {
-        subject.record(trail, &findings, verdict.max(session.verdict.unwrap_or(verdict)))?;
+        subject.record(trail, &findings, worst)?;
         trail.log(Some(lost.id), &Event::SessionLost { verdict })?;
         trail.finish_session(lost.id)
     })?;
+    probe::history::tell(&probe::configured_socket(dirs), trail, dirs, lost.id, Some(worst));
     say(format_args!(
         "session {} in {} lost its watcher, and has been swept now",
         session.id, session.worktree

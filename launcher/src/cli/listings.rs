@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_session::probe;
 use agent_shim_sys::terminal;
 use agent_shim_trail::{Logged, Session, Trail};
-use anyhow::Result;
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -25,6 +26,21 @@ pub fn sessions(all: bool, json: bool) -> Result<()> {
         ]))?,
     }
     list(&sessions, json, describe_session)
+}
+
+pub fn probes_sessions(json: bool) -> Result<()> {
+    let socket = probe::configured_socket(&Dirs::find()?);
+    let sessions = probe::history::sessions(&socket, true)
+        .with_context(|| format!("no probe answers at {} ({})", socket.display(), probe::REMEDY))?;
+    list(&sessions, json, describe_kept)
+}
+
+pub fn describe_kept(session: &probe::history::Kept) -> String {
+    let probe::history::Kept { id, agent, user, worktree, .. } = session;
+    let (started, ended) = (local(session.started), session.ended.map_or("-".into(), local));
+    let (verdict, state) = (session.verdict.map_or("-", Into::into), session.state_folder.as_deref());
+    let trail = state.map_or("no trail".into(), |state| format!("trail in {state}"));
+    format!("{id:12}  {agent:6}  {user:8}  {started}  {ended:19}  {verdict:10}  {worktree} ({trail})")
 }
 
 pub fn log(session: Option<&str>, follow: bool, json: bool) -> Result<()> {

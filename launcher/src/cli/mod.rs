@@ -15,6 +15,7 @@ mod steps;
 mod tunnel;
 mod undo;
 mod undo_git;
+mod verify;
 
 use std::ffi::OsString;
 use std::io;
@@ -72,6 +73,9 @@ enum Task {
         /// List ended ones too
         #[arg(long)]
         all: bool,
+        /// List what the probe has on record instead: for operators, every user's
+        #[arg(long)]
+        probe: bool,
         /// Print one JSON object a line
         #[arg(long)]
         json: bool,
@@ -87,6 +91,8 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Check the trail against its hash chain, the probe and the exports (exit 2 if it was edited)
+    Verify(verify::Args),
     /// List the agents that started outside a shim, as the probe saw them
     Alerts {
         /// Keep printing new alerts
@@ -169,8 +175,10 @@ impl Task {
             Self::Check { file } => check::run(file)?,
             Self::Explain(args) => return explain::run(args),
             Self::Status => status::run()?,
-            Self::Sessions { all, json } => listings::sessions(all, json)?,
+            Self::Sessions { probe: true, json, .. } => listings::probes_sessions(json)?,
+            Self::Sessions { all, json, .. } => listings::sessions(all, json)?,
             Self::Log { session, follow, json } => listings::log(session.as_deref(), follow, json)?,
+            Self::Verify(args) => return verify::run(&args),
             Self::Alerts { follow, json } => alerts::run(follow, json)?,
             Self::Allow(args) => allow::run(args)?,
             Self::Tunnel(args) => tunnel::run(args)?,

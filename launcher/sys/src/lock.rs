@@ -20,6 +20,26 @@ pub fn has_writer(file: File) -> bool {
 /// NFS and SMB, which refuse a lease in the same way whenever the server has granted none.
 const REMOTE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
+/// The others that several machines can mount: FUSE, 9P, Ceph, AFS twice, Lustre, GPFS, BeeGFS, GFS2 and OCFS2.
+const CLUSTERED: [u32; 10] = [
+    0x6573_5546,
+    0x0102_1997,
+    0x00c3_6400,
+    0x5346_414f,
+    0x6b41_4653,
+    0x0bd0_0bd0,
+    0x4750_4653,
+    0x1983_0326,
+    0x0116_1970,
+    0x7461_636f,
+];
+
+/// Whether other machines may use this folder at the same time.
+pub fn is_shared(dir: &Path) -> bool {
+    rustix::fs::statfs(dir)
+        .is_ok_and(|it| REMOTE.iter().chain(&CLUSTERED).any(|&kind| kind == it.f_type as u32))
+}
+
 pub struct ByteLocks(File);
 
 impl ByteLocks {

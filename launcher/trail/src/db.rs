@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use agent_shim_sys::lock::ByteLocks;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use jiff::Timestamp;
 use rusqlite::config::DbConfig;
 use rusqlite::types::{FromSqlError, Type};
@@ -16,7 +16,6 @@ use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
 pub(crate) const LOCK_FILE: &str = "live";
-const SCHEMA_VERSION: i32 = 1;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Every opening reads the whole log, so it is kept short.
 const LOG_PAGES: i64 = 64;
@@ -26,6 +25,8 @@ pub struct Trail {
     /// A watcher holds its session's byte for as long as it lives.
     pub(crate) locks: ByteLocks,
     pub(crate) file: PathBuf,
+    /// Whether other machines may have it open too.
+    pub(crate) is_shared: bool,
     /// Whether the write under way has changed any.
     pub(crate) blocks_changed: Cell<bool>,
 }
@@ -33,10 +34,10 @@ pub struct Trail {
 impl Trail {
     pub fn open(state: &Path) -> Result<Self> {
         let file = state.join("trail.db");
-        Self::connect(state, &file).with_context(|| Unusable(file.clone()))
+        Self::connect(state, &file, agent_shim_sys::lock::is_shared).with_context(|| Unusable(file.clone()))
     }
 
-    fn connect(state: &Path, file: &Path) -> Result<Self> {
+    pub(crate) fn connect(state: &Path, file: &Path, is_shared: fn(&Path) -> bool) -> Result<Self> {
         fs::create_dir_all(state)?;
         if fs::metadata(state)?.permissions().mode() & 0o077 != 0 {
             fs::set_permissions(state, Permissions::from_mode(0o700))?;
@@ -46,36 +47,34 @@ impl Trail {
         db.busy_handler(Some(wait_for_turn))?;
         // Closing would otherwise fold the log into the file and wait for the disk, at every launch.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        db.execute_batch(&format!("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = {LOG_PAGES}"))?;
-        let trail = Self { db, locks, file: file.to_owned(), blocks_changed: false.into() };
-        match trail.version()? {
-            0 => trail.create()?,
-            SCHEMA_VERSION => {}
-            newer => bail!("its format {newer} is from a newer agent-shim; upgrade this one"),
+        let is_shared = is_shared(state);
+        let sync = if is_shared { "FULL" } else { "NORMAL" };
+        db.execute_batch(&format!("PRAGMA synchronous = {sync}; PRAGMA wal_autocheckpoint = {LOG_PAGES}"))?;
+        let trail = Self { db, locks, file: file.to_owned(), is_shared, blocks_changed: false.into() };
+        let format = trail.format()?;
+        // The write-ahead log's index is shared memory, which machines cannot share. Only a new trail gets
+        // such a log, so the file server does not bring it back for its own users.
+        if is_shared {
+            let remedy = "it is on a shared file system, and its first use there must be its only one; \
+                          end the sessions, dashboard and export that have it open";
+            trail.set_journal("TRUNCATE").context(remedy)?;
+        } else if format == 0 {
+            trail.set_journal("WAL")?;
         }
+        trail.migrate(format)?;
         Ok(trail)
     }
 
-    fn version(&self) -> rusqlite::Result<i32> {
-        self.db.query_row("PRAGMA user_version", [], |row| row.get(0))
-    }
-
-    fn create(&self) -> Result<()> {
-        // SQLite does not call the busy handler while two connections switch to WAL at once.
+    fn set_journal(&self, mode: &str) -> Result<()> {
+        // SQLite does not call the busy handler while it switches to or from WAL.
         let deadline = Instant::now() + TIMEOUT;
-        while let Err(error) = self.db.execute_batch("PRAGMA journal_mode = WAL") {
+        while let Err(error) = self.db.execute_batch(&format!("PRAGMA journal_mode = {mode}")) {
             if error.sqlite_error_code() != Some(ErrorCode::DatabaseBusy) || Instant::now() > deadline {
                 return Err(error.into());
             }
             std::thread::sleep(Duration::from_millis(1));
         }
-        let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
-        if self.version()? == 0 {
-            self.db.execute_batch(include_str!("schema.sql"))?;
-            self.db.pragma_update(None, "user_version", SCHEMA_VERSION)?;
-            self.load_copy_of_blocks()?;
-        }
-        Ok(transaction.commit()?)
+        Ok(())
     }
 
     /// Runs several writes as one. Nested calls join the outer one.
@@ -83,17 +82,24 @@ impl Trail {
         if !self.db.is_autocommit() {
             return work();
         }
-        let whole = || -> Result<T> {
-            let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
-            let value = work()?;
-            if self.blocks_changed.take() {
-                // The copy matters only if the trail is lost too.
-                let _ = self.save_copy_of_blocks();
-            }
-            transaction.commit()?;
-            Ok(value)
-        };
-        whole().with_context(|| Unusable(self.file.clone()))
+        self.transact(work).with_context(|| Unusable(self.file.clone()))
+    }
+
+    pub(crate) fn transact<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let transaction = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
+        let value = work()?;
+        if self.blocks_changed.take() {
+            // The copy matters only if the trail is lost too.
+            let _ = self.save_copy_of_blocks();
+        }
+        transaction.commit()?;
+        Ok(value)
+    }
+
+    /// Runs several reads on one state of the trail.
+    pub fn read<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _transaction = self.db.is_autocommit().then(|| self.db.unchecked_transaction()).transpose()?;
+        work()
     }
 
     pub(crate) fn rows<T>(
@@ -102,7 +108,7 @@ impl Trail {
         params: impl rusqlite::Params,
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        let all = || self.db.prepare(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>();
+        let all = || self.db.prepare_cached(sql)?.query_map(params, read)?.collect::<rusqlite::Result<_>>();
         all().with_context(|| Unusable(self.file.clone()))
     }
 

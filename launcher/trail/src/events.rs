@@ -5,12 +5,12 @@ use agent_shim_probe_protocol::Parent;
 use agent_shim_sys::members::SessionId;
 use anyhow::Result;
 use jiff::Timestamp;
-use rusqlite::params;
+use rusqlite::{Row, params};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::db::{json_at, time_at};
-use crate::{Trail, Verdict, now, retention};
+use crate::{Trail, Verdict, facts, now, retention};
 
 /// A longer text in an event is cut, so that one command cannot push history out. Any path fits.
 const MAX_TEXT: usize = 4096;
@@ -34,6 +34,15 @@ pub enum Event {
     /// A session whose watcher had died was swept, by its guardian or by a later launch.
     SessionLost {
         verdict: Verdict,
+    },
+    /// What the agent had left running has gone. `verdict` is that of both sweeps.
+    SweptAgain {
+        verdict: Verdict,
+    },
+    /// The sessions of a worktree followed it to a new path.
+    WorktreeMoved {
+        from: String,
+        to: String,
     },
     /// `program` and `foreign` are the probe's word on who made the change.
     Violation {
@@ -133,13 +142,15 @@ impl From<Reason> for Cited {
 }
 
 /// An event as recorded.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Logged {
     /// Grows with each event, and is never used twice.
     pub seq: i64,
     pub time: Timestamp,
     pub session: Option<String>,
     pub event: String,
+    /// Its link in the chain.
+    pub hash: Option<String>,
     #[serde(flatten)]
     pub detail: Map<String, Value>,
 }
@@ -182,6 +193,17 @@ impl Trail {
 
     /// Returns the event's `seq`.
     pub(crate) fn log_at(&self, time: i64, session: Option<SessionId>, event: &Event) -> Result<i64> {
+        self.log_settling(facts::settled_by(event), time, session, event)
+    }
+
+    /// The event holds what these columns of the session's row are now.
+    pub(crate) fn log_settling(
+        &self,
+        columns: Option<&str>,
+        time: i64,
+        session: Option<SessionId>,
+        event: &Event,
+    ) -> Result<i64> {
         let mut detail: Map<String, Value> = serde_json::from_value(serde_json::to_value(event)?)?;
         let name = detail.remove("event").unwrap_or_default();
         detail.values_mut().for_each(cut);
@@ -198,8 +220,9 @@ impl Trail {
                 let append = "UPDATE sessions SET hosts = json_insert(hosts, '$[#]', ?) WHERE id = ?";
                 self.db.execute(append, params![host, session])?;
             }
-            let insert = "INSERT INTO events (time, session, event, detail) VALUES (?, ?, ?, ?)";
-            Ok(self.db.prepare_cached(insert)?.insert(params![time, session, name.as_str(), detail])?)
+            let facts = session.as_ref().zip(columns).map(|(id, columns)| self.facts(id, columns));
+            let facts = facts.transpose()?.flatten().map(|facts| Value::Object(facts).to_string());
+            self.append(time, [session.as_deref(), name.as_str(), Some(&detail), facts.as_deref()])
         })
     }
 
@@ -228,16 +251,20 @@ impl Trail {
     }
 
     pub(crate) fn events(&self, condition: &str, params: impl rusqlite::Params) -> Result<Vec<Logged>> {
-        self.rows(&format!("SELECT * FROM events WHERE {condition}"), params, |row| {
-            Ok(Logged {
-                seq: row.get("seq")?,
-                time: time_at(row, "time")?.unwrap_or_default(),
-                session: row.get("session")?,
-                event: row.get("event")?,
-                detail: json_at(row, "detail")?,
-            })
-        })
+        self.rows(&format!("SELECT * FROM events WHERE {condition}"), params, logged_in)
     }
+}
+
+/// A column that was edited into nonsense is left empty, so that it hides no other event.
+pub(crate) fn logged_in(row: &Row) -> rusqlite::Result<Logged> {
+    Ok(Logged {
+        seq: row.get("seq")?,
+        time: time_at(row, "time").ok().flatten().unwrap_or_default(),
+        session: row.get("session").unwrap_or_default(),
+        event: row.get("event").unwrap_or_default(),
+        hash: row.get("hash").unwrap_or(Some(String::new())),
+        detail: json_at(row, "detail").unwrap_or_default(),
+    })
 }
 
 fn cut(value: &mut Value) {

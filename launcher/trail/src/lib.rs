@@ -2,11 +2,14 @@
 
 mod alerts;
 mod blocks;
+mod chain;
 mod cursors;
 mod db;
 mod events;
+mod facts;
 mod history;
 mod holds;
+mod migrations;
 mod retention;
 mod sessions;
 #[cfg(test)]
@@ -14,9 +17,11 @@ mod tests;
 mod verdict;
 
 pub use blocks::Block;
+pub use chain::{Fate, Stretch};
 pub use cursors::Cursor;
 pub use db::{Trail, Unusable, now};
 pub use events::{Cited, Event, Logged};
+pub use facts::RowCheck;
 pub use history::Filter;
 pub use holds::{Coverage, Holds, Protection};
 pub use sessions::{DOCTORS_DIR, Session, State, Unfinished};

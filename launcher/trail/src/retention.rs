@@ -13,6 +13,14 @@ pub struct Limits {
 }
 
 pub const LIMITS: Limits = Limits { days: 365, bytes: 1 << 30 };
+
+impl Limits {
+    /// Events from before this time have expired.
+    fn cutoff(self) -> i64 {
+        now().as_millisecond() - self.days * 24 * 60 * 60 * 1000
+    }
+}
+
 /// How many events go at once. Launches wait for the lock meanwhile.
 const STEP: u32 = 256;
 
@@ -22,7 +30,7 @@ const MAY_GO: &str = "(session IS NULL OR session NOT IN (SELECT session FROM un
 impl Trail {
     /// Drops one step of expired events, and as many more as it takes to fit. Call it within a write.
     pub(crate) fn prune(&self, limits: Limits) -> Result<()> {
-        let cutoff = now().as_millisecond() - limits.days * 24 * 60 * 60 * 1000;
+        let cutoff = limits.cutoff();
         // Nearly every call ends here, so this is the cheapest query that can tell.
         if self.number("SELECT time FROM events ORDER BY seq LIMIT 1", [])?.is_some_and(|time| time < cutoff)
         {
@@ -30,6 +38,15 @@ impl Trail {
         }
         while self.bytes_in_use()? > limits.bytes && self.drop_oldest(i64::MAX, i64::MAX)? {}
         Ok(())
+    }
+
+    /// Whether retention can have taken the event `seq` of this time. A trail that was full stays nearly so.
+    pub fn may_be_pruned(&self, seq: i64, time: i64) -> Result<bool> {
+        let before = self.number(
+            "SELECT CAST(time AS INTEGER) FROM events WHERE seq < ? ORDER BY seq DESC LIMIT 1",
+            [seq],
+        )?;
+        Ok(time.max(before.unwrap_or(time)) < LIMITS.cutoff() || self.bytes_in_use()? > LIMITS.bytes / 2)
     }
 
     /// The newest event that no export still has to send.
@@ -44,13 +61,27 @@ impl Trail {
         Ok((pragma("page_count")? - pragma("freelist_count")?) * pragma("page_size")?)
     }
 
-    /// A session goes with its last event. Returns whether anything went.
+    /// A session goes with its last event, and nothing goes that follows an event from `before_time` on.
+    /// Returns whether anything went.
     fn drop_oldest(&self, before_time: i64, through_seq: i64) -> Result<bool> {
-        let sql = format!(
-            "DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE {MAY_GO} ORDER BY seq LIMIT {STEP})
-             AND time < ? AND seq <= ? RETURNING session"
+        let going = format!(
+            "WITH oldest AS (SELECT seq FROM events WHERE {MAY_GO} ORDER BY seq LIMIT {STEP})
+             SELECT seq FROM oldest WHERE seq <= ?2 AND seq < coalesce(
+                 (SELECT min(seq) FROM events WHERE time >= ?1 AND seq <= (SELECT max(seq) FROM oldest)), {})",
+            i64::MAX
         );
-        let sessions: Vec<Option<String>> = self.rows(&sql, [before_time, through_seq], |row| row.get(0))?;
+        let bounds = [before_time, through_seq];
+        let mark = format!(
+            "INSERT OR REPLACE INTO pruned SELECT seq, time, hash FROM events WHERE seq IN ({going}) AND hash NOT NULL"
+        );
+        self.db.execute(&mark, bounds)?;
+        let delete = format!("DELETE FROM events WHERE seq IN ({going}) RETURNING session");
+        let sessions: Vec<Option<String>> = self.rows(&delete, bounds, |row| row.get(0))?;
+        self.db.execute(
+            "DELETE FROM pruned WHERE (SELECT min(seq) FROM pruned AS next WHERE next.seq > pruned.seq)
+                 < coalesce((SELECT min(seq) FROM events WHERE events.seq > pruned.seq), ?)",
+            [i64::MAX],
+        )?;
         let emptied =
             "DELETE FROM sessions WHERE id = ?1 AND NOT EXISTS (SELECT 1 FROM events WHERE session = ?1)";
         for session in sessions.iter().collect::<BTreeSet<_>>() {

@@ -69,17 +69,19 @@ fn recovery_byte(id: SessionId) -> u64 {
     watcher_byte(id) + 1
 }
 
-/// Differs between pid namespaces, such as those of containers that share a HOME.
-fn neighbour_byte(id: SessionId) -> u64 {
-    let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino());
-    1 << 50 | (id.number() ^ namespace)
-}
-
 impl Trail {
+    /// Differs between pid namespaces and between machines, such as those that share a HOME.
+    fn neighbour_byte(&self, id: SessionId) -> u64 {
+        let namespace = std::fs::metadata("/proc/self/ns/pid").map_or(0, |found| found.ino());
+        let boot = self.is_shared.then(|| std::fs::read_to_string("/proc/sys/kernel/random/boot_id").ok());
+        let boot = boot.flatten().and_then(|id| u64::from_str_radix(id.get(..8)?, 16).ok());
+        1 << 50 | (id.number() ^ namespace ^ boot.unwrap_or(0))
+    }
+
     /// Opens the row. It is `active` for as long as this `Trail` stays open.
     pub fn open_session(&self, session: &Session, dir: &Path) -> Result<()> {
         let id = session.id.parse()?;
-        [watcher_byte(id), neighbour_byte(id)].into_iter().try_for_each(|byte| self.locks.take(byte))?;
+        [watcher_byte(id), self.neighbour_byte(id)].into_iter().try_for_each(|byte| self.locks.take(byte))?;
         self.write(|| {
             self.db.execute(
                 "INSERT INTO sessions (id, agent, user, pid, worktree, task, scope, run, holds, started)
@@ -126,7 +128,7 @@ impl Trail {
                 self.db.execute("INSERT INTO unfinished VALUES (?, x'')", [&name])?;
             }
             let text = "its events were in an earlier trail; this row was made from the undo store".into();
-            self.log(Some(id), &Event::Notice { text })
+            self.log_settling(Some("*"), now().as_millisecond(), Some(id), &Event::Notice { text }).map(drop)
         })
     }
 
@@ -137,9 +139,14 @@ impl Trail {
     /// For a worktree that has a new path.
     pub fn move_sessions(&self, from: &Path, to: &Path) -> Result<()> {
         let sql = "UPDATE sessions SET worktree = ? WHERE worktree = ?";
-        self.write(|| Ok(self.db.execute(sql, [to, from].map(Path::to_string_lossy)).map(drop)?))
+        let [from, to] = [from, to].map(|path| path.to_string_lossy().into_owned());
+        self.write(|| match self.db.execute(sql, [&to, &from])? {
+            0 => Ok(()),
+            _ => self.log(None, &Event::WorktreeMoved { from, to }),
+        })
     }
 
+    /// The event that says so must follow in the same write, as after `set_verdict`.
     pub fn close_session(&self, id: SessionId, exit: Option<i32>) -> Result<()> {
         let sql = "UPDATE sessions SET ended = ?, exit = ? WHERE id = ?";
         self.write(|| {
@@ -173,7 +180,7 @@ impl Trail {
 
     /// Whether the session has a watcher, and its pids mean here what they mean there.
     pub fn is_neighbour(&self, id: SessionId) -> Result<bool> {
-        Ok(self.locks.is_held(neighbour_byte(id))?)
+        Ok(self.locks.is_held(self.neighbour_byte(id))?)
     }
 
     /// Keeps launches from recovering a session for as long as the result lives. It needs no open trail.

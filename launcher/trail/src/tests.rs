@@ -53,7 +53,32 @@ fn an_expired_session_goes_unless_it_still_has_to_be_swept() {
         (begin(&trail, 400, 1), finished(&trail, 366, 1), finished(&trail, 364, 1));
     trail.prune(LIMITS).unwrap();
     assert_eq!(kept(&trail), [unswept, recent]);
-    assert_eq!(trail.events_after(0, None, 10).unwrap().len(), 2);
+    let stretch = trail.follow(&Default::default(), 10).unwrap();
+    assert_eq!((stretch.events.len(), stretch.pruned, stretch.edits), (2, 1, vec![]));
+
+    // The two pruned stretches become one.
+    trail.finish_session(unswept).unwrap();
+    trail.prune(LIMITS).unwrap();
+    let stretch = trail.follow(&Default::default(), 10).unwrap();
+    assert_eq!((stretch.events.len(), stretch.pruned, stretch.edits), (1, 2, vec![]));
+    assert_eq!(trail.number("SELECT count(*) FROM pruned", []).unwrap(), Some(1));
+}
+
+#[test]
+fn a_trail_that_was_once_opened_over_the_network_has_no_write_ahead_log_from_then_on() {
+    let (state, local) = new_trail();
+    let first = finished(&local, 0, 1);
+    let files = || std::fs::read_dir(&state).unwrap().map(|file| file.unwrap().file_name());
+    let has_log = || files().any(|name| name == "trail.db-wal" || name == "trail.db-shm");
+    assert!(has_log());
+    drop(local);
+
+    let remote = Trail::connect(state.path(), &state.path().join("trail.db"), |_| true).unwrap();
+    let local = Trail::open(state.path()).unwrap();
+    let all = [first, finished(&remote, 0, 1), finished(&local, 0, 1)];
+    assert!(!has_log());
+    assert_eq!((kept(&remote), kept(&local)), (all.into(), all.into()));
+    assert!(remote.follow(&Default::default(), 10).unwrap().edits.is_empty());
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::{Alert, Error, Health, Reply, Request, Session, frame};
+use crate::{Alert, Entry, Error, Health, Reply, Request, Session, frame};
 
 pub struct Connection {
     reader: BufReader<UnixStream>,
@@ -38,13 +38,26 @@ impl Connection {
     }
 
     pub fn sessions(socket: &Path) -> Result<Vec<Session>, Error> {
-        let mut connection = Self::ask(socket, &Request::Sessions)?;
-        let mut sessions = Vec::new();
+        Self::ask(socket, &Request::Sessions)?.list(|reply| match reply {
+            Reply::Session(session) => Some(session),
+            _ => None,
+        })
+    }
+
+    /// Each user's entries come oldest first.
+    pub fn history(socket: &Path, everyone: bool) -> Result<Vec<Entry>, Error> {
+        Self::ask(socket, &Request::History { everyone })?.list(|reply| match reply {
+            Reply::Entry(entry) => Some(entry),
+            _ => None,
+        })
+    }
+
+    fn list<T>(mut self, item: fn(Reply) -> Option<T>) -> Result<Vec<T>, Error> {
+        let mut items = Vec::new();
         loop {
-            match connection.receive()? {
-                Reply::Session(session) => sessions.push(session),
-                Reply::End => return Ok(sessions),
-                _ => return Err(Error::Malformed),
+            match self.receive()? {
+                Reply::End => return Ok(items),
+                reply => items.push(item(reply).ok_or(Error::Malformed)?),
             }
         }
     }

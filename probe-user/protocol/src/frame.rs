@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Reply, Request};
 
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 pub const HEADER: usize = 4;
 pub const MAX_REQUEST: usize = 32 << 10;
 /// Room for any request's content, or any record of the kernel's, with what the probe adds to it.

@@ -6,11 +6,13 @@
 mod client;
 mod event;
 pub mod frame;
+mod history;
 #[cfg(test)]
 mod tests;
 
 pub use client::Connection;
 pub use event::{Action, Exec, Name, Write};
+pub use history::{Entry, Fact, Head};
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_SOCKET: &str = "/run/agent-shim/probe.sock";
@@ -47,6 +49,10 @@ pub enum Request {
     /// Answered by an `Alert` for each kept one that the caller may see, oldest first, then `End`. With
     /// `follow`, new ones come after that.
     Alerts { follow: bool },
+    /// Adds a `Fact::Recorded` to the caller's history. Answered by `End`.
+    Record { session: String, fact: Fact },
+    /// Answered by each `Entry` of the caller's or, with `everyone`, that the caller may see, then `End`.
+    History { everyone: bool },
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -67,6 +73,7 @@ pub enum Reply<'a> {
     Session(Session),
     Alert(Alert),
     End,
+    Entry(Entry),
 }
 
 /// What a shim says of its launch. The probe passes it on to operators and does not check it.

@@ -8,13 +8,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use agent_shim_probe_protocol::{Launch, Session};
+use agent_shim_probe_protocol::{Fact, Launch, Session};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::feed::Feed;
 pub use self::outbox::Outbox;
 use crate::cgroup::{self, Cgroup, Hierarchy};
+use crate::history::History;
 use crate::kernel::Kernel;
 use crate::process::Process;
 
@@ -32,6 +33,7 @@ struct Live {
 pub struct Sessions {
     kernel: Arc<Kernel>,
     folder: PathBuf,
+    pub history: History,
     /// By cgroup id.
     live: Mutex<HashMap<u64, Live>>,
 }
@@ -49,7 +51,7 @@ impl Sessions {
     pub fn restore(kernel: Arc<Kernel>, state: &Path) -> Result<Self> {
         let folder = state.join("sessions");
         fs::create_dir_all(&folder)?;
-        let mut live = HashMap::new();
+        let (mut live, history) = (HashMap::new(), History::open(state)?);
         for file in fs::read_dir(&folder)? {
             let file = file?.path();
             match serde_json::from_slice::<Live>(&fs::read(&file)?) {
@@ -57,10 +59,15 @@ impl Sessions {
                     kernel.add_session(session.cgroup.id, session.about.uid)?;
                     live.insert(session.cgroup.id, session);
                 }
-                _ => fs::remove_file(file)?,
+                ended => {
+                    ended
+                        .iter()
+                        .for_each(|it| history.add(it.about.uid, &it.about.launch.session, Fact::Ended));
+                    fs::remove_file(file)?
+                }
             }
         }
-        Ok(Self { kernel, folder, live: Mutex::new(live) })
+        Ok(Self { kernel, folder, history, live: Mutex::new(live) })
     }
 
     fn live(&self) -> MutexGuard<'_, HashMap<u64, Live>> {
@@ -76,10 +83,7 @@ impl Sessions {
         launch: Launch,
     ) -> Result<Subscription> {
         let name = &launch.session;
-        ensure!(
-            (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric()),
-            "a session's id must be 1 to 64 letters and digits"
-        );
+        check_id(name)?;
         // The socket may have outlived the process that connected it, and the pid be another user's by now.
         ensure!(
             process.uids().is_some_and(|[_, effective]| effective == uid),
@@ -92,6 +96,8 @@ impl Sessions {
         ensure!(count < MAX_PER_USER, "a user can have at most {MAX_PER_USER} sessions at once");
 
         let cgroup = Cgroup::create(&parent, name)?;
+        let (agent, worktree) = (launch.agent.clone(), launch.worktree.clone());
+        self.history.add(uid, name, Fact::Started { agent, worktree, pid: process.0 });
         let about =
             Session { launch, uid, user: crate::user_name(uid), pid: process.0, started: crate::now() };
         let mut session = Live { about, cgroup: cgroup.clone(), feed: None };
@@ -165,10 +171,17 @@ impl Sessions {
             self.live().values().filter(|live| live.feed.is_none()).map(|live| live.cgroup.clone()).collect();
         for cgroup in unwatched.iter().filter(|cgroup| cgroup.remove()) {
             self.kernel.remove_session(cgroup.id);
-            self.live().remove(&cgroup.id);
+            let ended = self.live().remove(&cgroup.id);
+            ended.iter().for_each(|it| self.history.add(it.about.uid, &it.about.launch.session, Fact::Ended));
             let _ = fs::remove_file(self.file(cgroup));
         }
     }
+}
+
+pub fn check_id(id: &str) -> Result<()> {
+    let is_plain = (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    ensure!(is_plain, "a session's id must be 1 to 64 letters and digits");
+    Ok(())
 }
 
 impl Subscription {

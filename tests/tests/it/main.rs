@@ -23,6 +23,7 @@ mod steps;
 mod support;
 mod sweep;
 mod trail;
+mod verify;
 mod walls;
 mod week;
 mod yama;

@@ -7,7 +7,7 @@ use std::process::Command;
 use agent_shim_tests::{Machine, Run, offline_after};
 use serde_json::{Value, json};
 
-/// A trail as format 1 wrote it. A change to the schema takes a new number, a migration and a new fixture.
+/// A trail as format 1 wrote it. A change to the schema takes a migration, and a fixture once it is released.
 const FORMAT_1: &str = include_str!("../fixtures/trail-1.sql");
 
 fn with_fixture() -> Machine {
@@ -25,10 +25,38 @@ fn format_of(m: &Machine) -> (i64, Vec<String>) {
 }
 
 #[test]
-fn a_new_trail_has_the_format_of_the_stored_one() {
+fn a_new_trail_has_the_format_of_a_migrated_one() {
     let m = Machine::new();
     m.run("true").succeeds();
-    assert_eq!(format_of(&m), format_of(&with_fixture()));
+    let stored = with_fixture();
+    stored.sessions();
+    assert_eq!(format_of(&m), format_of(&stored));
+}
+
+#[test]
+fn a_trail_of_format_1_is_chained_and_a_watcher_of_that_format_may_finish_its_session() {
+    let m = with_fixture();
+    let open = "INSERT INTO sessions (id, agent, user, pid, worktree, run, holds, started)
+                    VALUES ('ba9876543210', 'run', 'u', 1, '/w', 'exec', '{}', 0);
+                INSERT INTO unfinished VALUES ('ba9876543210', x'');
+                INSERT INTO events VALUES (9, 0, 'ba9876543210', 'session-started', '{}')";
+    let write = |sql: &str| m.open_trail().execute_batch(sql).unwrap();
+    let end = |id| {
+        format!(
+            "INSERT INTO events (time, session, event, detail) VALUES (0, '{id}', 'session-ended', '{{}}')"
+        )
+    };
+    write(open);
+    m.shim(["verify"]).finish().succeeds().prints("7 events of 2 sessions");
+    write(
+        &(end("ba9876543210")
+            + "; UPDATE sessions SET ended = 0, verdict = 'clean' WHERE seq = 2; DELETE FROM unfinished"),
+    );
+    m.shim(["verify"]).finish().succeeds().prints("1 event from an older agent-shim");
+    write("UPDATE sessions SET verdict = 'clean'");
+    m.shim(["verify"]).finish().exits(2).prints("`verdict` of session 0123456789ab");
+    write(&end("0123456789ab"));
+    m.shim(["verify"]).finish().exits(2).prints("event 11 was added");
 }
 
 #[test]
@@ -69,6 +97,7 @@ fn launches_drop_what_is_over_a_year_old_and_never_reuse_its_numbers() {
     let [session] = &m.sessions()[..] else { panic!("not one session") };
     assert_eq!(session["verdict"], "clean");
     assert!(m.log().iter().all(|event| event["seq"].as_i64() > last_old));
+    m.shim(["verify"]).finish().succeeds().prints("pruned by age or size: 6 events");
 }
 
 /// What format 1 left in `/mnt/home` after `lost.sh` and `blocked.sh`. A snapshot holds full paths, so the
@@ -107,6 +136,7 @@ fn a_lost_sessions_snapshot_of_format_1_is_swept_and_undone() {
         let [violation] = &violations[..] else { panic!("{violations:?}") };
         assert_eq!(violation["path"], "README.md");
         m.shim(["undo", "132456e32576"]).finish().succeeds();
+        m.shim(["verify"]).finish().succeeds();
         assert_eq!([m.read("README.md"), m.read("src/main.txt")], ["A project.\n", "The source.\n"]);
     });
 }

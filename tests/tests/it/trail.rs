@@ -154,4 +154,5 @@ fn a_hundred_launches_at_once_on_a_new_machine_lose_no_row() {
     assert!(sessions.iter().all(|session| session["state"] == "ended" && session["verdict"] == "clean"));
     assert_eq!(sessions.iter().map(|session| &session["id"]).collect::<HashSet<_>>().len(), 100);
     assert_eq!((m.events("session-started").len(), m.events("session-ended").len()), (100, 100));
+    m.shim(["verify"]).finish().succeeds();
 }

@@ -6,6 +6,7 @@ mod activity;
 mod authors;
 mod client;
 mod forbidden;
+pub mod history;
 mod links;
 mod registration;
 mod write_log;

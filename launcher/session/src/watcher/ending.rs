@@ -80,8 +80,10 @@ pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
         let trail = watch.recorder.trail();
         let _ = trail.write(|| {
             watch.subject().record(&trail, &later, verdict)?;
+            trail.log(Some(watch.launch.id), &Event::SweptAgain { verdict })?;
             trail.finish_session(watch.launch.id)
         });
+        watch.tell_probe(&trail, Some(verdict));
         findings = later;
     }
     watch.clean_up(&findings, true);
@@ -164,6 +166,7 @@ impl Watch {
             if is_last_sweep { trail.finish_session(id) } else { Ok(()) }
         });
         findings.incomplete.extend(recorded.err().map(|error| format!("{error:#}")));
+        self.tell_probe(&trail, Some(verdict::of(findings)));
         self.subject().tell(findings);
         verdict::of(findings)
     }

@@ -51,11 +51,11 @@ use agent_shim_sweep::{Depth, Extent, Snapshot};
 use agent_shim_sys::seccomp::Listener;
 use agent_shim_sys::{terminal, wire};
 use agent_shim_trail as trail;
-use agent_shim_trail::{Event, Session, State, Trail};
+use agent_shim_trail::{Event, Session, State, Trail, Verdict};
 use anyhow::{Context, Result, anyhow};
 use rustix::process::{Pid, PidfdFlags, Resource, Rlimit, getrlimit, pidfd_open, setrlimit};
 
-use crate::probe::{Client, Outcome, Watched};
+use crate::probe::{self, Client, Outcome, Watched};
 use crate::recorder::Recorder;
 use crate::refusal::tell_of_refusal;
 use crate::report::Report;
@@ -191,6 +191,13 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
 }
 
 impl Watch {
+    fn tell_probe(&self, trail: &Trail, verdict: Option<Verdict>) {
+        let Launch { plan, id, .. } = self.launch;
+        if self.client.get().is_some() {
+            probe::history::tell(probe::socket(&plan.policy), trail, &plan.dirs, *id, verdict);
+        }
+    }
+
     fn open_row(&self, more_notices: Vec<String>) -> Result<()> {
         let Launch { plan, id, dir, .. } = self.launch;
         let session = Session {
@@ -219,6 +226,7 @@ impl Watch {
             trail.log(Some(*id), &Event::SessionStarted { agent, worktree })?;
             notices().try_for_each(|text| trail.log(Some(*id), &Event::Notice { text: text.clone() }))
         })?;
+        self.tell_probe(&trail, None);
         notices().for_each(terminal::say);
         Ok(())
     }
