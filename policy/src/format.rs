@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Fault;
 use crate::yaml::Located;
+use crate::{Exports, Unshimmed};
 
 pub(crate) type Entries = Vec<Located<String>>;
 pub(crate) type Setting<T> = Option<Located<T>>;
@@ -41,6 +42,37 @@ pub(crate) struct Section {
     pub trust: Setting<Trust>,
     /// For one agent: the other agents that it may start.
     pub may_start: Entries,
+    /// In the machine's policy: whom users ask for a change to it.
+    pub contact: Setting<String>,
+    /// In the machine's policy: how far users may widen their sessions.
+    pub grantable: Setting<Grantable>,
+    /// In the machine's policy: where every user's events go.
+    pub export: Setting<Exports>,
+}
+
+impl Section {
+    /// Its keys that only the machine's policy takes, each with its line.
+    pub fn machine_keys(&self) -> impl Iterator<Item = (&'static str, Option<usize>)> {
+        let keys = [
+            ("contact", self.contact.as_ref().map(|it| it.line)),
+            ("grantable", self.grantable.as_ref().map(|it| it.line)),
+            ("export", self.export.as_ref().map(|it| it.line)),
+            ("probe.unshimmed", self.probe.unshimmed.as_ref().map(|it| it.line)),
+        ];
+        keys.into_iter().filter_map(|(key, line)| Some((key, line?)))
+    }
+}
+
+/// A list for each kind of grant. Without the list anything may be granted, and with an empty one nothing.
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Grantable {
+    pub read: Option<Entries>,
+    pub write: Option<Entries>,
+    pub socket: Option<Entries>,
+    pub host: Option<Entries>,
+    pub command: Option<Entries>,
+    pub env: Option<Entries>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -80,6 +112,8 @@ pub(crate) struct Probe {
     pub socket: Setting<String>,
     /// Whether a launch without the probe is refused.
     pub required: Setting<bool>,
+    /// In the machine's policy: whether an agent that starts outside a session is killed.
+    pub unshimmed: Setting<Unshimmed>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

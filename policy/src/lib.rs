@@ -15,6 +15,7 @@ mod host;
 mod judge;
 mod layers;
 mod limits;
+mod machine;
 mod pattern;
 mod policy;
 mod reason;
@@ -35,8 +36,9 @@ pub use host::{
     AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,
 };
 pub use judge::{Exemption, Facts, Guard, Judge, Kind, Lift, Lifts, Parent, Place, Regions, Ruling, Upkeep};
-pub use layers::{Layers, Surroundings};
+pub use layers::{Bounds, Layers, Surroundings};
 pub use limits::{Limit, Limits};
+pub use machine::{Exports, MachinePolicy, Receiver, Unshimmed};
 pub use pattern::PathPattern;
 pub use policy::Policy;
 pub use reason::{Control, Reason};
@@ -45,6 +47,8 @@ pub use scope::Scope;
 
 /// The name of the operator's policy, and of the worktree's.
 pub const POLICY_FILE: &str = "AGENT_POLICY.yaml";
+/// The machine's policy. Nothing moves it.
+pub const MACHINE_FILE: &str = "/etc/agent-shim/AGENT_POLICY.yaml";
 /// The name of the file beside the operator's policy that `agent-shim allow` keeps.
 pub const GRANTS_FILE: &str = "AGENT_GRANTS.yaml";
 /// The name of the scope manifest at a worktree's root.

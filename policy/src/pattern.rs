@@ -10,6 +10,14 @@ use serde::{Deserialize, Serialize};
 use crate::Context;
 
 pub(crate) const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
+/// The variables that have a default in HOME.
+pub(crate) const USUAL_FOLDERS: [(&str, &str); 5] = [
+    ("XDG_CONFIG_HOME", ".config"),
+    ("XDG_CACHE_HOME", ".cache"),
+    ("XDG_DATA_HOME", ".local/share"),
+    ("XDG_STATE_HOME", ".local/state"),
+    ("CARGO_HOME", ".cargo"),
+];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct PathPattern {
@@ -192,6 +200,25 @@ impl PathPattern {
         self.matches(path, is_dir) || path.ancestors().skip(1).any(|dir| self.matches(dir, true))
     }
 
+    /// A path that stands for its matches: the pattern itself, read as a name.
+    pub(crate) fn sample(&self) -> PathBuf {
+        match &self.rest {
+            Rest::Nothing => self.base().into(),
+            Rest::Anchored(glob) | Rest::Floating { glob, .. } => self.base().join(glob),
+        }
+    }
+
+    /// Whether both may cover one path. Two names that match at any depth are taken not to lie in each other.
+    pub fn may_meet(&self, other: &Self) -> bool {
+        let reaches = |one: &Self, other: &Self| {
+            let is_within_reach = |rest: &Path| one.depth().is_none_or(|depth| rest.iter().count() < depth);
+            one.covers(&other.sample(), true)
+                || other.base().strip_prefix(one.base()).is_ok_and(is_within_reach)
+                    && !(one.floats() && other.floats())
+        };
+        reaches(self, other) || reaches(other, self)
+    }
+
     fn beneath<'p>(&self, path: &'p [u8]) -> Option<&'p [u8]> {
         let base = self.base.as_bytes();
         path.strip_prefix(base.strip_suffix(b"/").unwrap_or(base))?.strip_prefix(b"/")
@@ -238,15 +265,10 @@ fn refuse_choices(glob: &str) -> Result<(), BadPattern> {
 }
 
 fn variable(name: &str, context: &Context) -> Result<PathBuf, BadPattern> {
-    let usual = match name {
-        "HOME" => return Ok(context.home.to_owned()),
-        "XDG_CONFIG_HOME" => Some(".config"),
-        "XDG_CACHE_HOME" => Some(".cache"),
-        "XDG_DATA_HOME" => Some(".local/share"),
-        "XDG_STATE_HOME" => Some(".local/state"),
-        "CARGO_HOME" => Some(".cargo"),
-        _ => None,
-    };
+    if name == "HOME" {
+        return Ok(context.home.to_owned());
+    }
+    let usual = USUAL_FOLDERS.iter().find(|(known, _)| *known == name).map(|(_, usual)| usual);
     let set = (context.variable)(OsStr::new(name)).map(PathBuf::from).filter(|path| path.is_absolute());
     set.or(usual.map(|usual| context.home.join(usual))).ok_or_else(|| BadPattern::Unset(name.to_owned()))
 }

@@ -3,8 +3,11 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::command::{self, Command};
+use crate::layers::Bounds;
+use crate::rule::restricting;
 use crate::{
-    AgentRule, CommandPattern, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules, RunMode, Trust,
+    AgentRule, CommandPattern, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules,
+    RunMode, Trust,
 };
 
 /// All layers merged, for one agent in one worktree.
@@ -43,6 +46,17 @@ pub struct Policy {
     /// The projects whose folders lie inside the worktree, and so do not apply to it.
     #[serde(skip)]
     pub inner_projects: Vec<(Origin, PathBuf)>,
+    /// The files that it was made from, in order.
+    #[serde(skip)]
+    pub files: Vec<Document>,
+    /// A user's entries that the machine's policy leaves without effect.
+    #[serde(skip)]
+    pub overruled: Vec<Origin>,
+    #[serde(skip)]
+    pub bounds: Bounds,
+    /// While the layers are merged under a machine's policy: the user's exceptions, each with a path that it names.
+    #[serde(skip)]
+    pub exceptions: Vec<(Origin, Option<PathBuf>)>,
 }
 
 impl Policy {
@@ -61,6 +75,17 @@ impl Policy {
         command::denial(&self.denied_commands, pipeline)
     }
 
+    /// The same for a line whose words need no quotes.
+    pub fn denied_line(&self, line: &str) -> Option<&Origin> {
+        let command = |stage: &str| {
+            let mut words = stage.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned());
+            let names =
+                words.next().iter().flat_map(|program| program.rsplit('/').next()).map(Into::into).collect();
+            Command { names, args: words.collect() }
+        };
+        self.denied_command(&line.split('|').map(command).collect::<Vec<_>>())
+    }
+
     pub fn keeps_variable(&self, name: &str) -> bool {
         self.removed_variable(name).is_none()
             && self.kept_variables.iter().any(|glob| command::wild(glob, name))
@@ -68,6 +93,7 @@ impl Policy {
 
     /// The entry that keeps a variable from the agent.
     pub fn removed_variable(&self, name: &str) -> Option<&Origin> {
-        self.removed_variables.deciding(|glob| command::wild(glob, name)).map(|rule| &rule.origin)
+        restricting(&self.removed_variables, |rule| command::wild(&rule.pattern, name))
+            .map(|rule| &rule.origin)
     }
 }

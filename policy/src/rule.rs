@@ -80,6 +80,10 @@ impl<P> Rules<P> {
         self.0.sort_by_cached_key(is_late);
     }
 
+    pub(crate) fn retain(&mut self, keep: impl Fn(&Rule<P>) -> bool) {
+        self.0.retain(keep);
+    }
+
     pub(crate) fn surround(
         &mut self,
         before: impl IntoIterator<Item = Rule<P>>,
@@ -93,10 +97,22 @@ impl<P> Rules<P> {
     pub(crate) fn add(&mut self, rule: Rule<P>, names: impl Fn(&P, &P) -> bool) {
         let before = self.0.len();
         if rule.exception {
-            self.0.retain(|earlier| earlier.exception || !names(&rule.pattern, &earlier.pattern));
+            let is_named = |earlier: &Rule<P>| !earlier.exception && names(&rule.pattern, &earlier.pattern);
+            let stays = |earlier: &Rule<P>| earlier.origin.is_machine() && !rule.origin.is_machine();
+            self.0.retain(|earlier| !is_named(earlier) || stays(earlier));
+            if self.iter().any(is_named) {
+                return self.0.push(rule);
+            }
         }
         if self.0.len() == before {
             self.0.push(rule);
         }
     }
+}
+
+/// The last entry that applies, unless it is an exception. No user's exception reaches the machine's entries.
+pub(crate) fn restricting<P>(rules: &[Rule<P>], applies: impl Fn(&Rule<P>) -> bool) -> Option<&Rule<P>> {
+    let last = rules.iter().rfind(|rule| applies(rule))?;
+    let of_machine = || rules.iter().rfind(|rule| rule.origin.is_machine() && applies(rule));
+    if last.exception { of_machine().filter(|rule| !rule.exception) } else { Some(last) }
 }

@@ -84,7 +84,8 @@ impl GrantsFile {
 
     pub fn save(&mut self) -> Result<()> {
         let text = self.document()?.text;
-        agent_shim_fs::files::replace(&self.file, text.as_bytes(), 0o600)
+        std::fs::create_dir_all(self.file.with_file_name(""))
+            .and_then(|()| agent_shim_fs::files::replace(&self.file, text.as_bytes(), 0o600))
             .with_context(|| format!("cannot write {}; make its folder writable", self.file.display()))
     }
 }

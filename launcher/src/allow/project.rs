@@ -8,7 +8,7 @@ use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_fs::paths::normalize;
-use agent_shim_policy::{AgentRule, Command, Destination, Document, Guard, HostRefusal, Origin, Reason};
+use agent_shim_policy::{AgentRule, Destination, Document, Guard, HostRefusal, Origin, Reason};
 use agent_shim_session::live::GrantChange;
 use agent_shim_session::logins::outside::AgentWritable;
 use agent_shim_session::plan::{Options, Plan, resolve_grant};
@@ -82,11 +82,13 @@ impl Project {
     /// Adds a grant if it would work, and returns the lines that tell of it.
     fn add(&self, grant: &Grant, reach: &AgentWritable, grants_file: &mut GrantsFile) -> Result<Vec<String>> {
         grants_file.grants_of(&self.worktree)?.remove(&grant.to_string());
+        let before = self.plan(None, Some(grants_file.document()?))?;
         let entries = self.entries(grant, reach, grants_file)?;
         let lines: Vec<_> = entries.lines().map(|line| format!("  {line}")).collect();
         grants_file.grants_of(&self.worktree)?.insert(grant.to_string(), entries);
         let agent = if let Grant::Write { path } = grant { self.instructed_by(path) } else { None };
         let trial = self.plan(agent, Some(grants_file.document()?)).map_err(without_place)?;
+        check_machine(grant, &before, &trial)?;
         if let Some(rule) = obstacle(grant, &trial, || survey(&trial))? {
             bail!("`{grant}` cannot be granted: {rule}");
         }
@@ -233,7 +235,7 @@ impl Project {
                 entries.allow_host(name);
             }
             Grant::Command { line } => {
-                let is_denied = |plan: &Plan| denial(plan, line).is_some();
+                let is_denied = |plan: &Plan| plan.policy.denied_line(line).is_some();
                 ensure!(
                     self.every_plan(Some(&others))?.iter().any(is_denied),
                     "no rule denies `{line}`, so it needs no grant"
@@ -320,7 +322,7 @@ pub fn obstacle<S: std::borrow::Borrow<Snapshot>>(
                 other => other.map(|_| Reason::other("it is not in network.allow")),
             }
         }
-        Grant::Command { line } => denial(plan, line).map(Reason::from),
+        Grant::Command { line } => plan.policy.denied_line(line).map(Reason::from),
         Grant::Env { name } => plan.policy.removed_variable(name).map(Reason::from),
         Grant::Socket { path } => {
             (!plan.files.sockets.contains(path)).then(|| Reason::other("it is not in filesystem.sockets"))
@@ -329,14 +331,26 @@ pub fn obstacle<S: std::borrow::Borrow<Snapshot>>(
     })
 }
 
-fn denial<'p>(plan: &'p Plan, line: &str) -> Option<&'p Origin> {
-    let command = |stage: &str| {
-        let mut words = stage.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned());
-        let names =
-            words.next().iter().flat_map(|program| program.rsplit('/').next()).map(Into::into).collect();
-        Command { names, args: words.collect() }
+/// Fails if the machine's policy forbids the grant that `after` has and `before` lacks.
+fn check_machine(grant: &Grant, before: &Plan, after: &Plan) -> Result<()> {
+    let Some(machine) = after.machine_policy() else { return Ok(()) };
+    let is_old = |entry: &Origin| {
+        before
+            .policy
+            .overruled
+            .iter()
+            .any(|it| (&it.file, &it.key, &it.text) == (&entry.file, &entry.key, &entry.text))
     };
-    plan.policy.denied_command(&line.split('|').map(command).collect::<Vec<_>>())
+    let why = match obstacle(grant, after, || survey(after))? {
+        Some(Reason::Entry(rule)) if rule.is_machine() => format!("the machine's policy has {rule}"),
+        _ => match after.policy.overruled.iter().find(|entry| !is_old(entry)) {
+            Some(Origin { key, text, .. }) => {
+                format!("the machine's policy does not let users add {key}: \"{text}\"")
+            }
+            None => return Ok(()),
+        },
+    };
+    bail!("`{grant}` cannot be granted: {why}; {}", machine.whom_to_ask())
 }
 
 /// A grant from its name in the grants file.

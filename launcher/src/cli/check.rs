@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::{dirs, files, links};
-use agent_shim_policy::{Document, Layers, POLICY_FILE, Scope};
+use agent_shim_policy::{Document, Error, Layers, MACHINE_FILE, MachinePolicy, POLICY_FILE, Scope};
 use agent_shim_session::plan;
 use agent_shim_session::plan::{Options, RUN, policy_file, with_context};
 use agent_shim_sys::terminal;
@@ -18,7 +18,7 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
     let cwd = dirs::current()?;
     let Some(file) = file else {
         let repo = Repo::discover(&cwd, &dirs.home);
-        check_policy(&Layers::read(&policy_file(&dirs), &dirs.config, &repo.worktree)?, &dirs, &repo)?;
+        check_policy(&plan::read_layers(&policy_file(&dirs), &dirs, &repo.worktree)?, &dirs, &repo)?;
         let options = Options::at(cwd, None);
         return plan::read_scopes(&options, &dirs, &repo)?
             .iter()
@@ -36,15 +36,26 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
             &if repo.is_found() { repo } else { Repo::discover(&cwd, &dirs.home) }.worktree,
         );
     }
+    let empty = || Document { name: policy_file(&dirs).display().to_string(), text: "version: 1".into() };
+    let is_installed = path == links::real(MACHINE_FILE.as_ref());
+    if is_installed || MachinePolicy::is_meant_by(&document.text) {
+        is_installed.then(MachinePolicy::read).transpose()?;
+        let merged = MachinePolicy::parse(document.text).and_then(|machine| {
+            let layers = Layers { machine: Some(machine), operator: empty(), grants: None, worktree: None };
+            with_context(&dirs, &repo.worktree, RUN, |context| layers.merge(context))
+        });
+        merged.map_err(|error| Error { file: document.name.clone(), ..error })?;
+        return Ok(print(format_args!("{}: a valid policy for a machine", document.name))?);
+    }
     let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != links::real(&policy_file(&dirs));
     let layers = if is_worktrees && (repo.git_dir.is_some() || repo.worktree == cwd) {
-        let operator = Document { name: policy_file(&dirs).display().to_string(), text: "version: 1".into() };
         with_context(&dirs, &repo.worktree, RUN, |context| {
-            Layers { operator, grants: None, worktree: Some(document.clone()) }.merge(context)
+            Layers { machine: None, operator: empty(), grants: None, worktree: Some(document.clone()) }
+                .merge(context)
         })?;
         return Ok(print(format_args!("{}: a valid worktree policy", document.name))?);
     } else {
-        Layers { operator: document, grants: None, worktree: None }
+        Layers { machine: None, operator: document, grants: None, worktree: None }
     };
     check_policy(&layers, &dirs, &Repo::discover(&cwd, &dirs.home))
 }
@@ -57,8 +68,8 @@ fn check_policy(layers: &Layers, dirs: &Dirs, repo: &Repo) -> Result<()> {
     plan::doubts::find(&policy, layers.operator.name.as_ref(), &repo.worktree, &dirs::current()?, &dirs.home)
         .iter()
         .for_each(terminal::say);
-    let mut documents = [&layers.operator].into_iter().chain(&layers.grants).chain(&layers.worktree);
-    Ok(documents.try_for_each(|document| print(format_args!("{}: a valid policy", document.name)))?)
+    plan::overruled(layers, &policy).iter().for_each(terminal::say);
+    Ok(layers.files().try_for_each(|document| print(format_args!("{}: a valid policy", document.name)))?)
 }
 
 fn accept_scope(scope: &Scope, worktree: &Path) -> Result<()> {

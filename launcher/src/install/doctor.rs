@@ -11,7 +11,7 @@ use agent_shim_fs::dirs::{Dirs, search_path};
 use agent_shim_fs::files::is_program;
 use agent_shim_fs::links::real;
 use agent_shim_policy::{Grant, NetworkMode};
-use agent_shim_session::plan::{Options, Plan, policy_file};
+use agent_shim_session::plan::{Options, Plan};
 use agent_shim_session::probe;
 use agent_shim_sys::kernel::Kernel;
 use anyhow::Result;
@@ -90,7 +90,7 @@ fn check_policy_and_probe(dirs: &Dirs, kernel: Kernel, report: &mut Checklist) {
         Ok(plan) => plan.policy,
         Err(error) => return report.problem(format_args!("{error:#}")),
     };
-    report.line("ok", format_args!("{} is valid", policy_file(dirs).display()));
+    policy.files.iter().for_each(|file| report.line("ok", format_args!("{} is valid", file.name)));
     let missing = format!("no probe runs, so an agent outside a shim goes unnoticed; {}", probe::REMEDY);
     match (probe::answers(&policy), policy.probe_required) {
         (true, _) => report.line("ok", "the probe answers"),

@@ -26,6 +26,7 @@ pub enum Event {
     SessionStarted {
         agent: String,
         worktree: String,
+        policies: Vec<PolicyFile>,
     },
     SessionEnded {
         exit: Option<i32>,
@@ -125,6 +126,12 @@ pub enum Event {
     Notice {
         text: String,
     },
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct PolicyFile {
+    pub path: String,
+    pub sha256: String,
 }
 
 /// The rule behind an event: as text for people, and as a value for programs.

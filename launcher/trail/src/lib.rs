@@ -20,7 +20,7 @@ pub use blocks::Block;
 pub use chain::{Fate, Stretch};
 pub use cursors::Cursor;
 pub use db::{Trail, Unusable, now};
-pub use events::{Cited, Event, Logged};
+pub use events::{Cited, Event, Logged, PolicyFile};
 pub use facts::RowCheck;
 pub use history::Filter;
 pub use holds::{Coverage, Holds, Protection};

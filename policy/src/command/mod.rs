@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use sieve::Sieve;
 
 use crate::pattern::{BadPattern, WILDCARDS, checked};
+use crate::rule::restricting;
 use crate::{Origin, Rule};
 
 /// Git's options before the subcommand that take the next word. Any other option may or may not.
@@ -247,12 +248,12 @@ pub(crate) fn denial<'r>(rules: &'r [Rule<CommandPattern>], pipeline: &[Command]
     let subjects: Vec<_> = pipeline.iter().map(Subject::forms).collect();
     let sieve = Sieve::of_subjects(subjects.iter().flatten());
     let deciding = |subjects: &[Vec<Subject>]| {
-        let applies = |rule: &&Rule<CommandPattern>| {
+        let applies = |rule: &Rule<CommandPattern>| {
             rule.pattern.sieve.meets(sieve)
                 && rule.pattern.is_pipeline() == (subjects.len() > 1)
                 && rule.matches(subjects)
         };
-        rules.iter().rfind(applies).filter(|rule| !rule.exception)
+        restricting(rules, applies)
     };
     let together = Some(&subjects[..]).filter(|all| all.len() > 1);
     subjects.chunks(1).chain(together).find_map(deciding).map(|rule| &rule.origin)

@@ -50,6 +50,24 @@ impl HostPattern {
         self.hosts == Hosts::Any
     }
 
+    /// Whether it matches all that `other` does.
+    pub(crate) fn contains(&self, other: &Self) -> bool {
+        self.port.is_none_or(|port| Some(port) == other.port)
+            && match (&self.hosts, &other.hosts) {
+                (one, other) if one == other => true,
+                (Hosts::Any | Hosts::Beneath(_), Hosts::Beneath(name)) | (_, Hosts::Name(name)) => {
+                    self.hosts.has_name(name)
+                }
+                (Hosts::Range(_, wide), Hosts::Range(first, bits)) => {
+                    wide <= bits && self.hosts.has_address(*first)
+                }
+                (_, Hosts::Range(address, bits)) => {
+                    *bits == width(*address) && self.hosts.has_address(*address)
+                }
+                _ => false,
+            }
+    }
+
     pub fn matches(&self, destination: &Destination) -> bool {
         self.port.is_none_or(|port| port == destination.port)
             && match (destination.fixed_addresses(), &destination.host) {

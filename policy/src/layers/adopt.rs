@@ -18,6 +18,11 @@ impl Policy {
     /// No rule of the agent's lifts one of the policy's. Fails with a host's denial that it cannot express.
     pub fn adopt(&mut self, mut rules: Vec<AgentRule>, around: &Surroundings) -> Result<(), Origin> {
         rules.retain(|rule| rule.is_own || !rule.is_grant());
+        let real = |path: &PathPattern| {
+            (around.resolve)(path.base()).map_or(path.clone(), |base| path.rebased(base))
+        };
+        let beyond = rules.extract_if(.., |rule| !self.bounds.admit_effect(&rule.effect, real));
+        self.overruled.extend(beyond.map(|rule| rule.origin));
         let (mut secret, mut protected, mut denied_hosts) =
             (Guards::default(), Guards::default(), Vec::new());
         let mut allowed_hosts = Vec::new();

@@ -1,12 +1,16 @@
 //! The layers of a policy, and the order in which their sections apply.
 
 mod adopt;
+mod bounds;
+mod floor;
 mod section;
 mod tighten;
 
 use std::path::Path;
 
 pub use adopt::Surroundings;
+pub use bounds::Bounds;
+use floor::Floor;
 pub(crate) use section::Layer;
 use section::{FULL, Forms};
 
@@ -15,19 +19,30 @@ use crate::format::{Section, check_version};
 use crate::pattern::Root;
 use crate::rule::BASELINE;
 use crate::yaml::{self, Located};
-use crate::{AgentKeys, Context, Document, Error, GRANTS_FILE, Origin, POLICY_FILE, PathPattern, Policy};
+use crate::{
+    AgentKeys, Context, Document, Error, GRANTS_FILE, MACHINE_FILE, MachinePolicy, Origin, POLICY_FILE,
+    PathPattern, Policy,
+};
+
+/// Stands in for the operator's file on a machine whose policy makes that optional.
+const NO_FILE: &str = "version: 1 # There is no such file.";
 
 /// The files above the built-in baseline.
 #[derive(Debug, Clone)]
 pub struct Layers {
+    pub machine: Option<MachinePolicy>,
     pub operator: Document,
     pub grants: Option<Document>,
     pub worktree: Option<Document>,
 }
 
 impl Layers {
-    /// Reads the operator's policy, the grants in `config_dir` and the worktree's policy.
+    /// Reads the machine's policy, the operator's, the grants in `config_dir` and the worktree's policy.
     pub fn read(operator: &Path, config_dir: &Path, worktree: &Path) -> Result<Self, Error> {
+        let machine = MachinePolicy::read()?;
+        let is_optional = machine.is_some() && operator == config_dir.join(POLICY_FILE);
+        let none =
+            is_optional.then(|| Document { name: operator.display().to_string(), text: NO_FILE.into() });
         let missing = || {
             let message =
                 "there is no policy; run `agent-shim install`, or create it with the line `version: 1`";
@@ -35,10 +50,18 @@ impl Layers {
         };
         let own = worktree.join(POLICY_FILE);
         Ok(Self {
-            operator: Document::read(operator)?.ok_or_else(missing)?,
+            machine,
+            operator: Document::read(operator)?.or(none).ok_or_else(missing)?,
             grants: Document::read(&config_dir.join(GRANTS_FILE))?,
             worktree: if own == operator { None } else { Document::read_untrusted(&own)? },
         })
+    }
+
+    /// Those that exist, in order.
+    pub fn files(&self) -> impl Iterator<Item = &Document> {
+        let operator = Some(&self.operator).filter(|it| it.text != NO_FILE);
+        let machine = self.machine.iter().map(|it| &it.document);
+        machine.chain(operator).chain(&self.grants).chain(&self.worktree)
     }
 
     /// Adds the policy of a repository that holds the worktree. `context` has that repository's root.
@@ -47,6 +70,7 @@ impl Layers {
         else {
             return Ok(());
         };
+        policy.files.push(Document { name: name.clone(), text: text.clone() });
         let layer = Layer::new(name, Root::Worktree, context);
         layer.apply_file(text, &self.operator.name, policy).map_err(|fault| fault.in_file(name))
     }
@@ -58,7 +82,7 @@ impl Layers {
 
     /// The same for a worktree that may be linked to a `main` one, whose projects and grants it shares.
     pub fn merge_linked(&self, context: &Context, main: Option<&Path>) -> Result<Policy, Error> {
-        let mut policy = Policy::default();
+        let mut policy = Policy { files: self.files().cloned().collect(), ..Policy::default() };
         let baseline = Layer::new(BASELINE, Root::FileSystem, context);
         for agent in context.agents {
             for (key, entries, rules) in [
@@ -70,17 +94,23 @@ impl Layers {
                 baseline.add_paths(key, &entries, rules).map_err(|fault| fault.in_file(BASELINE))?;
             }
         }
+        let baseline = Layer { main, ..baseline };
+        let built_in = baseline.apply_file(include_str!("../../baseline.yaml"), BASELINE, &mut policy);
+        built_in.map_err(|fault| fault.in_file(BASELINE))?;
+        let floor = self.machine.as_ref().map(|machine| Floor::apply(machine, baseline, &mut policy));
+        let floor = floor.transpose().map_err(|fault| fault.in_file(MACHINE_FILE))?;
         let mut add = |file: &str, text: &str, root| {
-            let layer = Layer { main, ..Layer::new(file, root, context) };
+            let bounds = floor.as_ref().map(|floor| &floor.bounds);
+            let layer = Layer { main, bounds, ..Layer::new(file, root, context) };
             layer.apply_file(text, &self.operator.name, &mut policy).map_err(|fault| fault.in_file(file))
         };
-        add(BASELINE, include_str!("../../baseline.yaml"), Root::FileSystem)?;
         for document in [&self.operator].into_iter().chain(&self.grants) {
             add(&document.name, &document.text, Root::FileSystem)?;
         }
         if let Some(document) = &self.worktree {
             add(&document.name, &document.text, Root::Worktree)?;
         }
+        floor.into_iter().for_each(|floor| floor.restore(&mut policy));
         Ok(policy)
     }
 }
@@ -108,6 +138,11 @@ impl Layer<'_> {
 
     fn apply_nested(&self, section: &Section, level: Level, policy: &mut Policy) -> Result<(), Fault> {
         refuse_misplaced(section, level)?;
+        let is_machine_top = level == Level::File && self.file == MACHINE_FILE;
+        if let Some((key, line)) = section.machine_keys().next().filter(|_| !is_machine_top) {
+            let message = format!("`{key}` does nothing here; it belongs at the top of {MACHINE_FILE}");
+            return Err(Fault::new(line, message));
+        }
         self.apply(section, policy)?;
         for (name, part) in &section.grants {
             policy.grants.push(name.value.clone());

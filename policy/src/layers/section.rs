@@ -2,12 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
+use super::bounds::{Bounds, Noted};
 use crate::error::Fault;
 use crate::format::{Entries, Section};
 use crate::pattern::{BadPattern, Root, checked};
 use crate::yaml::Located;
 use crate::{
-    CommandPattern, Context, GRANTS_FILE, HostPattern, Limits, Origin, PathPattern, Policy, Rule, Rules,
+    CommandPattern, Context, GRANTS_FILE, HostPattern, Limits, MACHINE_FILE, Origin, PathPattern, Policy,
+    Rule, Rules,
 };
 
 /// How a full path starts.
@@ -23,6 +25,8 @@ pub(crate) struct Layer<'a> {
     pub main: Option<&'a Path>,
     /// Whether the section is for the main worktree, so that its paths there mean ours too.
     pub is_mains: bool,
+    /// For a user's file under a machine's policy.
+    pub bounds: Option<&'a Bounds>,
 }
 
 /// The patterns of an entry, or the name of the unset variable that it starts with.
@@ -30,7 +34,7 @@ pub(super) type Forms<P> = Result<Vec<P>, String>;
 
 impl<'a> Layer<'a> {
     pub fn new(file: &'a str, root: Root, context: &'a Context<'a>) -> Self {
-        Self { file, root, context, main: None, is_mains: false }
+        Self { file, root, context, main: None, is_mains: false, bounds: None }
     }
 
     pub(super) fn apply(&self, section: &Section, policy: &mut Policy) -> Result<(), Fault> {
@@ -38,6 +42,7 @@ impl<'a> Layer<'a> {
         // A grant keeps its written form: whether its links may be followed is the launcher's to judge.
         let as_written = Context { resolve: &|_| None, ..*self.context };
         let grants = Layer { context: &as_written, is_mains: false, ..*self };
+        let mut noted = Noted::default();
         for (layer, key, entries, rules) in [
             (&grants, "filesystem.writable", &files.writable, &mut policy.writable),
             (&grants, "filesystem.sockets", &files.sockets, &mut policy.sockets),
@@ -45,12 +50,18 @@ impl<'a> Layer<'a> {
             (self, "filesystem.protected", &files.protected, &mut policy.protected),
             (self, "filesystem.scratch", &files.scratch, &mut policy.scratch),
         ] {
-            policy.inert.extend(layer.add_paths(key, entries, rules)?);
+            let entries = self.admitted(key, entries, &mut noted)?;
+            policy.inert.extend(layer.add_paths(key, &entries, rules)?);
         }
-        self.add("denied_commands", &section.denied_commands, &mut policy.denied_commands, |text| {
+        let denied = self.admitted("denied_commands", &section.denied_commands, &mut noted)?;
+        let removed = self.admitted("environment.remove", &section.environment.remove, &mut noted)?;
+        let hosts = self.admitted("network.allow", &section.network.allow, &mut noted)?;
+        policy.overruled.extend(noted.overruled);
+        policy.exceptions.extend(noted.exceptions);
+        self.add("denied_commands", &denied, &mut policy.denied_commands, |text| {
             CommandPattern::parse(text, self.context.home)
         })?;
-        self.add("environment.remove", &section.environment.remove, &mut policy.removed_variables, |name| {
+        self.add("environment.remove", &removed, &mut policy.removed_variables, |name| {
             match name.contains(['$', '=', ' ', ',']) {
                 true => {
                     Err(BadPattern::Invalid("is no variable's name; write one name an entry, without `$`"))
@@ -58,9 +69,9 @@ impl<'a> Layer<'a> {
                 false => checked(name),
             }
         })?;
-        let lifted = section.environment.remove.iter().filter_map(|entry| entry.value.strip_prefix('!'));
+        let lifted = removed.iter().filter_map(|entry| entry.value.strip_prefix('!'));
         policy.kept_variables.extend(lifted.map(str::to_owned));
-        self.add("network.allow", &section.network.allow, &mut policy.allowed_hosts, HostPattern::parse)?;
+        self.add("network.allow", &hosts, &mut policy.allowed_hosts, HostPattern::parse)?;
         section
             .may_start
             .iter()
@@ -105,7 +116,11 @@ impl<'a> Layer<'a> {
             let guards = matches!(key, "filesystem.secret" | "filesystem.protected");
             self.refuse_slips(&bare, guards && !exception).map_err(|bad| refusal(entry, bad))?;
             let any_kind = guards && !bare.contains(['*', '?']);
-            match self.path_forms(&bare)? {
+            // A user's link must not steer one of the machine's exceptions.
+            let as_written = Context { resolve: &|_| None, ..*self.context };
+            let is_fixed = exception && guards && origin.is_machine();
+            let layer = Layer { context: if is_fixed { &as_written } else { self.context }, ..*self };
+            match layer.path_forms(&bare)? {
                 Ok(forms) => {
                     for pattern in forms {
                         let pattern = if any_kind { pattern.of_any_kind() } else { pattern };
@@ -145,7 +160,7 @@ impl<'a> Layer<'a> {
         Ok(())
     }
 
-    fn add<P: PartialEq>(
+    pub(super) fn add<P: PartialEq>(
         &self,
         key: &str,
         entries: &Entries,
@@ -161,7 +176,11 @@ impl<'a> Layer<'a> {
     }
 
     /// Whether an entry starts with `!`, the rest of it, and where it stands.
-    fn split(&self, key: &str, entry: &Located<String>) -> Result<(bool, Located<String>, Origin), Fault> {
+    pub(super) fn split(
+        &self,
+        key: &str,
+        entry: &Located<String>,
+    ) -> Result<(bool, Located<String>, Origin), Fault> {
         let text = entry.trim();
         let bare = text.strip_prefix('!').unwrap_or(text).trim_start();
         if bare.is_empty() {
@@ -180,6 +199,10 @@ impl<'a> Layer<'a> {
     /// An entry as written, and again where its links lead. Links in the worktree are not followed.
     pub(super) fn path_forms(&self, entry: &Located<String>) -> Result<Forms<PathPattern>, Fault> {
         let pattern = match PathPattern::parse(entry, self.root, self.context) {
+            Err(BadPattern::Unset(_)) if self.file == MACHINE_FILE => {
+                let why = "starts with a variable that any user can change; write the full path";
+                return Err(refusal(entry, BadPattern::Invalid(why)));
+            }
             Err(BadPattern::Unset(variable)) => return Ok(Err(variable)),
             other => other.map_err(|bad| refusal(entry, bad))?,
         };
@@ -209,7 +232,7 @@ impl<'a> Layer<'a> {
     }
 }
 
-fn refusal(entry: &Located<String>, bad: BadPattern) -> Fault {
+pub(super) fn refusal(entry: &Located<String>, bad: BadPattern) -> Fault {
     let text = &entry.value;
     match bad {
         BadPattern::Invalid(why) => Fault::new(entry.line, format!("`{text}` {why}")),

@@ -25,6 +25,10 @@ pub(super) fn refuse_widening(section: &Section, operator_file: &str) -> Result<
         real,
         trust,
         may_start,
+        // Only the machine's policy takes these.
+        contact: _,
+        grantable: _,
+        export: _,
     } = section;
     let tightening = [&filesystem.secret, &filesystem.protected, denied_commands, &environment.remove];
     let widening = [

@@ -12,7 +12,7 @@ use super::tree::{Node, Value};
 use crate::error::Fault;
 
 /// A value and the line that it stands on.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Located<T> {
     pub line: Option<usize>,
     pub value: T,

@@ -45,7 +45,8 @@ fn document(name: &str, text: &str) -> Document {
 
 fn merge(operator: &str, worktree: Option<&str>, agent: &str) -> Result<Policy, Error> {
     let worktree = worktree.map(|text| document("worktree.yaml", text));
-    Layers { operator: document("operator.yaml", operator), grants: None, worktree }.merge(&context(agent))
+    Layers { machine: None, operator: document("operator.yaml", operator), grants: None, worktree }
+        .merge(&context(agent))
 }
 
 /// The operator's policy with these keys.

@@ -10,6 +10,7 @@ mod faults;
 mod gate;
 mod install;
 mod jobs;
+mod machine;
 mod network;
 mod packages;
 mod policy;

@@ -114,9 +114,10 @@ pub fn line_of(pipeline: &[Command]) -> String {
 /// The event for a denied command, and the reason that its caller is given.
 pub fn denial(pipeline: &[Command], rule: &Origin, door: Door) -> (Event, String) {
     let command = line_of(pipeline);
+    let or = if rule.is_machine() { "" } else { ", or to lift the rule with `agent-shim allow command`" };
     let reason = format!(
         "`{command}` is denied by {rule}. Do not try another route to it: finish the rest, \
-         and ask the operator to run it, or to lift the rule with `agent-shim allow command`."
+         and ask the operator to run it{or}."
     );
     (
         Event::CommandDenied {

@@ -213,7 +213,9 @@ fn access(plan: &Plan, dir: &SessionDir, copies: &[PathBuf]) -> Access {
     let (judge, own) = (&plan.judge, [dir.0.clone(), wrappers_dir(&plan.dirs)]);
     // Seals cover what lies inside a grant. Without them Landlock has to go around it.
     let guarded = judge.hidden.starts().chain(plan.files.ours.iter().chain(&own).map(PathBuf::as_path));
-    let guarded: Vec<_> = guarded.filter(|_| !plan.kernel.has_seals()).collect();
+    // No user's grant may turn one of the machine's entries from enforced into detected.
+    let of_machine = judge.frozen.iter().filter(|(_, why)| why.is_machine()).map(|(path, _)| path);
+    let guarded: Vec<_> = guarded.chain(of_machine).filter(|_| !plan.kernel.has_seals()).collect();
     let mut writable: Vec<_> =
         judge.granted.starts().flat_map(|grant| around(grant, guarded.iter().copied())).collect();
     let kept: Vec<_> = judge.private.holes().chain([&*dir.0]).filter(|_| !plan.kernel.has_seals()).collect();

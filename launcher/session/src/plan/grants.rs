@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use agent_shim_fs::cover::around;
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::lies_in;
-use agent_shim_policy::{Document, Layers, PathPattern, Policy, Rule, Surroundings};
+use agent_shim_policy::{Document, Layers, PathPattern, Policy, Reason, Rule, Surroundings};
 use anyhow::{Result, anyhow};
 
 use super::own_rules::confinement;
@@ -51,6 +51,9 @@ impl Plan {
         }
         for (path, _) in granted(&self.policy.sockets) {
             let path = resolve_grant(&path, &agents_write)?;
+            if self.machine_hides(&path) {
+                continue;
+            }
             // ssh and gpg keep their agents' sockets among their keys.
             if path.metadata().is_ok_and(|found| found.file_type().is_socket()) {
                 self.judge.hidden.lift(&path);
@@ -72,7 +75,7 @@ impl Plan {
         let (mut plan, writable): (_, Vec<_>) =
             (self.clone(), self.judge.granted.starts().map(Path::to_owned).collect());
         let sockets = granted(&policy.sockets).into_iter().map(|(path, _)| resolve_grant(&path, &writable));
-        plan.files.sockets = sockets.flatten().collect();
+        plan.files.sockets = sockets.flatten().filter(|path| !self.machine_hides(path)).collect();
         plan.policy.allowed_hosts = policy.allowed_hosts.clone();
         plan.policy.denied_commands = policy.denied_commands.clone();
         Ok((plan, policy))
@@ -140,6 +143,10 @@ impl Plan {
             );
         }
         wanted
+    }
+
+    fn machine_hides(&self, path: &Path) -> bool {
+        self.judge.hidden.at(path).is_some_and(Reason::is_machine)
     }
 
     fn is_guarded(&self, path: &Path) -> bool {

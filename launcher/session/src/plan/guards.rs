@@ -7,7 +7,7 @@ use agent_shim_agents::{Agent, real as programs};
 use agent_shim_fs::files::entries;
 use agent_shim_fs::links::{both_forms, real};
 use agent_shim_fs::paths::is_within;
-use agent_shim_policy::{Facts, PathPattern, Reason, Regions, Rules};
+use agent_shim_policy::{Facts, MACHINE_FILE, PathPattern, Reason, Regions, Rules};
 
 use super::Plan;
 use super::logins::{SettingsFile, Usual};
@@ -55,8 +55,10 @@ impl Plan {
 
         let programs = self.programs().into_iter().filter(|path| !self.is_in_project(&real(path)));
         let scope_files = self.judge.scopes.iter().map(|scope| PathBuf::from(&scope.file));
-        let own =
-            programs.chain(scope_files).chain([self.policy_file.clone()]).flat_map(|path| both_forms(&path));
+        let machine =
+            self.machine_policy().map(|_| Path::new(MACHINE_FILE).with_file_name("").components().collect());
+        let policies = machine.into_iter().chain([self.policy_file.clone()]);
+        let own = programs.chain(scope_files).chain(policies).flat_map(|path| both_forms(&path));
         let own = own.filter(|path| !self.is_left_to_patterns(path)).chain(self.files.ours.iter().cloned());
         let mut frozen = self.lay_out(&self.policy.protected, Regions::default());
         // No exception reaches these.

@@ -12,6 +12,7 @@ mod holds;
 mod hook_logs;
 mod layout;
 mod logins;
+mod machine;
 mod others;
 pub(crate) mod own_rules;
 mod places;
@@ -35,10 +36,11 @@ use agent_shim_sys::kernel::Kernel;
 use anyhow::{Result, ensure};
 pub use layout::Files;
 pub use logins::{GIT_VARIABLE, SettingsFile};
+pub use machine::overruled;
 pub use others::ChildAgent;
 pub use places::resolve_grant;
 pub use second_wall::{COPIES, SecondWall};
-pub use sources::{agent_names, find_repo, merge, policy_file, read_scopes, with_context};
+pub use sources::{agent_names, find_repo, merge, policy_file, read_layers, read_scopes, with_context};
 
 /// The agent's name for a command that `agent-shim run` starts.
 pub const RUN: &str = "run";
@@ -116,7 +118,7 @@ impl Plan {
             .policy_file
             .as_ref()
             .map_or_else(|| policy_file(&dirs), |file| options.call.cwd.join(file));
-        let mut layers = Layers::read(&policy_file, &dirs.config, &repo.worktree)?;
+        let mut layers = read_layers(&policy_file, &dirs, &repo.worktree)?;
         layers.grants = grants.or(layers.grants);
         let merge = |agent: &str| merge(&layers, &dirs, &repo, agent);
         let policy = merge(options.agent_name())?;
@@ -208,7 +210,8 @@ impl Plan {
     pub fn host_rules(&self) -> HostRules {
         let (hosts, endpoints) =
             (self.all_needs().map(|it| &it.hosts), self.all_needs().map(|it| &it.endpoints));
-        HostRules::new(&self.policy.allowed_hosts, hosts.flatten(), endpoints.flatten())
+        let endpoints = endpoints.flatten().filter(|host| self.policy.admits_host(host));
+        HostRules::new(&self.policy.allowed_hosts, hosts.flatten(), endpoints)
     }
 
     /// Those of [`Self::host_rules`] without the agent's way to its model and its servers.
@@ -220,7 +223,11 @@ impl Plan {
 
         let (hosts, endpoints) =
             (children().flat_map(|it| &it.hosts), children().flat_map(|it| &it.endpoints));
-        HostRules::new(&self.policy.allowed_hosts, hosts, endpoints)
+        HostRules::new(
+            &self.policy.allowed_hosts,
+            hosts,
+            endpoints.filter(|host| self.policy.admits_host(host)),
+        )
     }
 
     /// Whether a governing file is one that an agent saves in the course of its work, and so has no seal.
@@ -341,6 +348,7 @@ impl Plan {
             &self.dirs.home,
         ));
         self.notices.extend(self.hook_notices());
+        self.notices.extend(overruled(&self.layers, &self.policy));
         let guards = |key: &str| matches!(key, "filesystem.secret" | "filesystem.protected");
         let inert = self.policy.inert.iter().filter(|(origin, _)| guards(&origin.key));
         self.notices

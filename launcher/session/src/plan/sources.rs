@@ -2,12 +2,14 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use agent_shim_agents::{self, Agent, Call, Request};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_policy::{AgentKeys, Context, Document, Layers, Policy, SCOPE_FILE, Scope};
+use agent_shim_sys::process::account_home;
 use anyhow::{Context as _, Result, ensure};
 
 use super::{Options, RUN};
@@ -21,6 +23,22 @@ pub fn agent_names() -> Vec<&'static str> {
 
 pub fn policy_file(dirs: &Dirs) -> PathBuf {
     dirs.config.join(agent_shim_policy::POLICY_FILE)
+}
+
+/// The files of the policy, with `operator` as the operator's.
+pub fn read_layers(operator: &Path, dirs: &Dirs, worktree: &Path) -> Result<Layers> {
+    let mut layers = Layers::read(operator, &dirs.config, worktree)?;
+    if let Some(machine) = layers.machine.as_mut().filter(|it| it.document.text.contains(['~', '$'])) {
+        machine.account_home = account_home().or_else(directory_home).map(|home| links::real(&home));
+    }
+    Ok(layers)
+}
+
+/// A static program cannot ask a directory service such as LDAP by itself.
+fn directory_home() -> Option<PathBuf> {
+    let uid = rustix::process::geteuid().as_raw().to_string();
+    let entry = Command::new("/usr/bin/getent").env_clear().args(["passwd", &uid]).output().ok()?.stdout;
+    String::from_utf8(entry).ok()?.split(':').nth(5).map(PathBuf::from)
 }
 
 /// Runs `read` with what policies and manifests are read against.

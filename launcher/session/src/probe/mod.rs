@@ -17,12 +17,12 @@ pub(crate) use activity::Watched;
 use agent_shim_fs::dirs;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
-use agent_shim_policy::{Layers, Policy};
+use agent_shim_policy::{Layers, MACHINE_FILE, Policy};
 use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
 pub(crate) use client::Client;
 pub use registration::{Outcome, Registration};
 
-use crate::plan::{RUN, policy_file, with_context};
+use crate::plan::{RUN, policy_file, read_layers, with_context};
 
 /// How to get a probe, for the end of a message.
 pub const REMEDY: &str = "`sudo agent-shim-probe install` sets it up";
@@ -34,13 +34,11 @@ pub fn socket(policy: &Policy) -> &Path {
 /// The socket for a command that launches nothing, and that an operator with no policy may run too.
 pub fn configured_socket(dirs: &Dirs) -> PathBuf {
     let merged = || {
-        let layers =
-            Layers { worktree: None, ..Layers::read(&policy_file(dirs), &dirs.config, &dirs.config)? };
+        let layers = Layers { worktree: None, ..read_layers(&policy_file(dirs), dirs, &dirs.config)? };
         let worktree = Repo::discover(&dirs::current()?, &dirs.home).worktree;
         anyhow::Ok(with_context(dirs, &worktree, RUN, |context| layers.merge(context))?)
     };
-    let policy = policy_file(dirs)
-        .exists()
+    let policy = (policy_file(dirs).exists() || Path::new(MACHINE_FILE).exists())
         .then(|| merged().inspect_err(|error| agent_shim_sys::terminal::say(error)).ok());
     socket(&policy.flatten().unwrap_or_default()).into()
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 
-use agent_shim_policy::{Document, Facts, GRANTS_FILE, Grant, Guard, Judge, Kind, Lift, Policy, Reason};
+use agent_shim_policy::{
+    Document, Facts, GRANTS_FILE, Grant, Guard, Judge, Kind, Lift, PathPattern, Policy, Reason,
+};
 use agent_shim_sys::sync::locked;
 use agent_shim_wall as wall;
 use anyhow::{Context, Result, bail, ensure};
@@ -125,6 +127,13 @@ impl Watch {
             return Ok(false);
         }
         ensure!(wanted <= guard_of(&plan.judge), "its guards are laid out at launch");
+        // What lies in a guarded folder has no seal of its own.
+        let mut entries =
+            policy.secret.iter().chain(policy.protected.iter()).filter(|it| it.origin.is_machine());
+        let whole = PathPattern::at(path, None);
+        if let Some(rule) = entries.find(|it| path.is_dir() && !it.exception && it.pattern.may_meet(&whole)) {
+            bail!("{} may match something in that folder", rule.origin);
+        }
         if let Some((lift, seal)) = current.map(|index| &mut changes.lifts[index]) {
             lift.until = Some(jiff::Timestamp::now().as_nanosecond() as i64);
             let seal = *seal;

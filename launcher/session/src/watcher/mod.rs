@@ -223,7 +223,8 @@ impl Watch {
         trail.write(|| {
             trail.open_session(&session, &dir.0)?;
             let (agent, worktree) = (session.agent.clone(), session.worktree.clone());
-            trail.log(Some(*id), &Event::SessionStarted { agent, worktree })?;
+            trail
+                .log(Some(*id), &Event::SessionStarted { agent, worktree, policies: plan.policy_files() })?;
             notices().try_for_each(|text| trail.log(Some(*id), &Event::Notice { text: text.clone() }))
         })?;
         self.tell_probe(&trail, None);

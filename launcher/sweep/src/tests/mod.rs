@@ -63,8 +63,12 @@ impl Home {
             resolve: &|_| None,
         };
         let document = |text| Document { name: "test".into(), text };
-        let layers =
-            Layers { operator: document(format!("version: 1\n{keys}")), grants: None, worktree: None };
+        let layers = Layers {
+            machine: None,
+            operator: document(format!("version: 1\n{keys}")),
+            grants: None,
+            worktree: None,
+        };
         let scope = write.map(|write| Scope::parse(&document(format!("write: {write}")), &context).unwrap());
         let (policy, repo) = (layers.merge(&context).unwrap(), Repo::discover(worktree, &self.path));
         let mut judge = Judge::new(&policy, worktree, repo.common_dir.as_deref());

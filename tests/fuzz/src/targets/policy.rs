@@ -56,7 +56,12 @@ pub fn read(kind: u8, text: &str, worktree: &Path) -> Option<(Policy, Judge)> {
     let given = |wanted| (kind == wanted).then(|| document(text));
     let operator = given(OPERATOR).unwrap_or_else(|| document("version: 1"));
     let (policy, scope) = if kind < SCOPE {
-        (Layers { operator, grants: given(GRANTS), worktree: given(WORKTREE) }.merge(&context).ok()?, None)
+        (
+            Layers { machine: None, operator, grants: given(GRANTS), worktree: given(WORKTREE) }
+                .merge(&context)
+                .ok()?,
+            None,
+        )
     } else {
         (Policy::default(), Some(Scope::parse(&document(text), &context).ok()?))
     };

@@ -1,0 +1,209 @@
+//! The machine's policy as a floor.
+
+use std::fs;
+use std::os::unix::fs::chown;
+
+use agent_shim_tests::system::{MACHINE_POLICY, machine_policy, on_scratch_system};
+use agent_shim_tests::{Host, Machine, Mode, Outcome, Run, on_each, wait_for};
+
+fn allow(m: &Machine, words: &str) -> Outcome {
+    m.sh(&format!("agent-shim allow {words}"))
+}
+
+#[test]
+fn no_exception_grant_flag_or_variable_lifts_an_entry() {
+    on_scratch_system(|| {
+        on_each([Host::USER, Host::USER.without_namespaces()], |m| {
+            let vault = m.mkdir(m.root.join("vault")).display().to_string();
+            for name in ["key", "open/notice", "open/mine"] {
+                m.write(format!("{vault}/{name}"), "text\n");
+            }
+            m.write("~/shared/fixed/file", "");
+            m.mkdir("~/shared/free");
+            let lifts = format!(
+                "filesystem:\n  secret: ['!{vault}', '!{vault}/key', {vault}/open/mine]\n  protected: ['!~/shared/fixed']\n  \
+                 writable: [~/shared]\ndenied_commands: ['!uname', '!uname -s', id]\nenvironment: {{remove: ['!CORP_*']}}\n\
+                 limits: {{time: 9h}}\nnetwork: {{mode: open, allow: ['*']}}"
+            );
+            m.policy(&lifts);
+            m.write("~/other/agent-shim/AGENT_POLICY.yaml", format!("version: 1\n{lifts}"));
+            let script = format!(
+                "cat {vault}/key >&2 && echo read; echo x >>~/shared/fixed/file && echo wrote; uname -s >&2 && echo ran; \
+                 test $CORP_ID && echo kept; cat {vault}/open/notice; cat {vault}/open/mine; id -u; touch ~/shared/free/new || echo no"
+            );
+            let run = |command: &mut std::process::Command| command.env("CORP_ID", "7").finish();
+            machine_policy("");
+            assert_eq!(run(&mut m.walled(&script)).stdout, "read\nwrote\nran\nkept\ntext\n");
+
+            machine_policy(&format!(
+                "contact: the help desk\nfilesystem: {{secret: [{vault}, '!{vault}/open'], protected: [~/shared/fixed]}}\n\
+                 denied_commands: [uname, '!id -u']\nenvironment: {{remove: [CORP_*]}}\nlimits: {{time: 1h}}\n\
+                 network: {{mode: allowlist, allow: ['!*.example.net']}}"
+            ));
+            let other = m.path("~/other/agent-shim/AGENT_POLICY.yaml");
+            for command in [
+                &mut m.walled(&script),
+                m.walled(&script).env("XDG_CONFIG_HOME", m.path("~/other")),
+                m.shim(["run", "--policy"]).arg(&other).args(["sh", "-c", &script]),
+            ] {
+                let outcome = run(command)
+                    .says("\"!uname\" (")
+                    .says("has no effect on this machine; ask the help desk");
+                assert_eq!(outcome.stdout, "text\n", "{outcome}");
+            }
+            if !m.host.has_seals() {
+                return;
+            }
+            m.sh("agent-shim explain").prints("network: allowlist").prints("limits.time: 1h");
+            m.sh("agent-shim explain host example.org").succeeds();
+            m.sh("agent-shim explain host www.example.net").exits(2).prints(MACHINE_POLICY);
+            m.run("agent-shim check").succeeds().prints(MACHINE_POLICY);
+
+            let (mut agent, _) = m.start_waiting_agent(Mode::Exec);
+            let read = format!("read {vault}/key");
+            let grants =
+                [&read, "write ~/shared/fixed", "command 'uname -s'", "env CORP_ID", "host www.example.net"];
+            for grant in grants.into_iter().chain(["command 'uname -s' --once"]) {
+                allow(m, grant).exits(1).says("the machine's policy has").says("ask the help desk");
+            }
+            // A grant that is written by hand reaches the session with the next one.
+            let by_hand = format!(
+                "version: 1\nprojects:\n  {}:\n    grants: {{own: {{denied_commands: ['!uname -s']}}}}\n",
+                m.worktree.display()
+            );
+            m.write("~/.config/agent-shim/AGENT_GRANTS.yaml", by_hand);
+            allow(m, "command 'id -u' --once").succeeds().prints("has it now");
+            agent.send("uname -s || id -u; echo end\n");
+            wait_for("the line's end", || agent.stdout().ends_with("end\n").then_some(()));
+            assert!(agent.stdout().ends_with(&format!("{}\nend\n", m.uid())), "{agent}");
+        });
+    });
+}
+
+#[test]
+fn another_home_moves_no_entry_off_the_accounts_own() {
+    on_scratch_system(|| {
+        let m = Machine::new();
+        let users = fs::read_to_string("/etc/passwd").unwrap();
+        fs::write(
+            "/etc/passwd",
+            format!("tester:x:{0}:{0}::{1}:/bin/sh\n{users}", m.uid(), m.home.display()),
+        )
+        .unwrap();
+        let files = ["~/payroll", "~/.config/corp/key"].map(|path| m.write(path, "hunter2\n"));
+        let read = || {
+            let mut cat = m.shim(["run", "cat"]);
+            cat.args(&files)
+                .env("HOME", m.mkdir("~/elsewhere"))
+                .env("XDG_CONFIG_HOME", m.mkdir("~/config"))
+                .finish()
+        };
+        machine_policy("");
+        read().succeeds().prints("hunter2");
+        machine_policy("filesystem: {secret: [~/payroll, $XDG_CONFIG_HOME/corp]}");
+        read().fails().says("payroll").never_shows("hunter2");
+    });
+}
+
+#[test]
+fn grantable_bounds_grants_a_users_policy_and_an_agents_own_settings() {
+    on_scratch_system(|| {
+        let m = Machine::new();
+        let (builds, other) = (m.mkdir(m.root.join("builds/one")), m.mkdir(m.root.join("other")));
+        m.symlink(&other, m.root.join("builds/link"));
+        m.write("~/.aws/config", "");
+        m.write(".env", "KEY=1\n");
+        machine_policy(&format!(
+            "network: {{mode: allowlist}}\ngrantable:\n  host: ['*.example.com', '!vault.example.com']\n  write: [{}/builds]\n  \
+             read: [./]\n  command: []\n  env: [NPM_*]",
+            m.root.display()
+        ));
+        m.sh("rm -r ~/.config").succeeds();
+        for grant in ["host git.example.com", "write ~/../builds/one", "read .env", "env NPM_TOKEN"] {
+            allow(&m, grant).succeeds();
+        }
+        let beyond = [
+            "host '*'",
+            "host '*.example.com'",
+            "write ~/../other",
+            "write ~/../builds/link",
+            "read ~/.aws",
+            "command 'sudo ls'",
+            "env GH_TOKEN",
+        ];
+        for grant in beyond {
+            allow(&m, grant).exits(1).says("does not let users add").says("ask this machine's administrator");
+        }
+        m.policy(&format!(
+            "network: {{allow: [example.org]}}\nfilesystem: {{writable: [{}]}}",
+            other.display()
+        ));
+        m.run(&format!("touch {}/file {}/file", builds.display(), other.display()))
+            .fails()
+            .says("has no effect");
+        assert!(builds.join("file").exists() && !other.join("file").exists());
+
+        m.fake_agent("claude", "");
+        let settings = serde_json::json!({"sandbox": {"enabled": true, "filesystem": {"allowWrite": [format!("/{}", other.display())]},
+            "network": {"allowedDomains": ["own.example.org", "own.example.com"]}}});
+        m.write("~/.claude/settings.json", settings.to_string());
+        let ask = |question: &str| {
+            m.sh(&format!(
+                "ANTHROPIC_BASE_URL=https://model.example.org agent-shim explain --agent claude {question}"
+            ))
+        };
+        let questions =
+            ["host example.org", "host own.example.org", "host model.example.org", "write ~/../other/file"];
+        ask("host own.example.com").succeeds();
+        questions.iter().for_each(|question| drop(ask(question).exits(2)));
+        machine_policy("network: {mode: allowlist}");
+        questions.iter().for_each(|question| drop(ask(question).succeeds()));
+    });
+}
+
+#[test]
+fn a_bad_file_refuses_launches_and_a_good_one_is_on_record() {
+    on_scratch_system(|| {
+        let m = Machine::new();
+        let refused =
+            |why: &str| drop(m.run("echo ran").exits(1).says(MACHINE_POLICY).says(why).never_shows("ran\n"));
+        for (keys, why) in [
+            ("probe: {unshimmed: kill}", ":2: unknown value `kill`"),
+            ("filesystem: {secret: [$DATA/keys]}", "a variable that any user can change"),
+            ("agents: {codex: {grantable: {host: []}}}", "at the top of"),
+            ("grantable: {host: [https://example.com]}", "is a URL"),
+        ] {
+            machine_policy(keys);
+            refused(why);
+        }
+        fs::write(MACHINE_POLICY, "\u{feff}version: 1\r\ncontact: the help desk\r\n").unwrap();
+        for (path, mode) in [(MACHINE_POLICY, 0o644), ("/etc/agent-shim", 0o755)] {
+            m.chmod(path, mode | 0o020);
+            refused("can be written by others");
+            m.chmod(path, mode);
+            m.own(path);
+            refused("does not belong to root");
+            chown(path, Some(0), Some(0)).unwrap();
+        }
+        m.chmod(MACHINE_POLICY, 0o600);
+        refused("cannot be read");
+        m.chmod(MACHINE_POLICY, 0o644);
+
+        m.write("AGENT_POLICY.yaml", "version: 1\n");
+        m.run("true").succeeds();
+        let started = m.events("session-started").pop().unwrap();
+        let line = |file: &serde_json::Value| {
+            format!("{}  {}\n", file["sha256"].as_str().unwrap(), file["path"].as_str().unwrap())
+        };
+        let sums = m.sh(&format!("sha256sum {MACHINE_POLICY} {} $PWD/AGENT_POLICY.yaml", Machine::POLICY));
+        assert_eq!(started["policies"].as_array().unwrap().iter().map(line).collect::<String>(), sums.stdout);
+
+        machine_policy("probe: {required: true}");
+        m.policy("probe: {required: false, socket: /run/mine.sock}");
+        m.run("true").exits(1).says("no probe answers at /run/agent-shim/probe.sock");
+        m.policy("probe: {unshimmed: alert}");
+        m.run("true").exits(1).says("belongs at the top of");
+        m.write("draft.yaml", "version: 1\nprobe: {unshimmed: stop}\nlimits: {time: soon}\n");
+        m.sh("agent-shim check draft.yaml").exits(1).says("draft.yaml:3");
+    });
+}
