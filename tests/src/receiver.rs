@@ -19,7 +19,9 @@ pub struct Delivery {
     pub status: Option<u16>,
 }
 
-type Behaviour = Box<dyn FnMut(&Value) -> Option<u16> + Send>;
+/// A status, more header lines and a body.
+type Answer = (u16, &'static str, &'static str);
+type Behaviour = Box<dyn FnMut(&Value) -> Option<Answer> + Send>;
 
 pub struct Receiver {
     pub url: String,
@@ -46,7 +48,8 @@ impl Receiver {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url =
             format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr().unwrap());
-        let receiver = Self { url, state: Arc::new(Mutex::new((Box::new(|_| Some(200)), Vec::new()))) };
+        let receiver =
+            Self { url, state: Arc::new(Mutex::new((Box::new(|_| Some((200, "", "{}"))), Vec::new()))) };
         let state = Arc::clone(&receiver.state);
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
@@ -60,7 +63,11 @@ impl Receiver {
     }
 
     /// From now on `behaviour` gives the status for each body.
-    pub fn behave(&self, behaviour: impl FnMut(&Value) -> Option<u16> + Send + 'static) {
+    pub fn behave(&self, mut behaviour: impl FnMut(&Value) -> Option<u16> + Send + 'static) {
+        self.answer(move |body| Some((behaviour(body)?, "", "{}")));
+    }
+
+    pub fn answer(&self, behaviour: impl FnMut(&Value) -> Option<Answer> + Send + 'static) {
         self.state.lock().unwrap().0 = Box::new(behaviour);
     }
 
@@ -82,12 +89,11 @@ fn serve(stream: impl Read + Write, state: &Mutex<(Behaviour, Vec<Delivery>)>) -
     let request = crate::http::Request::read(&mut stream)?;
     let (head, body) = (request.head.to_lowercase(), serde_json::from_slice(&request.body)?);
     let (behaviour, deliveries) = &mut *state.lock().unwrap();
-    let status = behaviour(&body);
-    deliveries.push(Delivery { head, body, status });
-    let Some(status) = status else { return Ok(()) };
-    let reply = format!(
-        "HTTP/1.1 {status} X\r\nlocation: /login\r\nconnection: close\r\ncontent-length: 2\r\n\r\n{{}}"
-    );
+    let answer = behaviour(&body);
+    deliveries.push(Delivery { head, body, status: answer.map(|(status, ..)| status) });
+    let Some((status, headers, body)) = answer else { return Ok(()) };
+    let headers = format!("{headers}location: /login\r\nconnection: close\r\ncontent-length: {}", body.len());
+    let reply = format!("HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}");
     stream.get_mut().write_all(reply.as_bytes())?;
     stream.get_mut().flush()
 }

@@ -48,6 +48,7 @@ pub fn run() -> Result<()> {
         true => print("waiting for `agent-shim ack`: none")?,
         false => section("waiting for `agent-shim ack`", waiting.chain(proposed))?,
     }
+    section("exports", crate::export::health::of_exports(&trail, &dirs).into_iter().map(|it| it.text))?;
     for agent in Agent::all() {
         let lines = match Plan::make(Options::at(cwd.clone(), Some(agent)), dirs.clone(), kernel) {
             Ok(plan) => {

@@ -46,6 +46,9 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let trail = Trail::open(&dirs.state)?;
     report.check_trail(&trail)?;
     report.check_probe(&trail, &dirs)?;
+    for (holder, head) in crate::export::health::heads(&dirs)? {
+        report.check_head(&trail, &head, &holder)?;
+    }
     for head in &args.head {
         report.check_head(&trail, head, "`--head`")?;
     }
@@ -116,7 +119,7 @@ impl Report {
             }
         };
         kept.retain(|it| it.state_folder.is_some());
-        let here = Some(history::state_folder(dirs));
+        let here = Some(dirs.state.to_string_lossy().into_owned());
         let (own, mut elsewhere): (Vec<_>, Vec<_>) = kept.into_iter().partition(|it| it.state_folder == here);
         elsewhere.retain(|it| !it.worktree.contains(DOCTORS_DIR));
         self.elsewhere = elsewhere;

@@ -1,24 +1,21 @@
-//! `export.yaml`. Its URLs and headers are credentials, so it lies in the state folder, which no session
-//! can read, and they are never taken from arguments or variables.
+//! The receivers. Their URLs and headers are credentials, so a user's are in the state folder, which no
+//! session can read, and the machine's may come from variables of the service.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{ErrorKind, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use agent_shim_policy::{Exports, MachinePolicy, Receiver};
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::Deserialize;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
+pub const FILE: &str = "export.yaml";
 const MAX_BYTES: u64 = 64 << 10;
 const EXAMPLE: &str = "`otlp: {url: https://collector.example.com/v1/logs}` or `webhook: {url: https://…}`";
 
 pub struct Config {
-    pub otlp: Option<Target>,
-    pub webhook: Option<Target>,
-    /// When the file was last changed, in milliseconds since 1970.
-    pub written: i64,
+    /// For OTLP and for the webhook.
+    pub targets: [Option<Target>; 2],
 }
 
 pub struct Target {
@@ -26,24 +23,24 @@ pub struct Target {
     pub headers: HeaderMap,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Keys {
-    otlp: Option<TargetKeys>,
-    webhook: Option<TargetKeys>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TargetKeys {
-    url: String,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-}
-
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         Self::parse(path).with_context(|| path.display().to_string())
+    }
+
+    pub fn of_machine(policy: Option<&MachinePolicy>) -> Result<Self> {
+        let mut keys = policy.map(|policy| policy.export.clone()).unwrap_or_default();
+        for Receiver { url, headers } in keys.otlp.iter_mut().chain(&mut keys.webhook) {
+            headers.values_mut().chain([url]).try_for_each(expand)?;
+        }
+        Self::of(keys)
+    }
+
+    fn of(Exports { otlp, webhook }: Exports) -> Result<Self> {
+        let otlp = otlp.map(|keys| Target::new(keys, "/v1/logs")).transpose().context("otlp")?;
+        Ok(Self {
+            targets: [otlp, webhook.map(|keys| Target::new(keys, "/")).transpose().context("webhook")?],
+        })
     }
 
     fn parse(path: &Path) -> Result<Self> {
@@ -55,16 +52,26 @@ impl Config {
         };
         let metadata = file.metadata()?;
         ensure!(metadata.len() <= MAX_BYTES, "it is over the limit of {MAX_BYTES} bytes");
-        let keys: Option<Keys> =
+        let keys: Option<Exports> =
             serde_yaml::from_str(&std::io::read_to_string(file.take(MAX_BYTES))?).map_err(without_value)?;
-        let Keys { otlp, webhook } = keys.unwrap_or_default();
-        ensure!(otlp.is_some() || webhook.is_some(), "it names no receiver; write {EXAMPLE} in it");
-        Ok(Self {
-            otlp: otlp.map(|keys| keys.target("/v1/logs")).transpose().context("otlp")?,
-            webhook: webhook.map(|keys| keys.target("/")).transpose().context("webhook")?,
-            written: metadata.mtime() * 1000 + metadata.mtime_nsec() / 1_000_000,
-        })
+        let keys = keys.filter(|keys| keys.otlp.is_some() || keys.webhook.is_some());
+        Self::of(keys.with_context(|| format!("it names no receiver; write {EXAMPLE} in it"))?)
     }
+}
+
+/// Replaces each `${NAME}` with that variable.
+fn expand(text: &mut String) -> Result<()> {
+    let (mut expanded, mut rest) = (String::new(), text.as_str());
+    while let Some((before, (name, after))) =
+        rest.split_once("${").and_then(|(it, rest)| Some((it, rest.split_once('}')?)))
+    {
+        let missing =
+            || format!("`${{{name}}}` has no value; write `{name}=…` in /etc/agent-shim/export.env");
+        expanded.extend([before, &std::env::var(name).ok().with_context(missing)?]);
+        rest = after;
+    }
+    *text = expanded + rest;
+    Ok(())
 }
 
 /// serde quotes a value of the wrong type, which here is likely a URL with its key.
@@ -75,11 +82,11 @@ fn without_value(error: serde_yaml::Error) -> anyhow::Error {
     }
 }
 
-impl TargetKeys {
+impl Target {
     /// No message repeats a URL or a header's value.
-    fn target(self, usual_path: &str) -> Result<Target> {
+    fn new(keys: Receiver, usual_path: &str) -> Result<Self> {
         let is_web = |url: &Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.host() != Some("");
-        let url: Uri = self
+        let url: Uri = keys
             .url
             .parse()
             .ok()
@@ -87,11 +94,11 @@ impl TargetKeys {
             .context("`url` must be a full https:// or http:// address")?;
         let is_bare = url.path() == "/" && url.query().is_none();
         let url =
-            if is_bare { format!("{}{usual_path}", self.url.trim_end_matches('/')).parse()? } else { url };
+            if is_bare { format!("{}{usual_path}", keys.url.trim_end_matches('/')).parse()? } else { url };
         let header = |(name, value): (&String, &String)| {
             let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
             header.with_context(|| format!("the header `{name}` has a character that HTTP does not allow"))
         };
-        Ok(Target { url, headers: self.headers.iter().map(header).collect::<Result<_>>()? })
+        Ok(Self { url, headers: keys.headers.iter().map(header).collect::<Result<_>>()? })
     }
 }

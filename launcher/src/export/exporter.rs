@@ -1,120 +1,202 @@
-//! Takes events to one receiver, in order. Its cursor moves only past what the receiver has accepted.
+//! Takes the events of one or more trails to one receiver, each trail's in order.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
-use agent_shim_sys::terminal::say;
-use agent_shim_trail::Trail;
-use anyhow::{Context, Result, bail};
-use ureq::Agent;
-use ureq::http::{StatusCode, header};
-use ureq::tls::{RootCerts, TlsConfig};
+use agent_shim_sys::terminal::{counted, say};
+use agent_shim_trail::{Logged, Trail};
+use anyhow::{Context, Result, bail, ensure};
+use ureq::http::StatusCode;
 
+use super::Format;
 use super::config::Target;
-use super::{Format, Source};
+use super::feed::{Feed, Stamp};
+use super::http::{Answer, Client};
+use super::progress::Progress;
 
 const BATCH: u32 = 256;
-const PAUSE: Duration = Duration::from_millis(250);
+const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(60);
-const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REPLY_BYTES: u64 = 64 << 10;
 
 pub struct Exporter {
     format: &'static Format,
-    target: Target,
-    trail: Trail,
-    source: Source,
-    client: Agent,
+    client: Client,
+    /// The time from which a new trail's events are sent.
+    first: i64,
     /// Halved whenever the receiver finds a request too large.
     batch: u32,
     /// What the receiver's last `Retry-After` asked for.
     asked_pause: Duration,
+    rejected: u64,
+}
+
+/// What is known of a trail between rounds.
+#[derive(Default)]
+struct Turn {
+    /// How its files were when all had been sent.
+    stamp: Option<Stamp>,
+    /// After a failure: the last pause, and its end.
+    pause: Option<(Duration, Instant)>,
+    failure: Option<String>,
 }
 
 impl Exporter {
-    pub fn new(format: &'static Format, target: Target, trail: Trail) -> Self {
-        #[allow(
-            deprecated,
-            reason = "ring has no post-quantum key exchange, but aws-lc takes minutes to build"
-        )]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::PlatformVerifier)
-            .unversioned_rustls_crypto_provider(Arc::new(provider));
-        let client = Agent::config_builder()
-            .tls_config(tls.build())
-            .user_agent(concat!("agent-shim/", env!("CARGO_PKG_VERSION")))
-            .timeout_global(Some(TIMEOUT))
-            .http_status_as_error(false)
-            // A redirect to a login page would look like success, and take the headers elsewhere.
-            .max_redirects(0);
-        let (client, source) = (client.build().new_agent(), Source::here());
-        Self { format, target, trail, source, client, batch: BATCH, asked_pause: Duration::ZERO }
-    }
-
-    /// Sends events as they come, and waits out any failure.
-    pub fn keep_up(&mut self) -> ! {
-        let (mut pause, mut last_failure) = (PAUSE, None);
-        loop {
-            let failure = self.catch_up().err().map(|error| format!("{error:#}"));
-            match &failure {
-                _ if failure == last_failure => {}
-                Some(failure) => say(failure),
-                None => say(format_args!("{}: caught up", self.format.cursor.name())),
-            }
-            pause = if failure.is_some() { MAX_PAUSE.min(pause * 2) } else { PAUSE };
-            last_failure = failure;
-            std::thread::sleep(pause.max(std::mem::take(&mut self.asked_pause)));
+    pub fn new(format: &'static Format, target: Target, first: i64) -> Self {
+        Self {
+            format,
+            client: Client::new(target),
+            first,
+            batch: BATCH,
+            asked_pause: Duration::ZERO,
+            rejected: 0,
         }
     }
 
-    /// Sends all that is waiting.
-    pub fn catch_up(&mut self) -> Result<()> {
-        let (name, host) = (self.format.cursor.name(), self.target.url.host().unwrap_or_default());
-        let failure = format!("{name}: cannot send to {host}, so events wait in the trail");
-        while self.send_batch().with_context(|| failure.clone())? {}
+    /// Sends events as they come, and waits out any failure. Trails take turns, a batch at a time.
+    pub fn keep_up(&mut self, interval: Duration, mut feeds: impl FnMut() -> Vec<Feed>) -> ! {
+        let mut turns = HashMap::<PathBuf, Turn>::new();
+        loop {
+            let mut has_more = false;
+            for feed in feeds() {
+                has_more |= self.take_turn(&feed, turns.entry(feed.progress.clone()).or_default());
+                std::thread::sleep(std::mem::take(&mut self.asked_pause));
+            }
+            if !has_more {
+                std::thread::sleep(interval);
+            }
+        }
+    }
+
+    fn take_turn(&mut self, feed: &Feed, turn: &mut Turn) -> bool {
+        let stamp = feed.stamp();
+        if turn.pause.map_or(stamp.is_some() && stamp == turn.stamp, |(_, end)| Instant::now() < end) {
+            return false;
+        }
+        let outcome = self.advance(feed).map_err(|error| format!("{error:#}"));
+        match &outcome {
+            Err(failure) if turn.failure.as_ref() != Some(failure) => say(failure),
+            Ok(false) if turn.failure.is_some() => say(format_args!("{}: caught up", self.name(feed))),
+            _ => {}
+        }
+        match &outcome {
+            Ok(true) => (turn.stamp, turn.pause) = (None, None),
+            Ok(false) => *turn = Turn { stamp, ..Turn::default() },
+            Err(failure) => {
+                let pause = turn.pause.map_or(MIN_PAUSE, |(last, _)| MAX_PAUSE.min(last * 2));
+                // So that many machines do not come back at one moment.
+                let jitter = pause * (agent_shim_sys::random::number().unwrap_or(0) % 50) as u32 / 100;
+                (turn.pause, turn.failure) =
+                    (Some((pause, Instant::now() + pause + jitter)), Some(failure.clone()));
+            }
+        }
+        outcome == Ok(true)
+    }
+
+    /// Sends all that is waiting, and fails if any of it did not arrive.
+    pub fn catch_up(&mut self, feeds: &[Feed]) -> Result<()> {
+        let whole = |feed| {
+            while self.advance(feed)? {}
+            Ok(())
+        };
+        let outcomes: Vec<Result<()>> = feeds.iter().map(whole).collect();
+        outcomes.into_iter().collect::<Result<()>>()?;
+        ensure!(
+            self.rejected == 0,
+            "{}: {} did not arrive",
+            self.format.cursor.name(),
+            events(self.rejected)
+        );
         Ok(())
     }
 
-    /// Returns whether there was anything to send.
-    fn send_batch(&mut self) -> Result<bool> {
-        let cursor = self.format.cursor;
-        let sent = self.trail.position(cursor)?.unwrap_or(0);
-        let events = self.trail.events_after(sent, None, self.batch)?;
-        let Some(last) = events.last() else { return Ok(false) };
-        let status = (self.format.encode)(&self.source, &events).map(|body| self.post(&body)).transpose()?;
-        match status {
-            Some(StatusCode::PAYLOAD_TOO_LARGE) if events.len() > 1 => self.batch = events.len() as u32 / 2,
-            // A wrong key or address also gets a 4xx, and must not cost the events.
-            Some(status) if !status.is_success() => bail!("it answered {status}"),
-            _ => {
-                let missing = last.seq - sent - events.len() as i64;
-                if sent > 0 && missing > 0 {
-                    say(format_args!(
-                        "{}: the trail was full, and dropped {missing} unsent events",
-                        cursor.name()
-                    ));
-                }
-                self.trail.move_cursor(cursor, last.seq)?;
-            }
-        }
-        Ok(true)
+    fn name(&self, feed: &Feed) -> String {
+        let whose = feed.owner.map(|_| format!(", for {}", feed.source.user));
+        format!("{}{}", self.format.cursor.name(), whose.unwrap_or_default())
     }
 
-    fn post(&mut self, body: &serde_json::Value) -> Result<StatusCode> {
-        let request = self.client.post(&self.target.url).content_type("application/json");
-        let request =
-            self.target.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let mut response = request.send(body.to_string())?;
-        let seconds =
-            response.headers().get(header::RETRY_AFTER).and_then(|it| it.to_str().ok()?.parse().ok());
-        self.asked_pause = Duration::from_secs(seconds.unwrap_or(0)).min(MAX_PAUSE * 10);
-        let reply =
-            response.body_mut().with_config().limit(MAX_REPLY_BYTES).read_to_vec().unwrap_or_default();
-        if let Some(complaint) = serde_json::from_slice(&reply).ok().as_ref().and_then(self.format.complaint)
-        {
-            say(format_args!("{}: {complaint}", self.format.cursor.name()));
+    /// Sends one batch and notes how that went. Returns whether there may be more.
+    fn advance(&mut self, feed: &Feed) -> Result<bool> {
+        let file = feed.progress_file(self.format.cursor);
+        let before = Progress::read(&file)?;
+        let mut progress = Progress { failure: None, ..before.clone() };
+        let outcome = self.send_batch(feed, &mut progress);
+        progress.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
+        if progress != before {
+            progress.write(&file)?;
         }
-        Ok(response.status())
+        // Retention keeps what has yet to be sent.
+        if let Some(sent) =
+            progress.sent.filter(|it| feed.owner.is_none() && Some(it) != before.sent.as_ref())
+        {
+            Trail::open(&feed.state)?.move_cursor(self.format.cursor, sent.seq)?;
+        }
+        outcome.with_context(|| self.name(feed))
     }
+
+    fn send_batch(&mut self, feed: &Feed, progress: &mut Progress) -> Result<bool> {
+        let batch =
+            feed.read(&progress.query(feed, self.first, self.batch)).context("cannot read the trail")?;
+        let (records, name) = (batch.records()?, self.name(feed));
+        let records: Vec<&Logged> = records.iter().filter(|it| (self.format.wants)(it)).collect();
+        let stretch = &batch.stretch;
+        if !records.is_empty() {
+            let host = self.client.target.url.host().unwrap_or_default();
+            let failure = format!("cannot send to {host}, so events wait in the trail");
+            let answer =
+                self.client.post(&(self.format.encode)(&feed.source, &records)).context(failure.clone())?;
+            if answer.status == StatusCode::PAYLOAD_TOO_LARGE && self.batch > 1 && stretch.events.len() > 1 {
+                self.batch = self.batch.min(stretch.events.len() as u32) / 2;
+                return Ok(true);
+            }
+            let (count, reason) = self.rejected_of(&answer, records.len() as u64).context(failure)?;
+            if count > 0 {
+                say(format_args!("{name}: the receiver rejected {} for good: {reason}", events(count)));
+                (progress.rejected, progress.rejection) = (progress.rejected + count, Some(reason));
+                self.rejected += count;
+            } else if !reason.is_empty() {
+                say(format_args!("{name}: the receiver warns: {reason}"));
+            }
+            if answer.status == StatusCode::PAYLOAD_TOO_LARGE {
+                self.batch = BATCH;
+            }
+        }
+        stretch
+            .edits
+            .iter()
+            .take(10)
+            .for_each(|edit| say(format_args!("{name}: the trail was edited: {edit}")));
+        if stretch.pruned > 0 && progress.sent.as_ref().is_some_and(|sent| sent.seq > 0) {
+            say(format_args!("{name}: the trail pruned {} before their turn", events(stretch.pruned as u64)));
+            progress.pruned = progress.pruned.saturating_add(stretch.pruned as u64);
+        }
+        let before = progress.sent.replace(stretch.end.clone());
+        if batch.is_broken && progress.broken.is_none() {
+            progress.broken = before.clone();
+        }
+        progress.time = stretch.events.last().map(|last| last.time.as_millisecond()).or(progress.time);
+        Ok(progress.sent != before)
+    }
+
+    /// How many of `count` records are lost, and why. Fails if they are to be sent again.
+    fn rejected_of(&mut self, answer: &Answer, count: u64) -> Result<(u64, String)> {
+        let Answer { status, body, .. } = answer;
+        let shorten = |text: &str| text.chars().take(300).collect::<String>();
+        if status.is_success() {
+            let (rejected, reason) = (self.format.partial)(body);
+            return Ok((rejected.min(count), shorten(reason)));
+        }
+        // A wrong key or address says nothing against these events, and would cost all others too.
+        let is_set_up =
+            status.as_u16() < 400 || matches!(status.as_u16(), 401..=405 | 407 | 408 | 410 | 415 | 421);
+        if is_set_up || (self.format.is_passing)(status.as_u16()) {
+            self.asked_pause = answer.retry_after;
+            bail!("it answered {status}");
+        }
+        Ok((count, shorten(format!("{status} {}", body["message"].as_str().unwrap_or_default()).trim())))
+    }
+}
+
+fn events(count: u64) -> String {
+    counted(count as usize, "event")
 }

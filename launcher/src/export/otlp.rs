@@ -6,34 +6,45 @@ use serde_json::{Value, json};
 
 use super::{Format, Source};
 
-pub const FORMAT: Format = Format { cursor: Cursor::Otlp, takes_history: true, encode, complaint };
+pub const FORMAT: Format = Format {
+    cursor: Cursor::Otlp,
+    takes_history: true,
+    wants: |_| true,
+    encode,
+    is_passing: |status| matches!(status, 429 | 502 | 503 | 504),
+    partial,
+};
 
-fn encode(source: &Source, events: &[Logged]) -> Option<Value> {
+fn encode(source: &Source, events: &[&Logged]) -> Value {
     let resource = [
         ("service.name", "agent-shim"),
         ("service.version", env!("CARGO_PKG_VERSION")),
         ("host.name", &source.host),
         ("user.name", &source.user),
     ];
-    Some(json!({"resourceLogs": [{
+    json!({"resourceLogs": [{
         "resource": {"attributes": resource.map(|(key, value)| attribute(key, &value.into()))},
         "scopeLogs": [{
             "scope": {"name": "agent-shim"},
             "logRecords": events.iter().map(|event| record(source, event)).collect::<Value>(),
         }],
-    }]}))
+    }]})
 }
 
 fn record(source: &Source, event: &Logged) -> Value {
     let (severity, severity_text) = match event.event.as_str() {
-        "violation" | "unshimmed-agent" | "sweep-incomplete" | "shim-init-failed" => (17, "ERROR"),
+        "violation" | "trail-edited" | "unshimmed-agent" | "sweep-incomplete" | "shim-init-failed" => {
+            (17, "ERROR")
+        }
         name if name.ends_with("-denied") || matches!(name, "session-lost" | "limit-reached") => (13, "WARN"),
         _ => (9, "INFO"),
     };
     // The same in every delivery, so that a backend can drop repeats.
-    let uid = format!("{}/{}/{}/{}", source.host, source.user, event.time.as_millisecond(), event.seq);
+    let place = || format!("{}/{}", event.time.as_millisecond(), event.seq);
+    let uid = format!("{}/{}/{}", source.host, source.user, event.hash.clone().unwrap_or_else(place));
     let mut attributes =
         vec![attribute("log.record.uid", &uid.into()), attribute("agent_shim.seq", &event.seq.into())];
+    attributes.extend(event.hash.as_deref().map(|hash| attribute("agent_shim.hash", &hash.into())));
     attributes.extend(event.session.as_deref().map(|id| attribute("session.id", &id.into())));
     let fields = event.detail.iter().filter(|(_, value)| !value.is_null());
     attributes.extend(fields.map(|(key, value)| attribute(&format!("agent_shim.{key}"), value)));
@@ -69,10 +80,9 @@ fn any_value(value: &Value) -> Value {
 }
 
 /// A collector may take a request and reject some of its records. OTLP forbids sending those again.
-fn complaint(reply: &Value) -> Option<String> {
+fn partial(reply: &Value) -> (u64, &str) {
     let partial = &reply["partialSuccess"];
     let rejected = &partial["rejectedLogRecords"];
-    let count = rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).filter(|count| *count > 0)?;
-    let reason = partial["errorMessage"].as_str().unwrap_or("it gave no reason");
-    Some(format!("the collector rejected {count} of the records for good: {reason}"))
+    let count = rejected.as_u64().or_else(|| rejected.as_str()?.parse().ok()).unwrap_or(0);
+    (count, partial["errorMessage"].as_str().unwrap_or(if count > 0 { "it gave no reason" } else { "" }))
 }

@@ -9,18 +9,21 @@ use super::{Format, Source};
 const MAX_LINES: usize = 10;
 const MAX_CHARACTERS: usize = 300;
 
-pub const FORMAT: Format =
-    Format { cursor: Cursor::Webhook, takes_history: false, encode, complaint: |_| None };
+pub const FORMAT: Format = Format {
+    cursor: Cursor::Webhook,
+    takes_history: false,
+    wants: |event| headline(event).is_some(),
+    encode,
+    is_passing: |status| status == 429 || status >= 500,
+    partial: |_| (0, ""),
+};
 
-fn encode(source: &Source, events: &[Logged]) -> Option<Value> {
-    let (events, lines): (Vec<_>, Vec<_>) = events.iter().filter_map(|it| Some((it, headline(it)?))).unzip();
-    if events.is_empty() {
-        return None;
-    }
+fn encode(source: &Source, events: &[&Logged]) -> Value {
+    let lines: Vec<_> = events.iter().filter_map(|event| headline(event)).collect();
     let mut text = vec![format!("agent-shim of {} on {}:", source.user, source.host)];
     text.extend(lines.iter().take(MAX_LINES).map(|line| as_code(line)));
     text.extend((lines.len() > MAX_LINES).then(|| format!("and {} more", lines.len() - MAX_LINES)));
-    Some(json!({"text": text.join("\n"), "host": source.host, "user": source.user, "events": events}))
+    json!({"text": text.join("\n"), "host": source.host, "user": source.user, "events": events})
 }
 
 /// `None` for an event that is not worth a call.
@@ -33,6 +36,7 @@ fn headline(event: &Logged) -> Option<String> {
         "session-lost" => {
             Some(format!("the shim of session {session} was killed; verdict: {}", text("verdict")))
         }
+        "trail-edited" => Some(format!("the trail was edited: {}", text("text"))),
         "limit-reached" => Some(format!("limit in session {session}: {}", text("text"))),
         "unshimmed-agent" => {
             Some(format!("{} ran unshimmed as {} in {}", text("agent"), text("user"), text("folder")))

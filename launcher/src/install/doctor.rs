@@ -53,6 +53,7 @@ pub fn doctor() -> Result<ExitCode> {
     }
     check_launcher(&dirs, &mut report);
     check_policy_and_probe(&dirs, kernel, &mut report);
+    check_exports(&dirs, &mut report);
     try_walls(&dirs, &mut report)?;
     let shimmed: Vec<_> = Agent::all().filter(|agent| check_shim(agent.name(), &dirs, &mut report)).collect();
     shimmed.iter().for_each(|agent| agent_shim_session::search_path::complete(*agent, &dirs));
@@ -96,6 +97,14 @@ fn check_policy_and_probe(dirs: &Dirs, kernel: Kernel, report: &mut Checklist) {
         (true, _) => report.line("ok", "the probe answers"),
         (false, true) => report.problem(missing),
         (false, false) => report.line("note", missing),
+    }
+}
+
+/// A trail that cannot be opened fails the trials.
+fn check_exports(dirs: &Dirs, report: &mut Checklist) {
+    let Ok(trail) = agent_shim_trail::Trail::open(&dirs.state) else { return };
+    for health in crate::export::health::of_exports(&trail, dirs) {
+        if health.is_behind { report.problem(health.text) } else { report.line("note", health.text) }
     }
 }
 

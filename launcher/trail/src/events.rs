@@ -122,6 +122,10 @@ pub enum Event {
     AlertAcknowledged {
         alert: i64,
     },
+    /// An export's finding, which only its receiver gets.
+    TrailEdited {
+        text: String,
+    },
     /// Something that the record should show and that is no finding.
     Notice {
         text: String,
@@ -163,6 +167,14 @@ pub struct Logged {
 }
 
 impl Event {
+    /// Its name and its fields.
+    fn parts(&self) -> Result<(String, Map<String, Value>)> {
+        let mut detail: Map<String, Value> = serde_json::from_value(serde_json::to_value(self)?)?;
+        let name = serde_json::from_value(detail.remove("event").unwrap_or_default())?;
+        detail.values_mut().for_each(cut);
+        Ok((name, detail))
+    }
+
     /// Every run and every alert has one such event, and a usual launch writes none before its agent starts.
     fn is_time_to_prune(&self) -> bool {
         matches!(
@@ -176,6 +188,12 @@ impl Event {
 }
 
 impl Logged {
+    /// An event of this moment that is no part of the trail, and belongs beside the event `seq`.
+    pub fn unrecorded(seq: i64, event: &Event) -> Result<Self> {
+        let (event, detail) = event.parts()?;
+        Ok(Self { seq, time: now(), session: None, event, hash: None, detail })
+    }
+
     /// A field of the event, or nothing if it has no such text.
     pub fn text(&self, field: &str) -> &str {
         self.detail.get(field).and_then(Value::as_str).unwrap_or_default()
@@ -211,9 +229,7 @@ impl Trail {
         session: Option<SessionId>,
         event: &Event,
     ) -> Result<i64> {
-        let mut detail: Map<String, Value> = serde_json::from_value(serde_json::to_value(event)?)?;
-        let name = detail.remove("event").unwrap_or_default();
-        detail.values_mut().for_each(cut);
+        let (name, detail) = event.parts()?;
         let (session, detail) = (session.map(|id| id.to_string()), Value::Object(detail).to_string());
         self.write(|| {
             if event.is_time_to_prune() {
@@ -229,7 +245,7 @@ impl Trail {
             }
             let facts = session.as_ref().zip(columns).map(|(id, columns)| self.facts(id, columns));
             let facts = facts.transpose()?.flatten().map(|facts| Value::Object(facts).to_string());
-            self.append(time, [session.as_deref(), name.as_str(), Some(&detail), facts.as_deref()])
+            self.append(time, [session.as_deref(), Some(&name), Some(&detail), facts.as_deref()])
         })
     }
 

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::time::Duration;
 
 use agent_shim_fs::dirs::Dirs;
-use agent_shim_fs::links::real;
 use agent_shim_probe_protocol::{Connection, Entry, Fact, Head, Request};
 use agent_shim_sys::members::SessionId;
 use agent_shim_trail::{Trail, Verdict};
@@ -35,15 +34,10 @@ pub struct Kept {
     pub heads: Vec<Head>,
 }
 
-/// How the probe and the exports name a trail.
-pub fn state_folder(dirs: &Dirs) -> String {
-    real(&dirs.state).to_string_lossy().into()
-}
-
 /// Hands the probe the trail's head, and a verdict. `verify` says what the probe lacks.
 pub(crate) fn tell(socket: &Path, trail: &Trail, dirs: &Dirs, id: SessionId, verdict: Option<Verdict>) {
     let attempt = || -> Result<()> {
-        let (state_folder, head) = (state_folder(dirs), trail.head()?);
+        let (state_folder, head) = (dirs.state.to_string_lossy().into(), trail.head()?);
         let fact = Fact::Recorded { state_folder, head, verdict: verdict.map(|it| <&str>::from(it).into()) };
         let mut connection = Connection::ask(socket, &Request::Record { session: id.to_string(), fact })?;
         if verdict.is_some() {

@@ -1,5 +1,8 @@
 //! `agent-shim export`: OTLP logs and the webhook.
 
+mod losses;
+mod system;
+
 use std::net::TcpListener;
 
 use agent_shim_tests::receiver::Receiver;
@@ -56,10 +59,10 @@ fn events_arrive_as_opentelemetry_logs() {
 }
 
 #[test]
-fn no_failure_of_the_collector_costs_an_event() {
+fn neither_an_outage_nor_a_wrong_key_or_address_costs_an_event() {
     let collector = Receiver::start();
     let m = exporting("otlp", &collector.url);
-    for failure in [None, Some(503), Some(429), Some(401), Some(400), Some(302)] {
+    for failure in [None, Some(503), Some(429), Some(401), Some(404), Some(302)] {
         collector.behave(move |_| failure);
         m.run("true").succeeds();
         export_once(&m).exits(1).says("otlp").says("wait in the trail");
