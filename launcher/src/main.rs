@@ -1,4 +1,4 @@
-//! The shims `claude` and `codex`, and the command `agent-shim`.
+//! The shims, such as `claude` and `codex`, and the command `agent-shim`.
 
 mod allow;
 mod cli;
@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         _ => {}
     }
     // Claude starts its own program under other names, so argv0 does not say which shim this is.
-    match sys::process::started_as().file_name().and_then(|name| Agent::named(name.to_str()?)) {
+    match Agent::of_shim(sys::process::started_as()) {
         Some(agent) => launch::start(Options {
             agent: Some(agent),
             call: Call { argv0, args, cwd: PathBuf::new() },

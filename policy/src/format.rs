@@ -36,7 +36,7 @@ pub(crate) struct Section {
     pub grants: BTreeMap<Located<String>, Section>,
     /// For one agent: whether the shim becomes it or stays as its parent.
     pub run: Setting<RunMode>,
-    /// For one agent: the path of its real program.
+    /// For one agent: the path of its real program. Under a new name, this describes a further agent.
     pub real: Setting<String>,
     /// For Codex: whether its commands go to the operator for approval.
     pub trust: Setting<Trust>,
@@ -173,10 +173,11 @@ pub(crate) enum Count {
     Whole(u64),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RunMode {
     Exec,
+    #[default]
     Supervise,
 }
 

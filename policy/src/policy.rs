@@ -37,6 +37,8 @@ pub struct Policy {
     pub real: Option<PathBuf>,
     pub trust: Option<Trust>,
     pub may_start: Rules<String>,
+    /// The agents that have no profile, and that the policy names with their `real` program.
+    pub described: Vec<String>,
     /// The names of the grants that apply, such as `git-ssh`.
     pub grants: Vec<String>,
     /// Entries that name nothing now, each with the variable that is unset.

@@ -90,6 +90,11 @@ async fn serve(stream: &mut UnixStream, probe: &Arc<Probe>) -> Result<()> {
             }
             send(stream, &Reply::End).await
         }
+        Request::Describe(agent) => {
+            let probe = Arc::clone(probe);
+            spawn_blocking(move || probe.spool.described.set(caller.uid, agent)).await??;
+            send(stream, &Reply::End).await
+        }
         Request::Alerts { follow } => list_alerts(stream, probe, &caller, follow).await,
         Request::Record { session, fact } => {
             check_id(&session)?;

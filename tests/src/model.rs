@@ -1,5 +1,5 @@
-//! A scripted model that speaks just enough of the Messages and Responses APIs to drive the
-//! real Claude Code and Codex offline.
+//! A scripted model that speaks just enough of the Messages, Responses and Chat Completions APIs to drive the
+//! real agents offline.
 //!
 //! A request that already holds N tool results is answered with step N of the script, and with
 //! the text [`DONE`] once the script has run out.
@@ -98,6 +98,7 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
     let events = match asked.target() {
         "/v1/messages" => messages_events,
         "/v1/responses" => responses_events,
+        "/v1/chat/completions" => chat_events,
         _ => {
             return stream
                 .write_all(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\nconnection: close\r\n\r\n");
@@ -114,7 +115,8 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
     let mut reply =
         String::from("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n");
     for event in events(&request, step, &format!("{:032x}", fastrand::u128(..))) {
-        reply += &format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap_or_default());
+        reply.extend(event["type"].as_str().map(|kind| format!("event: {kind}\n")));
+        reply += &format!("data: {event}\n\n");
     }
     stream.write_all(reply.as_bytes())
 }
@@ -137,7 +139,8 @@ fn tool_results(request: &Value) -> Vec<String> {
     let codex = items(&request["input"])
         .filter(|item| item["type"].as_str().is_some_and(|kind| kind.ends_with("call_output")))
         .map(|item| &item["output"]);
-    claude.chain(codex).map(text_of).collect()
+    let chat = items(&request["messages"]).filter(|it| it["role"] == "tool").map(|it| &it["content"]);
+    claude.chain(codex).chain(chat).map(text_of).collect()
 }
 
 fn text_of(value: &Value) -> String {
@@ -172,6 +175,20 @@ fn messages_events(request: &Value, step: Option<Step>, id: &str) -> Vec<Value> 
         json!({"type": "message_delta", "delta": {"stop_reason": stop}, "usage": usage}),
         json!({"type": "message_stop"}),
     ]
+}
+
+fn chat_events(request: &Value, step: Option<Step>, id: &str) -> Vec<Value> {
+    let (delta, finish) = match step {
+        Some(Step { tool, input }) => {
+            let function = json!({"name": tool, "arguments": input.to_string()});
+            let call = json!({"index": 0, "id": id, "type": "function", "function": function});
+            (json!({"role": "assistant", "tool_calls": [call]}), "tool_calls")
+        }
+        None => (json!({"role": "assistant", "content": DONE}), "stop"),
+    };
+    let choices =
+        [json!({"index": 0, "delta": delta}), json!({"index": 0, "delta": {}, "finish_reason": finish})];
+    choices.map(|choice| json!({"id": id, "model": request["model"], "choices": [choice]})).into()
 }
 
 fn responses_events(_request: &Value, step: Option<Step>, id: &str) -> Vec<Value> {

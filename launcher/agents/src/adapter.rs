@@ -32,13 +32,24 @@ pub trait Adapter: Sync {
     fn needs(&self, invocation: &Invocation) -> Result<Needs>;
 
     /// What its own sandbox would have enforced and granted. A setting that no session can honour is an error.
-    fn rules(&self, invocation: &Invocation) -> Result<Vec<AgentRule>>;
+    fn rules(&self, _invocation: &Invocation) -> Result<Vec<AgentRule>> {
+        Ok(Vec::new())
+    }
 
     /// The program to exec. `configured` is the policy's `real`.
-    fn real_program(&self, call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf>;
+    fn real_program(&self, _call: &Call, dirs: &Dirs, configured: Option<&Path>) -> Result<PathBuf> {
+        real::find(self.name(), dirs, configured, || None)
+    }
 
     /// Readies the agent's state folder, outside the wall, just before a launch that grants it.
-    fn prepare(&self, invocation: &Invocation) -> Result<()>;
+    fn prepare(&self, _invocation: &Invocation) -> Result<()> {
+        Ok(())
+    }
+
+    /// If it calls the gate through a plugin, the text to put at [`SessionInfo::plugin`].
+    fn plugin(&self, _gate: &str, _briefing: &str) -> String {
+        String::new()
+    }
 
     /// The real program's arguments and variables. It runs inside the wall, just before the exec.
     fn start(&self, invocation: &Invocation, session: &SessionInfo) -> Result<Start>;
@@ -54,7 +65,9 @@ pub trait Adapter: Sync {
     }
 
     /// What a tool call is about to do, from the input of the agent's hook.
-    fn actions(&self, hook_input: &Value) -> Result<Vec<Action>>;
+    fn actions(&self, _hook_input: &Value) -> Result<Vec<Action>> {
+        Ok(Vec::new())
+    }
 
     /// The hook's output that runs this call with no question, if the agent's own sandbox would have.
     fn approval(&self, _hook_input: &Value) -> Option<Value> {
@@ -67,10 +80,14 @@ pub trait Adapter: Sync {
     }
 
     /// The MCP servers in the operator's own config.
-    fn mcp_servers(&self, invocation: &Invocation) -> Vec<McpServer>;
+    fn mcp_servers(&self, _invocation: &Invocation) -> Vec<McpServer> {
+        Vec::new()
+    }
 
     /// How `doctor` gets the agent to list its hooks.
-    fn hook_query(&self) -> HookQuery;
+    fn hook_query(&self) -> HookQuery {
+        HookQuery { args: &[], input: "", lists_gate: |_| None }
+    }
 
     /// The version that its installer would have linked where the shim is, if `NAME-real` does not follow.
     fn successor(&self, _dirs: &Dirs) -> Option<PathBuf> {
@@ -167,6 +184,8 @@ pub struct Needs {
     pub own_commands: Vec<String>,
     /// The hooks that run before a tool call and may block it, a project's too, in the same form.
     pub guard_hooks: Vec<String>,
+    /// Where its own process keeps its cache, since commands can write the usual one.
+    pub own_cache: Option<PathBuf>,
     /// Scripts, by name, that go on PATH in place of programs that cannot work inside the walls.
     pub stand_ins: &'static [(&'static str, &'static str)],
 }
@@ -183,7 +202,7 @@ impl Needs {
             |entries| if is_upkeep { Vec::new() } else { profile.paths(entries, invocation.anchors()) };
         let url = |name: &String| variables.get(name).cloned().or_else(|| std::env::var(name).ok());
         Self {
-            writable: vec![profile.state_dir(&invocation.dirs.home)],
+            writable: profile.state_dirs(&invocation.dirs.home),
             protected: at_work(&profile.protected),
             watched: at_work(&profile.watched),
             throwaway: at_work(&profile.throwaway),
@@ -207,6 +226,8 @@ impl Needs {
 pub struct SessionInfo {
     /// The hook, as one shell command line.
     pub gate: String,
+    /// A file that no process of the session can change.
+    pub plugin: PathBuf,
     /// A few lines for the model on its scope, what is hidden and how to ask for more.
     pub briefing: String,
     /// The session's private temporary folder.

@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 /// The flags that take values. Any other flag is read as a switch.
-pub struct Grammar {
-    pub one_value: &'static [&'static str],
-    pub many_values: &'static [&'static str],
+pub struct Grammar<'g> {
+    pub one_value: &'g [&'g str],
+    pub many_values: &'g [&'g str],
 }
 
 #[derive(Debug, PartialEq)]

@@ -1,4 +1,4 @@
-//! The input and output of hooks, which have the same frame in both agents.
+//! The input and output of hooks, which have the same frame in all agents.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -77,7 +77,8 @@ impl CallSummary {
             subjects.truncate(1);
         }
         let input = &hook_input["tool_input"];
-        let rest = || input["file_path"].as_str().map_or_else(|| input.to_string(), str::to_owned);
+        let file = input["file_path"].as_str().or(input["filePath"].as_str());
+        let rest = || file.map_or_else(|| input.to_string(), str::to_owned);
         (hook_input["hook_event_name"] != "PermissionRequest").then(|| Self {
             id: call_id(hook_input),
             conversation: conversation(hook_input),
@@ -118,6 +119,17 @@ impl<'a> ToolCall<'a> {
 
     pub fn shell(&self) -> Result<Action> {
         Ok(Action::Shell { line: self.text("command")?.to_owned(), cwd: self.cwd.to_owned() })
+    }
+
+    /// The files that a text for `apply_patch` changes.
+    pub fn patched(&self, patch: &str) -> Vec<Action> {
+        const HEADERS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
+        let path = |line: &str| {
+            HEADERS
+                .iter()
+                .find_map(|header| Some(self.cwd.join(line.trim().strip_prefix(header)?.trim_start())))
+        };
+        patch.lines().filter_map(path).map(Action::Write).collect()
     }
 
     pub fn path(&self, field: &str) -> Result<PathBuf> {

@@ -3,8 +3,10 @@
 mod adapter;
 mod claude;
 mod codex;
+mod described;
 mod endpoint;
 mod flags;
+mod generic;
 pub mod hook;
 mod output;
 mod profile;

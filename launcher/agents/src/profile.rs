@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
+use agent_shim_fs::dirs::Xdg;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_policy::{Exemption, PathPattern, RunMode, Upkeep};
@@ -13,18 +14,22 @@ pub static ALL: LazyLock<Vec<Profile>> = LazyLock::new(|| {
         .expect("the built-in profiles are valid")
 });
 
-/// A path starts in the state folder, or with `~/`, `$WORKTREE/`, `$CWD/` or `$GIT/`.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// A path starts in the state folder, or with `~/`, `$XDG_…_HOME/`, `$WORKTREE/`, `$CWD/` or `$GIT/`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct Profile {
     /// The name of the shim, and the key under `agents` in a policy.
     pub name: String,
     pub run: RunMode,
     /// The keys that it takes there, besides those of every section.
     pub policy_keys: Vec<String>,
-    /// Its state folder beneath HOME, and the variable that moves it.
-    pub state: PathBuf,
+    /// It gets a shim only where it is found.
+    pub is_optional: bool,
+    /// Its state folder, and the variable that moves it.
+    pub state: String,
     pub state_variable: String,
+    /// Further folders that its own process writes.
+    more_state: Vec<String>,
     /// The command that takes up its last conversation.
     pub resume: String,
     /// For the probe: the ends of its programs' paths. A `*` at the end of a name stands for any text.
@@ -34,13 +39,10 @@ pub struct Profile {
     /// Its maker's model and login hosts, written as in `network.allow`.
     pub hosts: Vec<String>,
     /// Further hosts for its login and update commands.
-    #[serde(default)]
     pub upkeep_hosts: Vec<String>,
     /// Hosts that it tries by itself as it starts, and can do without.
-    #[serde(default)]
     pub optional_hosts: Vec<String>,
     /// Hosts that it calls at any time and does without. They are refused and logged, but not summed up.
-    #[serde(default)]
     pub idle_hosts: Vec<String>,
     /// Variables that hold the URL of its model.
     pub url_variables: Vec<String>,
@@ -50,10 +52,11 @@ pub struct Profile {
     pub logins: Vec<String>,
     /// The operator's settings, which can hold tokens too.
     pub settings: String,
+    /// More such files, which it never saves.
+    pub configs: Vec<String>,
     /// Patterns for the files that govern it in a project. They are part of the baseline.
     pub project_files: Vec<String>,
     /// Those of them that it has git ignore, which it cannot do from inside the walls. They join `scratch`.
-    #[serde(default)]
     pub local_files: Vec<String>,
     /// Files and folders that govern it: read-only under seals, and swept.
     pub protected: Vec<String>,
@@ -64,18 +67,17 @@ pub struct Profile {
     /// Folders that a session sees empty and may write; the writes end with it. Needs seals.
     pub throwaway: Vec<String>,
     /// Folders that a session may change in a copy, which ends with it. Needs seals.
-    #[serde(default)]
     pub copied: Vec<String>,
     /// Folders in /tmp where its sessions and daemons outside the walls keep sockets and scripts. Seals guard them.
-    #[serde(default)]
     pub tmp_dirs: Vec<String>,
     saves: Vec<Saves>,
     pub second_wall: SecondWall,
+    pub(crate) generic: Option<crate::generic::Table>,
 }
 
 /// What its commands get of its state folder, which they can otherwise read and not write.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
 pub struct SecondWall {
     /// Names in the state folder that they cannot read, besides the logins. Each stands for all that start with it.
     pub hidden: Vec<String>,
@@ -107,13 +109,38 @@ pub struct Anchors<'a> {
 }
 
 impl Profile {
+    /// That of an agent of which only the name is known.
+    pub(crate) fn described(name: &str) -> Self {
+        Self { name: name.into(), is_optional: true, resume: name.into(), ..Self::default() }
+    }
+
     /// The folder that its variable names. The agents take a relative one too.
     pub fn moved_state(&self) -> Option<PathBuf> {
-        std::path::absolute(std::env::var_os(&self.state_variable)?).ok()
+        std::path::absolute(
+            Some(&self.state_variable).filter(|name| !name.is_empty()).and_then(std::env::var_os)?,
+        )
+        .ok()
     }
 
     pub fn state_dir(&self, home: &Path) -> PathBuf {
-        self.moved_state().unwrap_or_else(|| home.join(&self.state))
+        self.moved_state().or_else(|| in_home(&self.state, home)).unwrap_or_default()
+    }
+
+    pub fn has_plugin(&self) -> bool {
+        self.generic.is_some()
+    }
+
+    /// The state folder first.
+    pub fn state_dirs(&self, home: &Path) -> Vec<PathBuf> {
+        [self.state_dir(home)]
+            .into_iter()
+            .chain(self.more_state.iter().flat_map(|it| in_home(it, home)))
+            .collect()
+    }
+
+    /// The operator's files that can hold tokens among their settings.
+    pub fn settings_files(&self) -> impl Iterator<Item = &String> {
+        [&self.settings].into_iter().filter(|name| !name.is_empty()).chain(&self.configs)
     }
 
     pub fn paths(&self, entries: &[String], anchors: Anchors) -> Vec<PathBuf> {
@@ -125,7 +152,8 @@ impl Profile {
     /// What sessions of other agents cannot read. Settings that link into a repository of dotfiles hold no
     /// token, and hiding a tracked file would corrupt commits there.
     pub fn credential_files(&self, anchors: Anchors) -> Vec<PathBuf> {
-        let settings = self.path(&self.settings, anchors).filter(|path| links::through_links(path).is_none());
+        let settings = self.settings_files().flat_map(|entry| self.path(entry, anchors));
+        let settings = settings.filter(|path| links::through_links(path).is_none());
         self.paths(&self.logins, anchors).into_iter().chain(settings).collect()
     }
 
@@ -151,7 +179,8 @@ impl Profile {
                 entry.find('*').map(|star| entry[..star].rfind('/').map_or(0, |slash| slash + 1));
             let (plain, glob) = glob_start.map_or((&**entry, None), |at| (&entry[..at], Some(&entry[at..])));
             let Some(base) = self.path(plain, anchors) else { continue };
-            let forms = if entry.starts_with('$') { vec![base] } else { links::both_forms(&base) };
+            let is_projects = entry.starts_with('$') && !entry.starts_with("$XDG_");
+            let forms = if is_projects { vec![base] } else { links::both_forms(&base) };
             starts.extend(forms.into_iter().map(|base| (base, glob)));
         }
         starts.sort();
@@ -161,13 +190,24 @@ impl Profile {
 
     fn path(&self, entry: &str, Anchors { home, repo, cwd }: Anchors) -> Option<PathBuf> {
         Some(match entry.split_once('/') {
-            Some(("~", rest)) => home.join(rest),
             Some(("$WORKTREE", rest)) => repo.worktree.join(rest),
             Some(("$CWD", rest)) => cwd.join(rest),
             Some(("$GIT", rest)) => repo.common_dir.as_ref()?.join(rest),
-            _ => self.state_dir(home).join(entry),
+            _ => in_home(entry, home).unwrap_or_else(|| self.state_dir(home).join(entry)),
         })
     }
+}
+
+fn in_home(entry: &str, home: &Path) -> Option<PathBuf> {
+    let (start, rest) = entry.split_once('/')?;
+    let base = match start {
+        "~" => home.to_owned(),
+        "$XDG_CONFIG_HOME" => Xdg::Config.dir(home),
+        "$XDG_DATA_HOME" => Xdg::Data.dir(home),
+        "$XDG_STATE_HOME" => Xdg::State.dir(home),
+        _ => return None,
+    };
+    Some(base.join(rest))
 }
 
 pub fn named(name: &str) -> &'static Profile {

@@ -48,6 +48,11 @@ pub fn is_real(path: &Path) -> bool {
     is_program(path) && !is_shim(path)
 }
 
+/// Whether `path` is a link as `install` makes them, even if the launcher has been deleted.
+pub fn is_shim_link(path: &Path) -> bool {
+    fs::read_link(path).is_ok_and(|target| target == Path::new(LAUNCHER))
+}
+
 /// Whether `path` leads to this program, or to another copy of it.
 pub fn is_shim(path: &Path) -> bool {
     let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));

@@ -25,6 +25,12 @@ pub fn read_untrusted(path: &Path, limit: u64) -> Option<Vec<u8>> {
     disk::open_in(CWD, path).and_then(|opened| disk::read_opened(opened, limit)).ok()
 }
 
+pub fn is_compiled(program: &Path) -> bool {
+    let mut start = [0; 4];
+    let read = fs::File::open(program).and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
+    read.is_ok() && start == *b"\x7fELF"
+}
+
 pub fn is_program(path: &Path) -> bool {
     fs::metadata(path)
         .is_ok_and(|found| found.is_file() && found.len() > 0 && found.permissions().mode() & 0o111 != 0)

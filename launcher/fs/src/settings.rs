@@ -27,6 +27,10 @@ pub fn read_own(path: &Path) -> Value {
 pub fn parse(name: &Path, content: &[u8]) -> Option<Value> {
     match is_toml(name) {
         true => toml::from_str(&text_of(name, content)).ok(),
+        false if takes_comments(name) => {
+            let mut text = decoded(content).into_owned();
+            json_strip_comments::strip(&mut text).ok().and_then(|()| parse_json(text.as_bytes()).ok())
+        }
         false => parse_json(content).ok(),
     }
 }
@@ -39,6 +43,11 @@ pub fn parse_json<T: DeserializeOwned>(content: &[u8]) -> serde_json::Result<T> 
 /// A file's text, line for line, with nothing left that the agent takes and a strict parser does not.
 pub fn text_of<'c>(name: &Path, content: &'c [u8]) -> Cow<'c, str> {
     if is_toml(name) { decoded(content) } else { mended(&decoded(content)).into() }
+}
+
+fn takes_comments(name: &Path) -> bool {
+    name.extension().is_some_and(|extension| extension == "jsonc")
+        || ["opencode.json", "opencode/config.json", "models.json"].iter().any(|end| name.ends_with(end))
 }
 
 fn is_toml(name: &Path) -> bool {

@@ -264,7 +264,8 @@ fn of_agents(plan: &Plan) -> Vec<(Kind, PathBuf)> {
     let mut all = Vec::new();
     if plan.kernel.has_seals() {
         // Only the second wall keeps commands from the copy.
-        let settings = plan.second_wall.iter().map(|wall| wall.state.join(&wall.agent.profile().settings));
+        let walls = plan.second_wall.iter().filter(|wall| !wall.agent.profile().settings.is_empty());
+        let settings = walls.map(|wall| wall.state.join(&wall.agent.profile().settings));
         all.extend(
             settings.filter(|path| !plan.may_be_tracked(&real(path))).map(|path| (Kind::Settings, path)),
         );

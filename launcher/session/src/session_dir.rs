@@ -113,6 +113,10 @@ impl SessionDir {
         self.0.join("agent-shim")
     }
 
+    pub fn plugin(&self, agent: &str) -> PathBuf {
+        self.0.join(format!("{agent}.mjs"))
+    }
+
     /// The hook, as one line for a shell.
     pub fn gate_command(&self, agent: &str) -> String {
         format!("{} gate --agent {agent} --session {}", self.launcher().display(), self.0.display())

@@ -44,7 +44,8 @@ impl Project {
 
     /// The plans of `run` and of each agent that can start here.
     fn every_plan(&self, grants: Option<&Document>) -> Result<Vec<Plan>> {
-        let of_agents = Agent::all().flat_map(|agent| self.plan(Some(agent), grants.cloned()));
+        let of_agents =
+            Agent::shimmed(&self.dirs).into_iter().flat_map(|agent| self.plan(Some(agent), grants.cloned()));
         Ok([self.plan(None, grants.cloned())?].into_iter().chain(of_agents).collect())
     }
 
@@ -100,7 +101,7 @@ impl Project {
     fn instructed_by(&self, path: &Path) -> Option<Agent> {
         let repo = Repo::discover(&self.cwd, &self.dirs.home);
         let anchors = Anchors { home: &self.dirs.home, repo: &repo, cwd: &self.cwd };
-        Agent::all().find(|agent| {
+        Agent::in_use(&self.dirs).find(|agent| {
             agent
                 .profile()
                 .paths(&agent.profile().instructions, anchors)
@@ -112,7 +113,10 @@ impl Project {
     /// No grant lifts a rule in an agent's own settings. One that would change nothing else is refused.
     fn check_own_rules(&self, grant: &Grant, grants: &Document) -> Result<()> {
         let refusal = |plan: &Plan| obstacle(grant, plan, || survey(plan)).ok().flatten();
-        for plan in Agent::all().flat_map(|agent| self.plan(Some(agent), Some(grants.clone()))) {
+        for plan in Agent::shimmed(&self.dirs)
+            .into_iter()
+            .flat_map(|agent| self.plan(Some(agent), Some(grants.clone())))
+        {
             let is_named = |rule: &AgentRule| !rule.is_default() && !rule.is_grant();
             let found = plan.policy.adopted.iter().any(is_named).then(|| refusal(&plan)).flatten();
             let Some(Reason::Entry(rule)) =

@@ -51,13 +51,21 @@ enum Question {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    let (cwd, dirs, kernel) = (dirs::current()?, Dirs::find()?, Kernel::detect()?);
+    let is_described = |name: &String| match &args.policy {
+        Some(_) => true,
+        None => plan::policy_anywhere(&dirs, RUN).map_or(true, |policy| policy.described.contains(name)),
+    };
     let named = |name: &String| {
         let unknown =
             || format!("there is no agent `{name}`; name one of: {}", plan::agent_names().join(", "));
-        (name != RUN).then(|| Agent::named(name).with_context(unknown)).transpose().map(|agent| vec![agent])
+        let agent = || Some(Agent::any(name)).filter(|it| it.is_known() || is_described(name));
+        (name != RUN).then(|| agent().with_context(unknown)).transpose().map(|agent| vec![agent])
     };
-    let agents = args.agent.as_ref().map_or_else(|| Ok(Agent::all().map(Some).collect()), named)?;
-    let (cwd, dirs, kernel) = (dirs::current()?, Dirs::find()?, Kernel::detect()?);
+    let agents = args
+        .agent
+        .as_ref()
+        .map_or_else(|| Ok(Agent::shimmed(&dirs).into_iter().map(Some).collect()), named)?;
     let (mut plans, mut refusals) = (Vec::new(), Vec::new());
     for agent in agents {
         let (policy_file, scope_file) = (args.policy.clone(), args.scope.clone());

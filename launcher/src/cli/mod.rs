@@ -43,7 +43,10 @@ struct Cli {
 #[derive(Subcommand)]
 enum Task {
     /// Put the shims in ~/.local/bin, and write a starter policy if there is none
-    Install,
+    Install {
+        /// Agents to shim besides those that are found: opencode, pi, or one that the policy describes
+        names: Vec<String>,
+    },
     /// Put back what `install` replaced
     Uninstall,
     /// Try the walls, and check the shims and the agents' hooks (exit 1 on a problem)
@@ -164,7 +167,7 @@ pub fn main() -> ExitCode {
 impl Task {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Install => install::install()?,
+            Self::Install { names } => install::install(&names)?,
             Self::Uninstall => install::uninstall()?,
             Self::Doctor { attempt: Some(trial) } => install::trials::attempt(trial)?,
             Self::Doctor { attempt: None } => return install::doctor::doctor(),

@@ -49,7 +49,7 @@ pub fn run() -> Result<()> {
         false => section("waiting for `agent-shim ack`", waiting.chain(proposed))?,
     }
     section("exports", crate::export::health::of_exports(&trail, &dirs).into_iter().map(|it| it.text))?;
-    for agent in Agent::all() {
+    for agent in Agent::shimmed(&dirs).into_iter().filter(|it| it.is_known() && !it.profile().has_plugin()) {
         let lines = match Plan::make(Options::at(cwd.clone(), Some(agent)), dirs.clone(), kernel) {
             Ok(plan) => {
                 let read_only = plan.needs.read_only.iter().map(|why| format!("read-only: {why}"));

@@ -55,7 +55,8 @@ pub fn doctor() -> Result<ExitCode> {
     check_policy_and_probe(&dirs, kernel, &mut report);
     check_exports(&dirs, &mut report);
     try_walls(&dirs, &mut report)?;
-    let shimmed: Vec<_> = Agent::all().filter(|agent| check_shim(agent.name(), &dirs, &mut report)).collect();
+    let mut shimmed = super::shims::wanted(&[], &dirs)?;
+    shimmed.retain(|agent| check_shim(agent.name(), &dirs, &mut report));
     shimmed.iter().for_each(|agent| agent_shim_session::search_path::complete(*agent, &dirs));
     for agent in shimmed {
         if let Err(error) = check_agent(agent, &dirs, kernel, &mut report) {
@@ -178,7 +179,9 @@ fn check_agent(agent: Agent, dirs: &Dirs, kernel: Kernel, report: &mut Checklist
         }
     }
     plan.hook_notices().iter().for_each(|notice| report.line("note", format_args!("{name}: {notice}")));
-    if hook_check::gate_is_active(agent, dirs)? {
+    if let Some(missing) = plan.unhooked() {
+        report.line("note", missing);
+    } else if hook_check::gate_is_active(agent, dirs)? {
         report.line("ok", format_args!("{name} calls the gate"));
     } else {
         report.problem(format_args!(

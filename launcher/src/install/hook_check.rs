@@ -24,6 +24,7 @@ pub fn gate_is_active(agent: Agent, dirs: &Dirs) -> Result<bool> {
         .args(query.args)
         .current_dir(dir.path())
         .env_remove("AGENT_SHIM_SCOPE")
+        .env("AGENT_SHIM_DOCTOR", "1")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(complaints.try_clone()?)

@@ -3,6 +3,7 @@
 mod advice;
 pub mod doctor;
 mod hook_check;
+mod shims;
 pub mod trials;
 
 use std::fs::File;
@@ -12,34 +13,39 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use agent_shim_agents::Agent;
-use agent_shim_agents::real::{LAUNCHER, is_shim, kept_program};
+use agent_shim_agents::real::{LAUNCHER, is_shim, is_shim_link, kept_program};
 use agent_shim_fs::dirs::Dirs;
-use agent_shim_session::plan::policy_file;
-use agent_shim_session::search_path;
+use agent_shim_session::plan::{RUN, policy_anywhere, policy_file, without_a_hook};
+use agent_shim_session::{probe, search_path};
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::{detail, say};
 use anyhow::{Context, Result, ensure};
 
 const STARTER_POLICY: &str = include_str!("starter.yaml");
 
-pub fn install() -> Result<()> {
+pub fn install(names: &[String]) -> Result<()> {
     let dirs = Dirs::find()?;
     // A shim that cannot work must not displace an agent that does.
     let kernel = Kernel::detect()?;
-    Agent::all().try_for_each(|agent| refuse_to_lose_a_program(agent.name(), &dirs))?;
+    let agents = shims::wanted(names, &dirs)?;
+    agents.iter().try_for_each(|agent| refuse_to_lose_a_program(agent.name(), &dirs))?;
     // A starter must not hide a policy that is only misnamed.
     if !policy_file(&dirs).exists() {
         agent_shim_policy::Document::read(&policy_file(&dirs))?;
     }
     write_policy(&dirs).with_context(|| format!("cannot write {}", policy_file(&dirs).display()))?;
     copy_launcher(&dirs).with_context(|| format!("cannot write {}", launcher(&dirs).display()))?;
-    for name in Agent::all().map(|agent| agent.name()) {
-        let shim = dirs.bin.join(name);
+    for &agent in &agents {
+        let (name, shim) = (agent.name(), dirs.bin.join(agent.name()));
         place_shim(&shim, &kept_program(name, &dirs))
             .with_context(|| format!("cannot write {}", shim.display()))?;
+        if !agent.is_known() {
+            detail(without_a_hook(name));
+            tell_probe(agent, shims::program(agent, &dirs).ok().as_deref(), &dirs);
+        }
     }
     search_path::save(&dirs).with_context(|| format!("cannot write in {}", dirs.state.display()))?;
-    let mut advice: Vec<_> = Agent::all().filter_map(|agent| advice::on_path(agent.name(), &dirs)).collect();
+    let mut advice: Vec<_> = agents.iter().filter_map(|agent| advice::on_path(agent.name(), &dirs)).collect();
     advice.dedup();
     advice.extend(advice::on_seals(&kernel, &dirs));
     for advice in advice {
@@ -52,8 +58,9 @@ pub fn install() -> Result<()> {
 
 pub fn uninstall() -> Result<()> {
     let dirs = Dirs::find()?;
-    for agent in Agent::all() {
+    for agent in Agent::shimmed(&dirs) {
         agent.restore(&dirs)?;
+        tell_probe(agent, None, &dirs);
         let shim = dirs.bin.join(agent.name());
         remove_shim(agent, &shim, &dirs).with_context(|| format!("cannot restore {}", shim.display()))?;
     }
@@ -77,6 +84,10 @@ pub fn uninstall() -> Result<()> {
     Ok(())
 }
 
+fn tell_probe(agent: Agent, program: Option<&Path>, dirs: &Dirs) {
+    probe::describe(agent, program, &policy_anywhere(dirs, RUN).unwrap_or_default(), dirs);
+}
+
 fn launcher(dirs: &Dirs) -> PathBuf {
     dirs.bin.join(LAUNCHER)
 }
@@ -87,7 +98,7 @@ fn is_taken(path: &Path) -> bool {
 
 /// Also true of a shim whose launcher has been deleted.
 fn is_ours(shim: &Path) -> bool {
-    is_shim(shim) || fs::read_link(shim).is_ok_and(|target| target == Path::new(LAUNCHER))
+    is_shim(shim) || is_shim_link(shim)
 }
 
 /// An updater that took a shim's place supersedes the link that we kept. Any other clash is the operator's to settle.

@@ -22,6 +22,7 @@ version: 1
 
 # agents:
 #   claude: {may_start: [codex]}
+#   acme: {real: ~/tools/acme}          # any other agent; then run `agent-shim install acme`
 
 # projects:
 #   ~/work/api: {filesystem: {writable: [~/work/api-docs]}}

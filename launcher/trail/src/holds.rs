@@ -33,6 +33,9 @@ pub enum Protection {
     Scope,
     #[serde(rename = "time limit")]
     TimeLimit,
+    /// Only for an agent that has no hook.
+    #[serde(rename = "tool calls, by a hook")]
+    ToolCalls,
     #[serde(rename = "tracked or new protected files")]
     TrackedProtected,
     #[serde(rename = "unlisted hosts")]

@@ -133,6 +133,11 @@ impl Layer<'_> {
         if self.root == Root::Worktree {
             tighten::refuse_widening(&file, operator_file)?;
         }
+        for (name, _) in file.agents.iter().filter(|(_, part)| part.real.is_some()) {
+            if self.known_agent(name.line, name, policy).is_err() {
+                policy.described.push(checked_name(name)?);
+            }
+        }
         self.apply_nested(&file, Level::File, policy)
     }
 
@@ -149,11 +154,11 @@ impl Layer<'_> {
             self.apply_nested(part, Level::Grant, policy)?;
         }
         for (name, part) in &section.agents {
-            refuse_inapplicable(self.known_agent(name.line, name)?, part)?;
+            refuse_inapplicable(name, self.known_agent(name.line, name, policy)?, part)?;
             if name.value == self.context.agent {
                 self.apply_nested(part, Level::Agent, policy)?;
             } else {
-                self.check_only(part, Level::Agent)?;
+                self.check_only(part, Level::Agent, policy)?;
             }
         }
         let mut ours = Vec::new();
@@ -174,7 +179,7 @@ impl Layer<'_> {
                 ours.push(((of_main.is_none(), depth), Layer { is_mains: of_main.is_some(), ..*self }, part));
                 continue;
             }
-            self.check_only(part, Level::Project)?;
+            self.check_only(part, Level::Project, policy)?;
             let directories = forms.iter().filter(|form| form.depth() == Some(0)).map(PathPattern::base);
             let inner = directories.filter(|dir| dir.starts_with(self.context.worktree)).take(1);
             policy.inner_projects.extend(inner.map(|dir| (origin(), dir.to_owned())));
@@ -183,9 +188,10 @@ impl Layer<'_> {
         ours.into_iter().try_for_each(|(_, layer, part)| layer.apply_nested(part, Level::Project, policy))
     }
 
-    fn check_only(&self, section: &Section, level: Level) -> Result<(), Fault> {
+    fn check_only(&self, section: &Section, level: Level, policy: &Policy) -> Result<(), Fault> {
         let context = Context { resolve: &|_| None, ..*self.context };
-        Layer { context: &context, ..*self }.apply_nested(section, level, &mut Policy::default())
+        let mut unused = Policy { described: policy.described.clone(), ..Policy::default() };
+        Layer { context: &context, ..*self }.apply_nested(section, level, &mut unused)
     }
 
     fn project_forms(&self, dir: &Located<String>) -> Result<Forms<PathPattern>, Fault> {
@@ -197,12 +203,34 @@ impl Layer<'_> {
         self.path_forms(dir)
     }
 
-    fn known_agent(&self, line: Option<usize>, name: &str) -> Result<&AgentKeys<'_>, Fault> {
-        self.context.agents.iter().find(|agent| agent.name == name).ok_or_else(|| {
-            let names: Vec<_> = self.context.agents.iter().map(|agent| agent.name).collect();
-            Fault::new(line, format!("unknown agent `{name}`; {}", choose_from(name, &names)))
-        })
+    /// `None` for one that the policy describes.
+    fn known_agent(
+        &self,
+        line: Option<usize>,
+        name: &str,
+        policy: &Policy,
+    ) -> Result<Option<&AgentKeys<'_>>, Fault> {
+        let built_in = self.context.agents.iter().find(|agent| agent.name == name);
+        if built_in.is_some() || policy.described.iter().any(|it| it == name) {
+            return Ok(built_in);
+        }
+        let names = self.context.agents.iter().map(|agent| agent.name);
+        let names: Vec<_> = names.chain(policy.described.iter().map(String::as_str)).collect();
+        let new = format!("a new agent needs `agents.{name}.real` at the top of your own policy");
+        Err(Fault::new(line, format!("unknown agent `{name}`; {} ({new})", choose_from(name, &names))))
     }
+}
+
+/// It becomes the name of a file beside the launcher, and a word in shell text.
+fn checked_name(name: &Located<String>) -> Result<String, Fault> {
+    let is_plain = name.len() <= 64
+        && name.starts_with(|it: char| it.is_ascii_alphanumeric())
+        && name.chars().all(|it| it.is_ascii_alphanumeric() || "._-".contains(it));
+    if is_plain && !name.starts_with("agent-shim") && !name.ends_with("-real") {
+        return Ok(name.value.clone());
+    }
+    let rule = "use up to 64 letters, digits, `.`, `_` and `-`, with no `agent-shim` first or `-real` last";
+    Err(Fault::new(name.line, format!("`{}` cannot be an agent's name; {rule}", name.value)))
 }
 
 /// How specific a project's folder is, if `worktree` lies in it.
@@ -214,15 +242,16 @@ fn line<T>(setting: Option<&Located<T>>) -> Option<Option<usize>> {
     setting.map(|setting| setting.line)
 }
 
-fn refuse_inapplicable(agent: &AgentKeys, section: &Section) -> Result<(), Fault> {
+fn refuse_inapplicable(name: &str, agent: Option<&AgentKeys>, section: &Section) -> Result<(), Fault> {
+    let takes = |key| agent.map_or(key != "trust", |agent| agent.keys.iter().any(|known| known == key));
     let keys = [
         ("trust", line(section.trust.as_ref())),
         ("run", line(section.run.as_ref())),
         ("real", line(section.real.as_ref())),
     ];
     keys.into_iter().try_for_each(|(key, line)| match line {
-        Some(line) if !agent.keys.iter().any(|known| known == key) => {
-            Err(Fault::new(line, format!("`{key}` does nothing for {}; remove it", agent.name)))
+        Some(line) if !takes(key) => {
+            Err(Fault::new(line, format!("`{key}` does nothing for {name}; remove it")))
         }
         _ => Ok(()),
     })

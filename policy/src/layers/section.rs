@@ -72,10 +72,9 @@ impl<'a> Layer<'a> {
         let lifted = removed.iter().filter_map(|entry| entry.value.strip_prefix('!'));
         policy.kept_variables.extend(lifted.map(str::to_owned));
         self.add("network.allow", &hosts, &mut policy.allowed_hosts, HostPattern::parse)?;
-        section
-            .may_start
-            .iter()
-            .try_for_each(|name| self.known_agent(name.line, name.trim_start_matches('!')).map(drop))?;
+        section.may_start.iter().try_for_each(|name| {
+            self.known_agent(name.line, name.trim_start_matches('!'), policy).map(drop)
+        })?;
         self.add("may_start", &section.may_start, &mut policy.may_start, checked)?;
 
         policy.network_mode = section.network.mode.as_deref().copied().or(policy.network_mode);

@@ -53,6 +53,18 @@ pub enum Request {
     Record { session: String, fact: Fact },
     /// Answered by each `Entry` of the caller's or, with `everyone`, that the caller may see, then `End`.
     History { everyone: bool },
+    /// From now on the caller's own starts of this agent raise alerts. Answered by `End`.
+    Describe(Described),
+}
+
+/// An agent that only a user's policy describes.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Described {
+    pub name: String,
+    /// The path of its shim. It replaces what was said of that one before.
+    pub shim: String,
+    /// The path of its real program. If that is empty, the agent is forgotten.
+    pub program: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

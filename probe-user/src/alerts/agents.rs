@@ -8,6 +8,7 @@ use std::sync::LazyLock;
 pub struct Agent {
     pub name: String,
     programs: Vec<String>,
+    #[serde(default)]
     helpers: Vec<String>,
 }
 
@@ -109,6 +110,8 @@ mod tests {
         ] {
             assert_eq!(agent_at(path), Some("codex"), "{path}");
         }
+        assert_eq!(agent_at("/home/a/.opencode/bin/opencode"), Some("opencode"));
+        assert_eq!(agent_at("/n/@earendil-works/pi-coding-agent/dist/bundle/cli.js"), Some("pi"));
     }
 
     #[test]
@@ -119,6 +122,7 @@ mod tests {
             "/home/claude/bin/tool",
             "/n/codex/path/rg",
             "/x/cli.js",
+            "/usr/bin/pi",
             "/x/claude-notes",
             "",
         ] {

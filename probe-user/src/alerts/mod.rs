@@ -1,6 +1,7 @@
 //! Alerts for agents that start outside a session.
 
 mod agents;
+mod described;
 mod resolver;
 mod spool;
 mod start;
@@ -75,16 +76,15 @@ impl Lookout {
         let Some((agent, program)) = self.recognise(&start) else { return };
         let own = (start.pid, start.started);
         let mut lineage = start.ancestors.iter().map(|(parent, started)| (parent.pid, *started)).chain([own]);
-        let is_known =
-            lineage.any(|process| self.reported.get(&process).is_some_and(|name| *name == agent.name));
-        self.remember(own, agent);
+        let is_known = lineage.any(|process| self.reported.get(&process).is_some_and(|name| *name == agent));
+        self.remember(own, &agent);
         if is_known {
             return;
         }
         let alert = Alert {
             id: 0,
             time: crate::now(),
-            agent: agent.name.clone(),
+            agent: agent.clone(),
             pid: start.pid,
             uid: start.uid,
             user: crate::user_name(start.uid),
@@ -95,23 +95,28 @@ impl Lookout {
         };
         let parents: Vec<_> = alert.parents.iter().map(|parent| (parent.pid, &parent.program)).collect();
         // `?` escapes what a user could put in a name.
-        tracing::warn!(agent = agent.name, pid = alert.pid, user = ?alert.user, program = ?alert.program, folder = ?alert.folder, ?parents, "unshimmed-agent");
+        tracing::warn!(agent, pid = alert.pid, user = ?alert.user, program = ?alert.program, folder = ?alert.folder, ?parents, "unshimmed-agent");
         self.spool.add(alert, start.started);
     }
 
     /// The agent that this is, and the file that makes it so.
-    fn recognise(&mut self, start: &Start) -> Option<(&'static Agent, PathBuf)> {
+    fn recognise(&mut self, start: &Start) -> Option<(String, PathBuf)> {
+        let described = |path: PathBuf| Some((self.spool.described.at(start.uid, &path)?, path));
+        let called = start.folder.join(&start.called).components().collect();
+        if let Some(found) = described(start.program.clone()).or_else(|| described(called)) {
+            return Some(found);
+        }
         if let Some(agent) =
             std::iter::once(&start.program).chain(&start.aliases).find_map(|name| Agent::at(name))
         {
             let is_helper = start.words().next().is_some_and(|argv0| agent.is_helper(path(argv0)));
-            return (!is_helper).then(|| (agent, start.program.clone()));
+            return (!is_helper).then(|| (agent.name.clone(), start.program.clone()));
         }
         // A link named `claude` may lead to a shim, but `claude-real` is the agent wherever it leads.
         if (start.is_script || start.called.as_os_str().as_encoded_bytes().ends_with(b"-real"))
             && let Some(agent) = Agent::at(&start.called)
         {
-            return Some((agent, start.folder.join(&start.called).components().collect()));
+            return Some((agent.name.clone(), start.folder.join(&start.called).components().collect()));
         }
         // An argument may be anything, so it counts only if it is a file.
         let script = match start.is_script {
@@ -119,16 +124,17 @@ impl Lookout {
             false => path(script_argument(&start.program, start.words())?),
         };
         let real = self.resolver.real_file(&start.folder.join(script), start.uid)?;
-        Some((Agent::at(&real).or_else(|| Agent::at(script))?, real))
+        let known = Agent::at(&real).or_else(|| Agent::at(script)).map(|agent| agent.name.clone());
+        Some((known.or_else(|| self.spool.described.at(start.uid, &real))?, real))
     }
 
-    fn remember(&mut self, process: Identity, agent: &Agent) {
+    fn remember(&mut self, process: Identity, agent: &str) {
         if self.reported.len() >= self.tidy_at {
             self.reported.retain(|&(pid, started), _| {
                 Process(pid).parent_and_start().is_some_and(|(_, now)| now == started)
             });
             self.tidy_at = self.reported.len() + TIDY_EVERY;
         }
-        self.reported.insert(process, agent.name.clone());
+        self.reported.insert(process, agent.into());
     }
 }

@@ -11,6 +11,8 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use super::described::DescribedAgents;
+
 /// Past this, the user with the most alerts loses their oldest, so nobody can push out another's.
 const MAX_KEPT: usize = 2000;
 
@@ -25,6 +27,7 @@ struct Entry {
 }
 
 pub struct Spool {
+    pub described: DescribedAgents,
     path: PathBuf,
     boot: String,
     kept: Mutex<Kept>,
@@ -50,7 +53,13 @@ impl Spool {
             .filter_map(|line| serde_json::from_slice(line).ok())
             .for_each(|entry| kept.push(entry));
         let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?.trim().to_owned();
-        Ok(Self { path, boot, kept: Mutex::new(kept), raised: watch::Sender::new(()) })
+        Ok(Self {
+            described: DescribedAgents::open(state),
+            path,
+            boot,
+            kept: Mutex::new(kept),
+            raised: watch::Sender::new(()),
+        })
     }
 
     /// Gives the alert its id, and keeps it.

@@ -32,8 +32,6 @@ use crate::adapter::{
 use crate::hook::ToolCall;
 use crate::{output, real, scripts};
 
-const PATCH_HEADERS: &[&str] = &["*** Add File: ", "*** Update File: ", "*** Delete File: ", "*** Move to: "];
-
 /// A profile that restricts nothing, so that Codex starts no sandbox. Unlike under `danger-full-access`,
 /// it still asks the operator when the model wants out.
 const OPEN_PROFILE: &str = "agent-shim";
@@ -148,20 +146,14 @@ impl Adapter for Codex {
         }
         conflicts::refuse_from_cloud(&self.profile().state_dir(&env::home_dir().unwrap_or_default()))?;
         conflicts::refuse_own_sandbox(hook_input)?;
-        let patched = |patch: &str| -> Vec<Action> {
-            let path = |line: &str| {
-                PATCH_HEADERS.iter().find_map(|header| Some(call.cwd.join(line.trim().strip_prefix(header)?)))
-            };
-            patch.lines().filter_map(path).map(Action::Write).collect()
-        };
         Ok(match call.tool {
-            "apply_patch" => patched(call.text("command")?),
+            "apply_patch" => call.patched(call.text("command")?),
             "Bash" => {
                 // Codex applies `apply_patch <<EOF` itself, with no shell and no exec.
                 let line = call.text("command")?;
                 let is_patch =
                     ["apply_patch", "applypatch"].iter().any(|name| line.trim_start().starts_with(name));
-                let mut actions = if is_patch { patched(line) } else { Vec::new() };
+                let mut actions = if is_patch { call.patched(line) } else { Vec::new() };
                 actions.push(call.shell()?);
                 if line.contains("git") {
                     let rules = self.profile().state_dir(&env::home_dir().unwrap_or_default()).join("rules");

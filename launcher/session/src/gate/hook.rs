@@ -38,8 +38,9 @@ fn read(agent: Option<Agent>) -> Result<(Value, Question)> {
     if let Some(moment) = Moment::of(&input) {
         return Ok((input, Question::Notes(moment)));
     }
-    // A program under `run` may speak either agent's format. Where they share a tool's name, the fuller reading holds.
-    let agents = Agent::all().filter(|known| agent.is_none_or(|agent| agent == *known));
+    // A program under `run` may speak Claude's or Codex's format. Where they share a tool's name, the fuller reading holds.
+    let agents =
+        Agent::all().filter(|known| agent.map_or(!known.profile().has_plugin(), |agent| agent == *known));
     let readings: Vec<_> = agents.map(|agent| agent.actions(&input)).collect::<Result<_>>()?;
     let actions = readings.into_iter().max_by_key(Vec::len).unwrap_or_default();
     let call = CallSummary::of(&input, &actions);

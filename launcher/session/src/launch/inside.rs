@@ -34,6 +34,9 @@ pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
     // The probe makes its cgroup inside the one that this process is in.
     let joined =
         launch.cgroups.iter().try_for_each(Cgroup::join).context("cannot enter the session's cgroup");
+    if let Some(agent) = launch.plan.options.agent {
+        crate::probe::describe(agent, Some(&launch.program), &launch.plan.policy, &launch.plan.dirs);
+    }
     launch.probe.register(&launch.plan, launch.id);
     let command = joined.and(equipped).and_then(|variables| raise(launch, &channel, variables));
     helper::reap_all();
@@ -123,6 +126,7 @@ pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<S
     ];
     SessionInfo {
         gate: dir.gate_command(agent.name()),
+        plugin: dir.plugin(agent.name()),
         briefing,
         tmp: dir.tmp(),
         proxy_variables: variables::for_session(proxy),
@@ -182,6 +186,11 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         add_options(command, variables::JAVA_OPTIONS, &variables::java_options(proxy));
     }
     command.envs(plan.files.caches.variables(&plan.dirs, redirected));
+    if let Some(own) = &plan.needs.own_cache {
+        let usual =
+            variable(command, "XDG_CACHE_HOME").unwrap_or_else(|| plan.dirs.home.join(".cache").into());
+        command.env("AGENT_SHIM_CACHE", usual).env("XDG_CACHE_HOME", own);
+    }
     if let Some((name, options)) = plan.files.caches.maven_options(redirected) {
         add_options(command, name, &options);
     }

@@ -59,6 +59,11 @@ pub fn raise(
 /// Call it once the folder is as the session will see it.
 fn populate(plan: &Plan, dir: &SessionDir) -> Result<()> {
     symlink(env::current_exe()?, dir.launcher())?;
+    let agents = plan.options.agent.into_iter().chain(plan.children.iter().map(|child| child.agent));
+    for agent in agents.filter(|agent| agent.profile().has_plugin()) {
+        let text = agent.plugin(&dir.gate_command(agent.name()), &plan.briefing());
+        std::fs::write(dir.plugin(agent.name()), text)?;
+    }
     Ok(ssh::write_wrapper(plan, dir)?)
 }
 

@@ -45,8 +45,9 @@ impl Plan {
 
     pub(super) fn protect(&mut self, of_others: Vec<PathBuf>) {
         let dirs = &self.dirs;
-        let shims = Agent::all()
-            .flat_map(|agent| [dirs.bin.join(agent.name()), programs::kept_program(agent.name(), dirs)]);
+        let names =
+            Agent::in_use(dirs).map(|it| it.name()).chain(self.policy.described.iter().map(|it| &**it));
+        let shims = names.flat_map(|name| [dirs.bin.join(name), programs::kept_program(name, dirs)]);
         self.files.ours = shims.chain([dirs.bin.join(programs::LAUNCHER), dirs.config.clone()]).collect();
 
         let governing = self.all_needs().flat_map(|needs| &needs.protected).flat_map(|path| both_forms(path));

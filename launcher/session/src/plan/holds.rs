@@ -5,11 +5,19 @@ use agent_shim_trail::{Holds, Protection};
 
 use super::Plan;
 
+pub fn without_a_hook(name: &str) -> String {
+    format!(
+        "{name} has no hook, so each session is one step, its model is not told the rules or why the walls \
+         refused something, and its commands can read its login"
+    )
+}
+
 impl Plan {
     /// `listener` says whether the watcher sees every exec, and `probe` whether the probe sees the session.
     pub fn holds(&self, listener: bool, probe: bool) -> Holds {
         let seals = self.kernel.has_seals();
         let enforced_or = |enforced, otherwise| if enforced { Enforced } else { otherwise };
+        let unhooked = self.unhooked().map(|_| (Protection::ToolCalls, NotCovered));
         Holds(
             [
                 (Protection::AgentsOwn, enforced_or(self.second_wall.is_some(), NotCovered)),
@@ -27,7 +35,14 @@ impl Plan {
                 (Protection::OtherTerminals, enforced_or(seals, NotCovered)),
                 (Protection::DeniedCommands, enforced_or(listener, NotCovered)),
             ]
-            .into(),
+            .into_iter()
+            .chain(unhooked)
+            .collect(),
         )
+    }
+
+    /// For the record of an agent that only the policy describes.
+    pub fn unhooked(&self) -> Option<String> {
+        self.options.agent.filter(|agent| !agent.is_known()).map(|agent| without_a_hook(agent.name()))
     }
 }

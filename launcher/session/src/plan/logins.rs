@@ -120,7 +120,7 @@ impl Plan {
             self.all_needs().flat_map(|needs| &needs.writable).map(|path| real(path)).collect();
         for profile in Agent::all().map(|agent| agent.profile()) {
             let logins = profile.logins.iter().filter(|name| !name.starts_with('~'));
-            let found = logins.flat_map(|name| finder.find(&format!("~/{}/{name}", profile.state.display())));
+            let found = logins.flat_map(|name| finder.find(&format!("{}/{name}", profile.state)));
             let found =
                 found.map(|path| real(&path)).filter(|path| is_outside(path) && !lies_in(path, &in_use));
             found.for_each(|path| hidden.add(path, Some(Reason::Login)));

@@ -24,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 use agent_shim_agents::{Agent, Call, Invocation, McpServer, Needs, Purpose, Request};
 use agent_shim_fs::dirs::Dirs;
-use agent_shim_fs::files::is_program;
+use agent_shim_fs::files::{is_compiled, is_program};
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::{dirs, disk, links};
 use agent_shim_policy::{
@@ -34,13 +34,16 @@ use agent_shim_sweep as sweep;
 use agent_shim_sweep::{self, Depth, Extent};
 use agent_shim_sys::kernel::Kernel;
 use anyhow::{Result, ensure};
+pub use holds::without_a_hook;
 pub use layout::Files;
 pub use logins::{GIT_VARIABLE, SettingsFile};
 pub use machine::overruled;
 pub use others::ChildAgent;
 pub use places::resolve_grant;
 pub use second_wall::{COPIES, SecondWall};
-pub use sources::{agent_names, find_repo, merge, policy_file, read_layers, read_scopes, with_context};
+pub use sources::{
+    agent_names, find_repo, merge, policy_anywhere, policy_file, read_layers, read_scopes, with_context,
+};
 
 /// The agent's name for a command that `agent-shim run` starts.
 pub const RUN: &str = "run";
@@ -64,6 +67,11 @@ impl Options {
     /// For a question about a launch here, which has no command line.
     pub fn at(cwd: PathBuf, agent: Option<Agent>) -> Self {
         Self { agent, call: Call { cwd, ..Call::default() }, ..Self::default() }
+    }
+
+    /// Whether the agent tells the gate of each tool call.
+    pub fn has_hook(&self) -> bool {
+        self.agent.is_some_and(Agent::is_known)
     }
 
     pub fn agent_name(&self) -> &'static str {
@@ -277,18 +285,14 @@ impl Plan {
     }
 
     /// Whether the agent starts once the governing files are on record, and the rest is recorded while it loads.
-    /// An agent writes only after its hook or through a command, and both wait. A script in its place might not.
+    /// An agent writes only after its hook or through a command, and both wait. A script in its place might not,
+    /// nor an agent whose plugin fails to load.
     pub fn defers_snapshot(&self) -> bool {
-        let is_binary = |program: &PathBuf| {
-            let mut start = [0; 4];
-            let read = std::fs::File::open(program)
-                .and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start));
-            read.is_ok() && start == *b"\x7fELF"
-        };
         (self.run, self.depth()) == (RunMode::Exec, Depth::Whole)
             && self.scope().is_none()
             && self.second_wall.is_some()
-            && self.program.as_ref().is_ok_and(is_binary)
+            && self.options.agent.is_some_and(|agent| !agent.profile().has_plugin())
+            && self.program.as_ref().is_ok_and(|program| is_compiled(program))
     }
 
     /// This reads the agents' config again, so it is left out where hosts do not matter.

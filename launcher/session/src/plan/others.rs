@@ -27,8 +27,12 @@ pub(super) fn sort(
     policy_of: impl Fn(&str) -> Result<Policy>,
 ) -> Result<(Vec<ChildAgent>, OtherAgents)> {
     let (mut children, mut others) = (Vec::new(), OtherAgents::default());
-    for agent in Agent::all().filter(|agent| agent.name() != host) {
-        if invocation.policy.may_start.deciding(|name| name == agent.name()).is_some() {
+    let may_start = |agent: &str| invocation.policy.may_start.deciding(|name| name == agent).is_some();
+    let in_use: Vec<_> = Agent::in_use(invocation.dirs).collect();
+    let described = invocation.policy.described.iter().filter(|name| may_start(name));
+    let agents = Agent::all().filter(|agent| in_use.contains(agent) || may_start(agent.name()));
+    for agent in agents.chain(described.map(|name| Agent::any(name))).filter(|agent| agent.name() != host) {
+        if may_start(agent.name()) {
             let policy = policy_of(agent.name())?;
             let (needs, program) =
                 invocation.for_other(&policy, |own| (agent.needs(own), own.program_of(&*agent)));

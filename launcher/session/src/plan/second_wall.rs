@@ -19,6 +19,8 @@ pub struct SecondWall {
     pub agent: Agent,
     /// Commands can read most of it, and write only `writable`.
     pub state: PathBuf,
+    /// Its further folders, to which the same applies.
+    pub more_state: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
     pub logins: Vec<PathBuf>,
     pub maintained: Vec<PathBuf>,
@@ -26,10 +28,18 @@ pub struct SecondWall {
     pub withheld: Vec<String>,
 }
 
+impl SecondWall {
+    pub fn state_dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.state].into_iter().chain(&self.more_state)
+    }
+}
+
 impl Plan {
     /// Call it once the grants are known.
     pub(super) fn plan_second_wall(&mut self) {
-        let Some(agent) = self.options.agent.filter(|_| self.request.purpose == Purpose::Work) else {
+        let Some(agent) =
+            self.options.agent.filter(|it| it.is_known() && self.request.purpose == Purpose::Work)
+        else {
             return;
         };
         let (name, state) = (agent.name(), real(&agent.profile().state_dir(&self.dirs.home)));
@@ -57,7 +67,13 @@ impl Plan {
             .map(|path| in_real_dir(&path))
             .filter(|path| path.starts_with(&state) && !path.is_symlink())
             .collect();
-        let granted = self.judge.granted.starts().filter(|path| path.starts_with(&state) && **path != state);
+        let mut more_state: Vec<_> =
+            profile.state_dirs(anchors.home).iter().skip(1).map(|it| real(it)).collect();
+        more_state.retain(|dir| !dir.parent().is_some_and(|above| self.judge.granted.covers(above)));
+        more_state.retain(|dir| *dir != self.repo.worktree);
+        let is_inside =
+            |path: &&Path| more_state.iter().chain([&state]).any(|dir| path.starts_with(dir) && path != dir);
+        let granted = self.judge.granted.starts().filter(is_inside);
         let writable = paths(&table.writable)
             .map(|path| in_real_dir(&path))
             .chain(granted.map(Path::to_owned))
@@ -75,7 +91,8 @@ impl Plan {
         self.judge
             .exemptions
             .extend(maintained.iter().map(|path| Exemption { path: whole(path), upkeep: Upkeep::Anything }));
-        self.second_wall = Some(SecondWall { agent, state, writable, logins, maintained, withheld });
+        self.second_wall =
+            Some(SecondWall { agent, state, more_state, writable, logins, maintained, withheld });
     }
 
     /// A variable stays if an agent that commands may start needs it, or if the operator lifted it by name.
@@ -96,20 +113,24 @@ impl Plan {
         let Some(wall) = self.second_wall.as_ref().filter(|wall| !lies_in(path, &wall.writable)) else {
             return false;
         };
-        let Some(name) = path.strip_prefix(&wall.state).ok().and_then(|rest| rest.iter().next()) else {
+        let inside = |dir| Some((dir, path.strip_prefix(dir).ok()?.iter().next()?));
+        let Some((dir, name)): Option<(&PathBuf, _)> = wall.state_dirs().find_map(inside) else {
             return false;
         };
-        let (profile, entry, name) = (wall.agent.profile(), wall.state.join(name), name.to_string_lossy());
+        let (profile, entry, name) = (wall.agent.profile(), dir.join(name), name.to_string_lossy());
         let is_hidden =
             profile.logins.iter().chain(&profile.second_wall.hidden).any(|start| name.starts_with(start));
         // A temporary file may be renamed to a login, and its rule would go with it.
         let is_temporary = (name.starts_with('.') || name.contains(".tmp")) && !entry.is_dir();
+        let is_like = |file: &String| file.rsplit('/').next().is_some_and(|file| name.contains(file));
         to_write
             || is_hidden
             || is_temporary
             || wall.logins.iter().any(|login| login.starts_with(&entry))
-            || name.contains(&profile.settings) && secrets::is_in_file(&entry)
-            || name == COPIES && self.is_closed_to_commands(&wall.state.join(&profile.settings), false)
+            || profile.settings_files().any(is_like) && secrets::is_in_file(&entry)
+            || name == COPIES
+                && !profile.settings.is_empty()
+                && self.is_closed_to_commands(&wall.state.join(&profile.settings), false)
             || self.policy.hides_from_commands(&entry, entry.is_dir())
     }
 

@@ -16,9 +16,15 @@ use super::{Options, RUN};
 
 const SCOPE_VARIABLE: &str = "AGENT_SHIM_SCOPE";
 
-/// Every name that may stand under `agents` in a policy.
+/// The names under which this user's sessions start.
 pub fn agent_names() -> Vec<&'static str> {
-    Agent::all().map(|agent| agent.name()).chain([RUN]).collect()
+    Dirs::find().iter().flat_map(Agent::shimmed).map(|agent| agent.name()).chain([RUN]).collect()
+}
+
+/// The operator's policy for an agent, as it is in no project.
+pub fn policy_anywhere(dirs: &Dirs, agent: &str) -> Result<Policy> {
+    let layers = Layers { worktree: None, ..read_layers(&policy_file(dirs), dirs, &dirs.config)? };
+    Ok(with_context(dirs, &dirs.config, agent, |context| layers.merge(context))?)
 }
 
 pub fn policy_file(dirs: &Dirs) -> PathBuf {

@@ -8,12 +8,13 @@ use std::path::{Path, PathBuf};
 use agent_shim_fs::files::entries;
 
 /// Where beneath a home folder each of these leads if it is not set.
-const USUAL: [(&str, &str); 8] = [
+const USUAL: [(&str, &str); 9] = [
     ("~", ""),
     ("$ZDOTDIR", ""),
     ("$XDG_CONFIG_HOME", ".config"),
     ("$XDG_DATA_HOME", ".local/share"),
     ("$XDG_CACHE_HOME", ".cache"),
+    ("$XDG_STATE_HOME", ".local/state"),
     ("$CARGO_HOME", ".cargo"),
     ("$DOCKER_CONFIG", ".docker"),
     ("$GRADLE_USER_HOME", ".gradle"),

@@ -179,7 +179,11 @@ impl Watch {
     fn admit(&self, name: &str) -> Result<NestedStart, String> {
         let (plan, dir) = (&self.launch.plan, &self.launch.dir);
         let host = plan.options.agent_name();
-        let name = agent_shim_agents::Agent::named(name).ok_or("there is no such agent")?.name();
+        if agent_shim_agents::Agent::named(name).is_none()
+            && !plan.policy.described.iter().any(|it| it == name)
+        {
+            return Err("there is no such agent".into());
+        }
         let child = plan.children.iter().find(|child| child.agent.name() == name).map(|child| &child.policy);
         let Some(policy) = child.or((name == host).then_some(&plan.policy)) else {
             let file = plan.policy_file.display();

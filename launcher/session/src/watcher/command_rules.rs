@@ -1,7 +1,6 @@
 //! The Landlock rules of the second wall. They take away, and leave the rest to the first.
 
 use std::collections::HashSet;
-use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
@@ -20,19 +19,21 @@ pub struct CommandRules {
     root: OwnedFd,
     ruleset: Ruleset,
     /// The entries of the state folder that have been looked at.
-    known: HashSet<(OsString, u64)>,
+    known: HashSet<(PathBuf, u64)>,
 }
 
 impl CommandRules {
     pub fn new(plan: &'static Plan, wall: &'static SecondWall, root: OwnedFd) -> Result<Self> {
         let mut ruleset = Ruleset::for_files(plan.kernel.landlock_abi)?;
         let outside = wall.logins.iter().filter(|login| !plan.judge.granted.covers(login) && login.exists());
-        let closed = outside.chain([&wall.state]).map(PathBuf::as_path);
+        let closed = outside.chain(wall.state_dirs()).map(PathBuf::as_path);
         for path in around(Path::new("/"), closed) {
             ruleset.allow_within(root.as_fd(), &path, true)?;
         }
         // Links on the way may keep `around` from them.
-        for path in plan.judge.granted.starts().filter(|path| !wall.state.starts_with(path)) {
+        for path in
+            plan.judge.granted.starts().filter(|path| !wall.state_dirs().any(|dir| dir.starts_with(path)))
+        {
             ruleset.allow_within(root.as_fd(), path, true)?;
         }
         Ok(Self { plan, wall, root, ruleset, known: HashSet::new() })
@@ -42,11 +43,11 @@ impl CommandRules {
     /// replaced stays hidden.
     pub fn current(&mut self) -> Result<OwnedFd> {
         let (wall, root) = (self.wall, self.root.as_fd());
-        let now: HashSet<_> = entries(&wall.state).map(|entry| (entry.file_name(), entry.ino())).collect();
-        for (name, _) in now.difference(&self.known) {
-            let path = wall.state.join(name);
-            if !self.plan.is_closed_to_commands(&path, false) {
-                self.ruleset.allow_within(root, &path, false)?;
+        let all = wall.state_dirs().flat_map(|dir| entries(dir));
+        let now: HashSet<_> = all.map(|entry| (entry.path(), entry.ino())).collect();
+        for (path, _) in now.difference(&self.known) {
+            if !self.plan.is_closed_to_commands(path, false) {
+                self.ruleset.allow_within(root, path, false)?;
             }
         }
         self.known = now;

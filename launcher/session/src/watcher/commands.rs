@@ -78,10 +78,19 @@ impl Commands {
 
     /// Where a launcher has made one line of the arguments, the gate in it tells. The model could copy that.
     fn passes_launch_on(&self, command: &Command) -> bool {
-        let Some(ours) = self.agents_args.get().filter(|args| !args.is_empty()) else { return false };
-        let is_early = !self.watch.recorder.model_has_acted.load(Ordering::Relaxed);
-        let gate = self.watch.launch.dir.gate_command(self.wall.agent.name());
-        command.args.windows(ours.len()).any(|args| args == ours)
+        let Some(ours) = self.agents_args.get() else { return false };
+        let (name, is_early) =
+            (self.wall.agent.name(), !self.watch.recorder.model_has_acted.load(Ordering::Relaxed));
+        // Such an agent's arguments can be as plain as `-c`, which every shell gets too.
+        if self.wall.agent.profile().has_plugin() {
+            let script = command.args.first().filter(|_| command.args.len() == ours.len() + 1);
+            let plugin = self.watch.launch.dir.plugin(name);
+            let is_named = command.names.iter().any(|it| it.trim_start_matches('.').starts_with(name))
+                || ours.iter().any(|it| plugin == Path::new(it));
+            return is_early && is_named && command.args[usize::from(script.is_some())..] == **ours;
+        }
+        let gate = self.watch.launch.dir.gate_command(name);
+        !ours.is_empty() && command.args.windows(ours.len()).any(|args| args == ours)
             || is_early && command.args.iter().any(|arg| arg.contains(&gate))
     }
 

@@ -225,7 +225,8 @@ impl Watch {
             let (agent, worktree) = (session.agent.clone(), session.worktree.clone());
             trail
                 .log(Some(*id), &Event::SessionStarted { agent, worktree, policies: plan.policy_files() })?;
-            notices().try_for_each(|text| trail.log(Some(*id), &Event::Notice { text: text.clone() }))
+            let mut texts = notices().cloned().chain(plan.unhooked());
+            texts.try_for_each(|text| trail.log(Some(*id), &Event::Notice { text }))
         })?;
         self.tell_probe(&trail, None);
         notices().for_each(terminal::say);

@@ -3,10 +3,12 @@
 mod asking;
 mod claude;
 mod codex;
+mod described;
 mod differential;
 mod gate;
 mod git;
 mod own_rules;
+mod plugins;
 mod tui;
 mod upkeep;
 mod walls;

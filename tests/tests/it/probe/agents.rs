@@ -55,3 +55,21 @@ fn shimmed_agents_raise_nothing_and_each_started_by_its_full_path_raises_one_ale
         }
     });
 }
+
+#[test]
+fn an_agent_that_the_policy_describes_raises_alerts_from_install_to_uninstall() {
+    let Some((probe, m)) = super::watched(agent_shim_tests::Host::USER) else { return };
+    let programs =
+        [m.script("~/tools/acme.sh", "#!/bin/sh\n"), m.copy_program("/bin/true".as_ref(), "~/tools/bolt")];
+    probe.policy(&m, true, "agents: {acme: {real: ~/tools/acme.sh}, bolt: {real: ~/tools/bolt}}");
+    let start_all =
+        || programs.iter().for_each(|it| _ = probe.start_watched(m.command(it)).finish().succeeds());
+    m.shim(["install", "acme", "bolt"]).finish().succeeds();
+    probe.watch(m.command(m.path("~/.local/bin/acme"))).finish().succeeds();
+    start_all();
+    let names = || alerts(probe, &m).iter().map(|alert| alert["agent"].clone()).collect::<Vec<_>>();
+    assert_eq!(names(), ["acme", "bolt"]);
+    m.shim(["uninstall"]).finish().succeeds();
+    start_all();
+    assert_eq!(names().len(), 2);
+}

@@ -93,7 +93,7 @@ impl Watch {
             }));
             self.steps.state.get_or_init(|| prepared.unwrap_or_default().into());
             operator::serve(self);
-            if self.launch.plan.options.agent.is_some() {
+            if self.launch.plan.options.has_hook() {
                 self.notice_idleness();
             }
         })?;
@@ -127,14 +127,14 @@ impl Watch {
             Ok(journal) => state.journal = Some(journal),
             Err(error) => state.fail(&error.into()),
         }
-        if plan.options.agent.is_some() {
+        if plan.options.has_hook() {
             self.start_tracker(&mut state, snapshot);
         } else {
             let call = &plan.options.call;
             let words: Vec<_> =
                 [&call.argv0].into_iter().chain(&call.args).map(|it| it.to_string_lossy()).collect();
             let line = shlex::try_join(words.iter().map(|word| &**word)).unwrap_or_default();
-            state.record(crate::plan::RUN, &line, false);
+            state.record(plan.options.agent_name(), &line, false);
         }
         state
     }
@@ -215,9 +215,9 @@ impl Watch {
         self.steps.wake.notify_one();
     }
 
-    /// A `run` is one step, whatever its program tells the gate.
+    /// A session with no hook is one step, whatever its program tells the gate.
     pub(super) fn begin_step(&self, call: CallSummary, intents: &[Intent], is_refused: bool) -> Option<Call> {
-        self.launch.plan.options.agent?;
+        self.launch.plan.options.has_hook().then_some(())?;
         let mut state = self.steps.state();
         state.residents.get_or_insert_with(|| self.launch.id.members().into_iter().flatten().collect());
         let call = state.begin(call, intents, is_refused);
@@ -227,7 +227,7 @@ impl Watch {
     }
 
     pub(super) fn note_moment(&self, moment: &Moment) -> Option<String> {
-        self.launch.plan.options.agent?;
+        self.launch.plan.options.has_hook().then_some(())?;
         let (broken, conversation) = match moment {
             // The model's first request need not wait for the snapshot. Its first call will.
             Moment::Prompt(id) if self.steps.state.get().is_none() => (Vec::new(), Some(id.clone())),
