@@ -53,6 +53,7 @@ fields! {
     DentryAlias: "dentry" "d_alias" | "d_u.d_alias",
     InodeAliases: "inode" "i_dentry",
     InodeLinks: "inode" "i_nlink",
+    InodeSize: "inode" "i_size",
     InodeMode: "inode" "i_mode",
     InodeModifiedSeconds: "inode" "i_mtime_sec" | "__i_mtime.tv_sec" | "i_mtime.tv_sec",
     InodeModifiedNanoseconds: "inode" "i_mtime_nsec" | "__i_mtime.tv_nsec" | "i_mtime.tv_nsec",

@@ -113,6 +113,8 @@ impl Header {
 pub struct Exec {
     /// Nanoseconds from boot to the fork.
     pub started: u64,
+    /// The size of the program's file.
+    pub size: u64,
     pub uid: u32,
     /// A bit for each word of the credentials' LSM data that is not zero. One is the Landlock domain.
     pub security: u32,

@@ -162,7 +162,7 @@ async fn list_alerts(stream: &mut UnixStream, probe: &Probe, caller: &Caller, fo
     loop {
         while let Some(alert) = probe.spool.next_after(last, |uid| caller.may_see(uid)) {
             last = alert.id;
-            send(stream, &Reply::Alert(alert)).await?;
+            send(stream, &if alert.stopped { Reply::Stopped(alert) } else { Reply::Alert(alert) }).await?;
         }
         if !std::mem::replace(&mut caught_up, true) {
             send(stream, &Reply::End).await?;

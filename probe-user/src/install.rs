@@ -37,13 +37,18 @@ impl Args {
 
 pub fn install(args: &Args) -> Result<()> {
     let root = args.root()?;
-    put(&root.join(PROGRAM), &fs::read("/proc/self/exe")?, 0o755)?;
-    put(&root.join(UNIT), include_bytes!("../agent-shim-probe.service"), 0o644)?;
-    put(&root.join(GROUP), include_bytes!("../sysusers.conf"), 0o644)?;
+    if args.root.is_none() && is_packaged() {
+        // The package's own files are used, so that an upgrade reaches the service.
+        remove_copies(root)?;
+    } else {
+        put(&root.join(PROGRAM), &fs::read("/proc/self/exe")?, 0o755)?;
+        put(&root.join(UNIT), include_bytes!("../agent-shim-probe.service"), 0o644)?;
+        put(&root.join(GROUP), include_bytes!("../sysusers.conf"), 0o644)?;
+    }
     if args.root.is_none() {
-        run("systemd-sysusers", &[&format!("/{GROUP}")])?;
+        run("systemd-sysusers", &["agent-shim.conf"])?;
         // This reloads systemd's units too.
-        run("systemctl", &["enable", "--quiet", SERVICE])?;
+        run("systemctl", &["reenable", "--quiet", SERVICE])?;
         run("systemctl", &["restart", SERVICE])?;
         println!(
             "The probe is running. Members of the group agent-shim see every user's alerts and sessions."
@@ -54,9 +59,23 @@ pub fn install(args: &Args) -> Result<()> {
 
 pub fn uninstall(args: &Args) -> Result<()> {
     let root = args.root()?;
-    if args.root.is_none() && root.join(UNIT).exists() {
+    if args.root.is_none() && (root.join(UNIT).exists() || is_packaged()) {
         run("systemctl", &["disable", "--quiet", "--now", SERVICE])?;
     }
+    remove_copies(root)?;
+    if args.root.is_none() {
+        run("systemctl", &["daemon-reload"])?;
+        println!("The group agent-shim and the alerts in /var/lib/agent-shim-probe are kept.");
+    }
+    Ok(())
+}
+
+fn is_packaged() -> bool {
+    std::env::current_exe().is_ok_and(|this| this == Path::new("/usr/sbin/agent-shim-probe"))
+        && Path::new("/usr/lib/systemd/system").join(SERVICE).exists()
+}
+
+fn remove_copies(root: &Path) -> Result<()> {
     for file in [PROGRAM, UNIT, GROUP].map(|file| root.join(file)) {
         match fs::remove_file(&file) {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -65,10 +84,6 @@ pub fn uninstall(args: &Args) -> Result<()> {
                 println!("removed {}", file.display());
             }
         }
-    }
-    if args.root.is_none() {
-        run("systemctl", &["daemon-reload"])?;
-        println!("The group agent-shim and the alerts in /var/lib/agent-shim-probe are kept.");
     }
     Ok(())
 }

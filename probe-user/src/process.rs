@@ -18,7 +18,7 @@ impl Process {
             .collect())
     }
 
-    fn path(self, name: &str) -> PathBuf {
+    pub fn path(self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.0).into()
     }
 

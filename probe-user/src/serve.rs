@@ -59,7 +59,7 @@ pub fn run(args: Args) -> Result<()> {
     let landlock = canary::listen(&kernel, &hierarchy, &state)?;
     let sessions = Arc::new(Sessions::restore(Arc::clone(&kernel), &state)?);
     let spool = Arc::new(Spool::open(&state)?);
-    let mut lookout = Lookout::new(Arc::clone(&spool), Arc::clone(&sessions), landlock);
+    let mut lookout = Lookout::new(Arc::clone(&spool), Arc::clone(&sessions), landlock, &state);
     lookout.check_running(&hierarchy)?;
 
     let (operators, session_left, started) = (args.operators, Notify::new(), crate::now());

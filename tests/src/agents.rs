@@ -91,7 +91,7 @@ pub const BEST_AND_WORST: [Host; 2] = [Host::USER, Host::USER.without_namespaces
 impl Desk {
     pub const CODEX_CONFIG: &str = "~/.codex/config.toml";
 
-    fn on(machine: Machine) -> Self {
+    pub fn on(machine: Machine) -> Self {
         let desk = Self { machine, model: Model::start() };
         for agent in Agent::BOTH {
             desk.symlink(agent.real_program(), format!("~/.local/bin/{}", agent.name()));

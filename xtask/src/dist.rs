@@ -1,10 +1,11 @@
 //! `cargo xtask dist`: a static tarball and a Debian package, with the same files.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::Result;
+use tempfile::TempDir;
 
 use crate::workspace::{self, output};
 
@@ -38,15 +39,8 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (profile, built) = if args.debug { ("dev", "debug") } else { ("release", "release") };
     let built = workspace::target()?.join(built);
-    let stage = tempfile::tempdir_in(workspace::target()?)?;
-    let usr = stage.path().join("usr");
-    for (program, folder) in PROGRAMS {
-        workspace::build_static(program, profile)?;
-        put(&usr.join(folder).join(program), &fs::read(built.join(program))?)?;
-        workspace::run(Command::new("chmod").arg("+x").arg(usr.join(folder).join(program)))?;
-    }
-    furnish(&usr)?;
-    workspace::run(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(stage.path()))?;
+    PROGRAMS.iter().try_for_each(|(program, _)| workspace::build_static(program, profile))?;
+    let stage = stage(&built)?;
 
     let dist = built.join("dist");
     fs::create_dir_all(&dist)?;
@@ -64,6 +58,25 @@ pub fn run(args: &Args) -> Result<()> {
     )?;
     println!("{}", tarball.display());
 
+    println!("{}", debian_package(&stage, &dist, level)?.display());
+    Ok(())
+}
+
+/// The files of a package of the programs in `built`, beneath `usr`.
+pub fn stage(built: &Path) -> Result<TempDir> {
+    let stage = tempfile::tempdir_in(workspace::target()?)?;
+    let usr = stage.path().join("usr");
+    for (program, folder) in PROGRAMS {
+        put(&usr.join(folder).join(program), &fs::read(built.join(program))?)?;
+        workspace::run(Command::new("chmod").arg("+x").arg(usr.join(folder).join(program)))?;
+    }
+    furnish(&usr)?;
+    workspace::run(Command::new("chmod").args(["-R", "u=rwX,go=rX"]).arg(stage.path()))?;
+    Ok(stage)
+}
+
+/// Makes it in the folder `dist`, at this level of compression.
+pub fn debian_package(stage: &TempDir, dist: &Path, level: u8) -> Result<PathBuf> {
     let architecture = output(Command::new("dpkg").arg("--print-architecture"))?.trim().to_owned();
     put(&stage.path().join("DEBIAN/control"), control(&architecture)?.as_bytes())?;
     for script in ["postinst", "prerm"] {
@@ -81,8 +94,7 @@ pub fn run(args: &Args) -> Result<()> {
             .arg(stage.path())
             .arg(&package),
     )?;
-    println!("{}", package.display());
-    Ok(())
+    Ok(package)
 }
 
 /// Adds all but the programs.
@@ -120,7 +132,7 @@ fn control(architecture: &str) -> Result<String> {
         "Section: devel".into(),
         "Priority: optional".into(),
         "Description: run coding agents inside kernel walls, on record".into(),
-        " Each user runs `agent-shim install` once, and again after an upgrade.\n".into(),
+        " `agent-shim install` sets up one user, and `agent-shim install --system` all.\n".into(),
     ];
     Ok(fields.join("\n"))
 }

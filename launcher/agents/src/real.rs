@@ -4,19 +4,22 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use agent_shim_fs::dirs::{Dirs, programs_named};
+use agent_shim_fs::dirs::{Dirs, search_path};
 use agent_shim_fs::files::is_program;
 use anyhow::{Context, Result, ensure};
 
 /// The name of the program that every shim links to.
 pub const LAUNCHER: &str = "agent-shim";
 
+/// Where `install --system` puts shims. The second is for cron, whose PATH lacks the first.
+pub const SYSTEM_DIRS: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
+
 /// Where `install` keeps what a shim replaced.
 pub fn kept_program(name: &str, dirs: &Dirs) -> PathBuf {
     dirs.bin.join(format!("{name}-real"))
 }
 
-/// The policy's `real`, else `NAME-real` beside the shim, else the next on PATH.
+/// The policy's `real`, else `NAME-real` beside the shim, else the next on PATH, else where cron does not look.
 ///
 /// Links stay unresolved, since mise and asdf tell their tools apart by the link's name.
 /// A `successor` comes before `NAME-real`.
@@ -35,7 +38,11 @@ pub fn find(
         return Ok(path.to_owned());
     }
     let kept = kept_program(name, dirs);
-    let on_path = programs_named(name);
+    let unlisted = [&*dirs.bin].into_iter().chain(SYSTEM_DIRS.map(Path::new)).map(Path::to_owned);
+    let on_path = search_path().into_iter().chain(unlisted).flat_map(|dir| {
+        let is_system = SYSTEM_DIRS.iter().any(|system| dir == Path::new(system));
+        [dir.join(name)].into_iter().chain(is_system.then(|| dir.join(format!("{name}-real"))))
+    });
     successor().into_iter().chain([kept.clone()]).chain(on_path).find(|path| is_real(path)).with_context(|| {
         format!(
             "the real {name} is neither at {} nor on PATH; install it, or name it in `agents.{name}.real`",

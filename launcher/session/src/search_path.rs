@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::{env, fs, io};
 
 use agent_shim_agents::Agent;
-use agent_shim_agents::real::{is_real, kept_program};
+use agent_shim_agents::real::{SYSTEM_DIRS, is_real, kept_program};
 use agent_shim_fs::dirs::{Dirs, programs_named};
 use agent_shim_fs::files;
 
@@ -30,7 +30,8 @@ pub fn complete(agent: Agent, dirs: &Dirs) {
             continue;
         }
         let saved = OsString::from_vec(fs::read(file(dirs)).unwrap_or_default());
-        let mut known = env::split_paths(&saved).filter(|dir| dir.is_absolute());
+        let usual = [dirs.bin.clone(), SYSTEM_DIRS[0].into()];
+        let mut known = env::split_paths(&saved).filter(|dir| dir.is_absolute()).chain(usual);
         if let Some(dir) = known.find(|dir| is_real(&dir.join(name))) {
             // An empty entry would stand for the current folder.
             let mut path = env::var_os("PATH").filter(|it| !it.is_empty()).unwrap_or("/usr/bin:/bin".into());

@@ -36,6 +36,7 @@ fn as_event(alert: &Alert) -> Result<Value> {
     let mut event = serde_json::to_value(alert)?;
     (event["time"], event["session"], event["event"]) =
         (json!(time(alert)), Value::Null, json!("unshimmed-agent"));
+    event["stopped"] = alert.stopped.into();
     Ok(event)
 }
 
@@ -43,7 +44,13 @@ fn describe(alert: &Alert) -> String {
     let Alert { agent, pid, user, program, folder, .. } = alert;
     let parents: Vec<_> =
         alert.parents.iter().map(|parent| format!("{} ({})", parent.program, parent.pid)).collect();
-    let found = if alert.already_running { "; already running" } else { "" };
+    let found = if alert.already_running {
+        "; already running"
+    } else if alert.stopped {
+        "; stopped"
+    } else {
+        ""
+    };
     format!(
         "{}  {agent:6}  {user:8}  {pid:>7}  {program} in {folder}{found}; from {}",
         local(time(alert)),

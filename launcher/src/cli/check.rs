@@ -40,10 +40,7 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
     let is_installed = path == links::real(MACHINE_FILE.as_ref());
     if is_installed || MachinePolicy::is_meant_by(&document.text) {
         is_installed.then(MachinePolicy::read).transpose()?;
-        let merged = MachinePolicy::parse(document.text).and_then(|machine| {
-            let layers = Layers { machine: Some(machine), operator: empty(), grants: None, worktree: None };
-            with_context(&dirs, &repo.worktree, RUN, |context| layers.merge(context))
-        });
+        let merged = MachinePolicy::parse(document.text).and_then(|it| plan::machine_alone(it, &dirs, RUN));
         merged.map_err(|error| Error { file: document.name.clone(), ..error })?;
         return Ok(print(format_args!("{}: a valid policy for a machine", document.name))?);
     }

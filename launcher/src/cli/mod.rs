@@ -46,9 +46,16 @@ enum Task {
     Install {
         /// Agents to shim besides those that are found: opencode, pi, or one that the policy describes
         names: Vec<String>,
+        /// Put them on every user's PATH instead (as root)
+        #[arg(long)]
+        system: bool,
     },
     /// Put back what `install` replaced
-    Uninstall,
+    Uninstall {
+        /// Undo `install --system` instead (as root)
+        #[arg(long)]
+        system: bool,
+    },
     /// Try the walls, and check the shims and the agents' hooks (exit 1 on a problem)
     Doctor {
         #[arg(long, hide = true)]
@@ -167,8 +174,10 @@ pub fn main() -> ExitCode {
 impl Task {
     fn run(self) -> Result<ExitCode> {
         match self {
-            Self::Install { names } => install::install(&names)?,
-            Self::Uninstall => install::uninstall()?,
+            Self::Install { names, system: true } => install::system::install(&names)?,
+            Self::Install { names, .. } => install::install(&names)?,
+            Self::Uninstall { system: true } => install::system::uninstall()?,
+            Self::Uninstall { .. } => install::uninstall()?,
             Self::Doctor { attempt: Some(trial) } => install::trials::attempt(trial)?,
             Self::Doctor { attempt: None } => return install::doctor::doctor(),
             Self::Run { policy, scope, mut command } => {

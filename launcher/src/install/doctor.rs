@@ -55,7 +55,7 @@ pub fn doctor() -> Result<ExitCode> {
     check_policy_and_probe(&dirs, kernel, &mut report);
     check_exports(&dirs, &mut report);
     try_walls(&dirs, &mut report)?;
-    let mut shimmed = super::shims::wanted(&[], &dirs)?;
+    let mut shimmed = super::shims::wanted(&[], &super::with_shims(&dirs))?;
     shimmed.retain(|agent| check_shim(agent.name(), &dirs, &mut report));
     shimmed.iter().for_each(|agent| agent_shim_session::search_path::complete(*agent, &dirs));
     for agent in shimmed {
@@ -111,7 +111,9 @@ fn check_exports(dirs: &Dirs, report: &mut Checklist) {
 
 fn try_walls(dirs: &Dirs, report: &mut Checklist) -> Result<()> {
     // An AppArmor profile goes by the program's path, so try the copy that the shims run.
-    let program = Some(launcher(dirs)).filter(|path| is_launcher(path)).map_or_else(env::current_exe, Ok)?;
+    let program = Some(launcher(&super::with_shims(dirs)))
+        .filter(|path| is_launcher(path))
+        .map_or_else(env::current_exe, Ok)?;
     for (index, trial) in trials::TRIALS.iter().enumerate() {
         let action = trial.action;
         match trial.run(index, &program, dirs) {
@@ -144,7 +146,8 @@ fn try_walls(dirs: &Dirs, report: &mut Checklist) -> Result<()> {
 }
 
 fn check_shim(name: &str, dirs: &Dirs, report: &mut Checklist) -> bool {
-    let shim = dirs.bin.join(name);
+    let shim = super::with_shims(dirs).bin.join(name);
+    let is_own = shim.starts_with(&dirs.bin);
     if !is_ours(&shim) || !is_launcher(&shim) {
         let fault = match (is_ours(&shim), super::is_taken(&shim)) {
             (true, _) if !is_program(&shim) => "cannot run",
@@ -152,10 +155,14 @@ fn check_shim(name: &str, dirs: &Dirs, report: &mut Checklist) -> bool {
             (false, true) => "is no shim; an updater may have replaced it",
             (false, false) => "is missing",
         };
-        report.problem(format_args!("{} {fault}; run `agent-shim install`", shim.display()));
+        let command = if is_own { "agent-shim install" } else { "sudo agent-shim install --system" };
+        report.problem(format_args!("{} {fault}; run `{command}`", shim.display()));
         return false;
     }
     match advice::on_path(name, dirs) {
+        Some(Advice { problem, .. }) if !is_own => {
+            report.problem(format_args!("{problem}, except in login shells; run `agent-shim install`"))
+        }
         Some(Advice { problem, remedy }) => report.problem(format_args!("{problem}; {remedy}")),
         None => report.line("ok", format_args!("`{name}` starts the shim")),
     }

@@ -17,7 +17,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// No model is called and no MCP server starts.
 pub fn gate_is_active(agent: Agent, dirs: &Dirs) -> Result<bool> {
-    let shim = &dirs.bin.join(agent.name());
+    let shim = &super::with_shims(dirs).bin.join(agent.name());
     let (query, dir) = (agent.hook_query(), tempfile::TempDir::with_prefix(agent_shim_trail::DOCTORS_DIR)?);
     let mut complaints = tempfile::tempfile()?;
     let mut child = Command::new(shim)

@@ -3,7 +3,9 @@
 mod advice;
 pub mod doctor;
 mod hook_check;
+mod record;
 mod shims;
+pub mod system;
 pub mod trials;
 
 use std::fs::File;
@@ -13,7 +15,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use agent_shim_agents::Agent;
-use agent_shim_agents::real::{LAUNCHER, is_shim, is_shim_link, kept_program};
+use agent_shim_agents::real::{LAUNCHER, SYSTEM_DIRS, is_shim, is_shim_link, kept_program};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_session::plan::{RUN, policy_anywhere, policy_file, without_a_hook};
 use agent_shim_session::{probe, search_path};
@@ -65,7 +67,9 @@ pub fn uninstall() -> Result<()> {
         remove_shim(agent, &shim, &dirs).with_context(|| format!("cannot restore {}", shim.display()))?;
     }
     let (launcher, policy) = (launcher(&dirs), policy_file(&dirs));
-    if launcher.symlink_metadata().is_ok_and(|found| found.is_file()) {
+    if launcher.symlink_metadata().is_ok_and(|found| found.is_file())
+        || launcher.read_link().is_ok_and(|it| is_systems(&it))
+    {
         fs::remove_file(&launcher).with_context(|| format!("cannot remove {}", launcher.display()))?;
     }
     if !policy.is_symlink() && fs::read_to_string(&policy).is_ok_and(|text| text == STARTER_POLICY) {
@@ -90,6 +94,17 @@ fn tell_probe(agent: Agent, program: Option<&Path>, dirs: &Dirs) {
 
 fn launcher(dirs: &Dirs) -> PathBuf {
     dirs.bin.join(LAUNCHER)
+}
+
+fn is_systems(launcher: &Path) -> bool {
+    SYSTEM_DIRS.iter().any(|dir| launcher == Path::new(dir).join(LAUNCHER))
+}
+
+/// With `bin` as the folder whose shims count: the user's own, or else the system's.
+fn with_shims(dirs: &Dirs) -> Dirs {
+    let system = Path::new(SYSTEM_DIRS[0]);
+    let is_systems = !is_taken(&launcher(dirs)) && system::is_installed();
+    Dirs { bin: if is_systems { system.into() } else { dirs.bin.clone() }, ..dirs.clone() }
 }
 
 fn is_taken(path: &Path) -> bool {
@@ -125,8 +140,14 @@ fn write_policy(dirs: &Dirs) -> io::Result<()> {
 }
 
 fn copy_launcher(dirs: &Dirs) -> io::Result<()> {
+    let (target, this) = (launcher(dirs), std::env::current_exe()?);
+    // A package's launcher is linked, so that an upgrade reaches the shims.
+    if is_systems(&this) {
+        let new = target.with_added_extension(std::process::id().to_string());
+        fs::create_dir_all(&dirs.bin)?;
+        return symlink(this, &new).and_then(|()| fs::rename(new, target));
+    }
     let program = fs::read("/proc/self/exe")?;
-    let target = launcher(dirs);
     if agent_shim_fs::files::is_program(&target) && fs::read(&target)? == program {
         return Ok(());
     }

@@ -8,7 +8,8 @@ use crate::{Cursor, Event, Logged, Trail};
 impl Trail {
     /// Records an alert unless it has been recorded before. Alerts must come oldest first.
     pub fn note_alert(&self, alert: Alert) -> Result<()> {
-        let Alert { id, time, agent, pid, user, program, folder, parents, already_running, .. } = alert;
+        let Alert { id, time, agent, pid, user, program, folder, parents, already_running, stopped, .. } =
+            alert;
         let id = i64::try_from(id)?;
         // The clock can be set back, and a probe that was installed anew counts from 1 again.
         let is_new = || -> Result<bool> {
@@ -20,8 +21,16 @@ impl Trail {
         }
         self.write(|| {
             if is_new()? {
-                let event =
-                    Event::UnshimmedAgent { agent, user, pid, program, folder, parents, already_running };
+                let event = Event::UnshimmedAgent {
+                    agent,
+                    user,
+                    pid,
+                    program,
+                    folder,
+                    parents,
+                    already_running,
+                    stopped,
+                };
                 self.db.execute("INSERT INTO open_alerts VALUES (?)", [self.log_at(time, None, &event)?])?;
                 self.move_cursor(Cursor::AlertId, id)?;
                 self.move_cursor(

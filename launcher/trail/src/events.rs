@@ -117,6 +117,7 @@ pub enum Event {
         folder: String,
         parents: Vec<Parent>,
         already_running: bool,
+        stopped: bool,
     },
     /// `alert` is the `seq` of an `unshimmed-agent` event.
     AlertAcknowledged {

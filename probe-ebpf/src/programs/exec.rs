@@ -24,7 +24,9 @@ pub fn describe(binprm: Address, member: Option<&Member>) -> Option<&'static Rec
     if binprm.follow(Field::ExecInterpreter) != name {
         record.header.marks |= Header::SCRIPT;
     }
+    let size = Address(record.header.program).follow(Field::FileInode).read(Field::InodeSize);
     let process = exec(record);
+    process.size = size;
     process.started = task.read(Field::TaskStarted);
     process.uid = bpf_get_current_uid_gid() as u32;
     process.security = security_words(task);

@@ -75,6 +75,7 @@ impl Connection {
         loop {
             match self.receive()? {
                 Reply::Alert(alert) => return Ok(Some(alert)),
+                Reply::Stopped(alert) => return Ok(Some(Alert { stopped: true, ..alert })),
                 Reply::End if follow => self.stream().set_read_timeout(None)?,
                 Reply::End => return Ok(None),
                 _ => return Err(Error::Malformed),

@@ -86,6 +86,8 @@ pub enum Reply<'a> {
     Alert(Alert),
     End,
     Entry(Entry),
+    /// An alert for an agent that was killed.
+    Stopped(Alert),
 }
 
 /// What a shim says of its launch. The probe passes it on to operators and does not check it.
@@ -143,6 +145,9 @@ pub struct Alert {
     pub parents: Vec<Parent>,
     /// It was found running when the probe started.
     pub already_running: bool,
+    /// The probe killed it. On the wire, the kind of reply says so.
+    #[serde(skip)]
+    pub stopped: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

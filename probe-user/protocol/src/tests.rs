@@ -73,6 +73,7 @@ fn reply<'a>(rng: &mut Rng, noise: &'a [u8]) -> Reply<'a> {
             folder: text(rng),
             parents: texts(rng).into_iter().map(|program| Parent { pid, program }).collect(),
             already_running: rng.bool(),
+            stopped: false,
         }),
         4 => Reply::CaughtUp { lost: rng.u64(..) },
         _ => Reply::End,

@@ -44,6 +44,10 @@ const INTERPRETERS: &[Interpreters] = &[
 ];
 
 impl Agent {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        AGENTS.iter()
+    }
+
     pub fn at(path: &Path) -> Option<&'static Self> {
         AGENTS.iter().find(|agent| agent.programs.iter().any(|pattern| ends_with(path, pattern)))
     }
@@ -51,6 +55,16 @@ impl Agent {
     pub fn is_helper(&self, argv0: &Path) -> bool {
         self.helpers.iter().any(|helper| ends_with(argv0, helper))
     }
+}
+
+/// Whether a shell script that has an agent's name only starts another program of that name, such as the shim.
+pub fn is_wrapper(shell: &Path, script: &Path, text: &[u8]) -> bool {
+    let Some(name) = Agent::all().map(|agent| &*agent.name).find(|name| script.ends_with(name)) else {
+        return false;
+    };
+    let mentions = |word: &str| text.windows(word.len()).any(|it| it == word.as_bytes());
+    INTERPRETERS[0].names.iter().any(|it| ends_with(shell, it))
+        && [name, "agent-shim", "$0", "${0"].into_iter().any(mentions)
 }
 
 /// The script that `program` was told to run, if it is an interpreter.

@@ -1,33 +1,41 @@
 //! Resolving the links in a path that a user chose, without waiting on a file system that hangs.
 
-use std::os::unix::fs::MetadataExt;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::time::Duration;
 
+use super::agents::Agent;
+
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// As many as the kernel follows.
 const MAX_LINKS: usize = 40;
+const MAX_WRAPPER: u64 = 64 << 10;
+
+pub struct Script {
+    pub real: PathBuf,
+    pub size: u64,
+    /// Only of a small one that has an agent's path.
+    pub text: Vec<u8>,
+}
 
 pub struct Resolver {
     questions: SyncSender<(PathBuf, u32)>,
-    answers: Receiver<Option<PathBuf>>,
+    answers: Receiver<Option<Script>>,
     is_stuck: bool,
 }
 
 impl Resolver {
     pub fn start() -> Self {
         let ((questions, asked), (answer, answers)) = (sync_channel::<(PathBuf, u32)>(1), sync_channel(1));
-        std::thread::spawn(move || {
-            asked
-                .iter()
-                .try_for_each(|(path, uid)| answer.send(resolve(&path, uid).filter(|real| real.is_file())))
-        });
+        std::thread::spawn(move || asked.iter().try_for_each(|(path, uid)| answer.send(script(&path, uid))));
         Self { questions, answers, is_stuck: false }
     }
 
-    /// The real path of a regular file that `uid` can reach. While an earlier path hangs, there is none.
-    pub fn real_file(&mut self, path: &Path, uid: u32) -> Option<PathBuf> {
+    /// A regular file that `uid` can reach. While an earlier path hangs, there is none.
+    pub fn real_file(&mut self, path: &Path, uid: u32) -> Option<Script> {
         if self.is_stuck {
             self.answers.try_recv().ok()?;
         }
@@ -38,7 +46,18 @@ impl Resolver {
     }
 }
 
-fn resolve(path: &Path, uid: u32) -> Option<PathBuf> {
+fn script(path: &Path, uid: u32) -> Option<Script> {
+    let real = resolve(path, uid)?;
+    let size = real.metadata().ok().filter(|found| found.is_file())?.len();
+    let mut text = Vec::new();
+    if size <= MAX_WRAPPER && Agent::at(path).or(Agent::at(&real)).is_some() {
+        let file = File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(&real);
+        let _ = file.and_then(|file| file.take(MAX_WRAPPER).read_to_end(&mut text));
+    }
+    Some(Script { real, size, text })
+}
+
+pub fn resolve(path: &Path, uid: u32) -> Option<PathBuf> {
     let (mut real, mut links_left) = (PathBuf::from("/"), MAX_LINKS);
     walk(&mut real, path, uid, &mut links_left).map(|()| real)
 }

@@ -24,6 +24,8 @@ struct Entry {
     alert: Alert,
     boot: String,
     started: u64,
+    #[serde(default)]
+    stopped: bool,
 }
 
 pub struct Spool {
@@ -66,7 +68,7 @@ impl Spool {
     pub fn add(&self, mut alert: Alert, started: u64) {
         let mut kept = self.kept.lock().unwrap();
         alert.id = kept.entries.back().map_or(0, |last| last.alert.id) + 1;
-        kept.push(Entry { alert, boot: self.boot.clone(), started });
+        kept.push(Entry { stopped: alert.stopped, alert, boot: self.boot.clone(), started });
         if let Err(error) = kept.save_last(&self.path) {
             tracing::warn!(%error, "an alert will not outlive a restart");
         }
@@ -83,7 +85,10 @@ impl Spool {
     pub fn next_after(&self, id: u64, visible: impl Fn(u32) -> bool) -> Option<Alert> {
         let entries = &self.kept.lock().unwrap().entries;
         let later = entries.range(entries.partition_point(|entry| entry.alert.id <= id)..);
-        later.map(|entry| &entry.alert).find(|alert| visible(alert.uid)).cloned()
+        later
+            .into_iter()
+            .find(|entry| visible(entry.alert.uid))
+            .map(|entry| Alert { stopped: entry.stopped, ..entry.alert.clone() })
     }
 
     pub fn subscribe(&self) -> watch::Receiver<()> {
@@ -142,6 +147,7 @@ mod tests {
             folder,
             parents: Vec::new(),
             already_running: false,
+            stopped: false,
         }
     }
 

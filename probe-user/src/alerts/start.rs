@@ -5,7 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_probe_protocol::Parent;
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
+use super::copies::Program;
 use crate::kernel::ExecRecord;
 use crate::process::{NANOSECONDS_PER_TICK, Process};
 
@@ -17,6 +19,7 @@ pub struct Start {
     pub started: u64,
     pub uid: u32,
     pub program: PathBuf,
+    pub size: u64,
     /// Other names of a hard-linked program.
     pub aliases: Vec<PathBuf>,
     /// The path that the caller gave, if that is known.
@@ -28,6 +31,8 @@ pub struct Start {
     pub folder: PathBuf,
     pub ancestors: Vec<(Parent, u64)>,
     pub already_running: bool,
+    /// Whether it is known to be in a Landlock domain and under a seccomp filter.
+    pub is_walled: bool,
 }
 
 pub fn path(bytes: &[u8]) -> &Path {
@@ -35,7 +40,7 @@ pub fn path(bytes: &[u8]) -> &Path {
 }
 
 impl Start {
-    pub fn of_exec(pid: u32, exec: &ExecRecord) -> Self {
+    pub fn of_exec(pid: u32, exec: &ExecRecord, is_walled: bool) -> Self {
         let ancestors =
             exec.process.ancestors.iter().take_while(|ancestor| ancestor.pid != 0).map(|ancestor| {
                 let program = CStr::from_bytes_until_nul(&ancestor.name)
@@ -49,6 +54,7 @@ impl Start {
             started: exec.process.started / NANOSECONDS_PER_TICK,
             uid: exec.process.uid,
             program: path(&exec.program).into(),
+            size: exec.process.size,
             aliases: exec.aliases.iter().map(|alias| path(alias).into()).collect(),
             called: path(exec.called).into(),
             is_script: exec.is_script,
@@ -56,6 +62,7 @@ impl Start {
             folder: path(&exec.folder).into(),
             ancestors: ancestors.collect(),
             already_running: false,
+            is_walled,
         }
     }
 
@@ -74,6 +81,8 @@ impl Start {
             started,
             uid: process.uids()?[0],
             program,
+            size: statx(CWD, process.path("exe"), AtFlags::STATX_DONT_SYNC, StatxFlags::SIZE)
+                .map_or(0, |it| it.stx_size),
             aliases: Vec::new(),
             called: PathBuf::new(),
             is_script: false,
@@ -81,7 +90,12 @@ impl Start {
             folder: path(&process.link("cwd")?).into(),
             ancestors: ancestors.take(MAX_ANCESTORS).collect(),
             already_running: true,
+            is_walled: false,
         })
+    }
+
+    pub fn file(&self) -> Program {
+        Program { pid: self.pid, uid: self.uid, path: self.program.clone(), size: self.size }
     }
 
     pub fn words(&self) -> impl Iterator<Item = &[u8]> {

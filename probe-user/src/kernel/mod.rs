@@ -135,7 +135,8 @@ impl Kernel {
 
 /// Maps that are open need no privilege, so nothing that serves a client can load or attach a program.
 fn drop_tracing_capabilities() -> Result<()> {
-    let kept = capabilities(None)?.permitted & (CapabilitySet::DAC_OVERRIDE | CapabilitySet::SYS_PTRACE);
+    let kept = capabilities(None)?.permitted
+        & (CapabilitySet::DAC_OVERRIDE | CapabilitySet::KILL | CapabilitySet::SYS_PTRACE);
     let inheritable = CapabilitySet::empty();
     Ok(set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable })?)
 }

@@ -107,7 +107,7 @@ fn the_debian_package_loads_the_apparmor_profile_where_one_is_needed() {
     m.sh("cd && dpkg-deb -R package root && mkdir -p etc/apparmor.d/abi").succeeds();
     // The scripts see a scratch /etc and /usr/share, and a stand-in for the parser.
     let run = |script: &str| {
-        let view = "--dev-bind / / --bind ~/etc /etc --bind ~/root/usr/share /usr/share";
+        let view = "--dev-bind / / --tmpfs /run --tmpfs /var/lib --bind ~/etc /etc --bind ~/root/usr/share /usr/share";
         m.sh(&format!("PATH=~/tools:$PATH bwrap {view} ~/root/DEBIAN/{script}")).succeeds().stdout
     };
     assert_eq!(run("postinst configure"), "");

@@ -33,6 +33,9 @@ pub fn build(guest: &Tree, rounds: &[Round], folder: &Path) -> Result<PathBuf> {
     workspace::run(Command::new("cp").arg("-al").arg(&guest.root).arg(root))?;
     configure(&system)?;
     add_programs(root)?;
+    let dist = root.join(PROGRAMS).join("dist");
+    fs::create_dir(&dist)?;
+    crate::dist::debian_package(&crate::dist::stage(&root.join(PROGRAMS))?, &dist, 0)?;
     check_selection(&root.join(TEST_BINARY), rounds)?;
     fs::write(root.join("etc/systemd/system/tests.service"), unit(rounds))?;
 

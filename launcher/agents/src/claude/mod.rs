@@ -74,7 +74,10 @@ impl Adapter for Claude {
 
     /// The native installer adds versions, but leaves alone a `~/.local/bin/claude` that is not its own.
     fn successor(&self, dirs: &Dirs) -> Option<PathBuf> {
-        let linked = fs::read_link(real::kept_program(self.name(), dirs)).map(|target| dirs.bin.join(target));
+        // Under the system's shims, the installer's own link is still in its place.
+        let link = fs::read_link(real::kept_program(self.name(), dirs));
+        let linked =
+            link.or_else(|_| fs::read_link(dirs.bin.join(self.name()))).map(|target| dirs.bin.join(target));
         match linked.as_deref().ok().and_then(Path::parent).filter(|dir| dir.ends_with("claude/versions")) {
             Some(versions) => highest_version(versions),
             None => highest_version(&native_dirs(dirs)[0].join("versions"))

@@ -37,7 +37,7 @@ use anyhow::{Result, ensure};
 pub use holds::without_a_hook;
 pub use layout::Files;
 pub use logins::{GIT_VARIABLE, SettingsFile};
-pub use machine::overruled;
+pub use machine::{machine_alone, overruled};
 pub use others::ChildAgent;
 pub use places::resolve_grant;
 pub use second_wall::{COPIES, SecondWall};

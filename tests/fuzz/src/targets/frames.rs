@@ -46,6 +46,7 @@ pub fn prepare(_: &Path) -> Target {
             folder: text(),
             parents: vec![Parent { pid: 1, program: text() }],
             already_running: false,
+            stopped: false,
         }),
     ];
     let replies = replies.map(|reply| {

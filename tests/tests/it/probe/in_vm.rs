@@ -1,18 +1,17 @@
 //! The probe as it is deployed: installed, under systemd, watching the whole machine.
 
-use std::process::{Command, Stdio};
+use std::process::Stdio;
+use std::sync::Mutex;
 
 use agent_shim_probe_protocol::{Connection, DEFAULT_SOCKET};
-use agent_shim_tests::{
-    Machine, Outcome, Run, built, cannot_run, cgroup_root, in_cgroup, wait_for, wait_until,
-};
+use agent_shim_tests::receiver::Receiver;
+use agent_shim_tests::{Machine, Run, built, cannot_run, cgroup_root, in_cgroup, wait_for, wait_until};
 
 use super::{cgroup_of, listed_alerts, notices};
+use crate::machine::{as_root, dpkg, governed, install_package};
 
-fn as_root(script: &str) -> Outcome {
-    let mut shell = Command::new("sh");
-    shell.args(["-ec", script]).stdout(Stdio::piped()).stderr(Stdio::piped()).finish()
-}
+/// Each test has the machine to itself.
+static TURN: Mutex<()> = Mutex::new(());
 
 #[test]
 #[ignore = "needs the VM"]
@@ -20,6 +19,7 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     if std::env::var_os("AGENT_SHIM_TEST_VM").is_none() {
         return cannot_run("it installs a service, so it runs only under `cargo xtask vm`");
     }
+    let _turn = TURN.lock();
     let machine = Machine::new();
     machine.policy("probe: {required: true}");
     machine.write("AGENT_SCOPE.yaml", "write: [src/]\n");
@@ -35,7 +35,10 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     assert_eq!(Connection::health(DEFAULT_SOCKET.as_ref()).unwrap().watched_cgroup, None);
     let threads = "/proc/$(systemctl show -P MainPID agent-shim-probe)/task/*/status";
     let kept = as_root(&format!("grep -h CapPrm {threads} | sort -u")).stdout;
-    assert_eq!(kept, "CapPrm:\t0000000000080002\n", "every thread keeps only DAC_OVERRIDE and SYS_PTRACE");
+    assert_eq!(
+        kept, "CapPrm:\t0000000000080022\n",
+        "every thread keeps only DAC_OVERRIDE, KILL and SYS_PTRACE"
+    );
 
     // One cgroup that systemd manages, as a login's is, and one that it hands to a user, as a desktop's is.
     for (name, setting) in [("managed", ""), ("delegated", "Delegate=yes")] {
@@ -74,4 +77,29 @@ fn the_installed_service_watches_the_machine_through_a_reload_and_a_restart() {
     as_root("systemctl stop managed delegated").succeeds();
     as_root(&format!("{} uninstall; ! systemctl is-active agent-shim-probe", program.display())).succeeds();
     assert!(Connection::health(DEFAULT_SOCKET.as_ref()).is_err());
+}
+
+#[test]
+#[ignore = "needs the VM"]
+fn with_the_package_and_a_machines_policy_two_users_run_governed() {
+    if std::env::var_os("AGENT_SHIM_TEST_VM").is_none() {
+        return cannot_run("it installs a package, so it runs only under `cargo xtask vm`");
+    }
+    let _turn = TURN.lock();
+    let collector = Receiver::start();
+    let office = governed::Office::set_up("", &format!("export: {{otlp: {{url: '{}'}}}}", collector.url));
+    install_package();
+    as_root("agent-shim install --system").succeeds();
+    office.both_users_are_governed(|command| command);
+
+    install_package();
+    let runs = as_root("readlink /proc/$(systemctl show -P MainPID agent-shim-probe)/exe").stdout;
+    assert_eq!(runs, "/usr/sbin/agent-shim-probe\n", "the old program would be `(deleted)`");
+    wait_until("both users' sessions to be exported", || {
+        let logs = serde_json::Value::from(collector.accepted("/resourceLogs")).to_string();
+        ["user4101", "user4102"].iter().all(|user| logs.contains(user))
+    });
+    dpkg("--purge agent-shim");
+    as_root("! systemctl is-active agent-shim-probe agent-shim-export && test ! -L /usr/bin/codex && rm -r /etc/agent-shim")
+        .succeeds();
 }
