@@ -15,6 +15,9 @@ pub const MAX_ARGUMENTS: usize = 8192;
 /// How many names of a hard-linked program are reported.
 pub const MAX_ALIASES: usize = 4;
 
+/// The number of a helper that no kernel has. The service turns each call of it into one of `bpf_rdonly_cast`.
+pub const CAST: u32 = 0x7ca5_7ca5;
+
 /// A live session, keyed by the id of its cgroup.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
@@ -24,6 +27,8 @@ pub struct Session {
     /// The dentry where paths end: the root at the first record, so that `chroot` disguises nothing.
     pub root: u64,
     pub uid: u64,
+    /// If its last record was of a new file: the addresses of that `struct file` and of the program's.
+    pub created: [u64; 2],
 }
 
 /// Where a syscall keeps an argument: an offset into `pt_regs`, or one of the constants.
@@ -60,6 +65,8 @@ impl Call {
     pub const DESCRIPTOR: u16 = 1;
     /// An open whose `flags` register points to the flags.
     pub const DESCRIPTOR_BY_HOW: u16 = 2;
+    /// The status of a change to a file's mode, owner, times or attributes.
+    pub const METADATA: u16 = 3;
 }
 
 /// The start of the record of a syscall. Four parts follow: a base and a name for each operand.
@@ -104,6 +111,8 @@ impl Header {
     pub const FILTERED: u32 = 1 << 5;
     /// The program interprets the script that the exec named.
     pub const SCRIPT: u32 = 1 << 6;
+    /// An open for reading that failed, or that met a file with a mount of its own, as a seal's cover has.
+    pub const READ: u32 = 1 << 7;
 }
 
 /// What the record of an exec adds. Its four parts are this struct, then the bases of the program and of

@@ -43,7 +43,8 @@ pub fn listen(kernel: &Kernel, hierarchy: &Hierarchy, state: &Path) -> Result<La
     let (mut writes, mut security) = (Vec::new(), Vec::new());
     kernel.writes.catch_up(|record| {
         security.extend(record.exec().map(|exec| exec.process.security));
-        if let Some(write) = record.write(&[], &mut Default::default()) {
+        if let Some(write) = record.write(&[], &mut Default::default()).filter(|it| it.action != Action::Read)
+        {
             let path = if write.first.rest.is_empty() { write.first.base } else { write.first.rest };
             writes.push((write.action, path == file.as_os_str().as_bytes()));
         }

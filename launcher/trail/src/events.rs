@@ -86,6 +86,8 @@ pub enum Event {
         path: String,
         #[serde(flatten)]
         rule: Cited,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        program: Option<String>,
     },
     SocketDenied {
         path: String,

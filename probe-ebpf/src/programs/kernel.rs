@@ -2,13 +2,22 @@
 
 use core::mem::MaybeUninit;
 
-use agent_shim_probe_ebpf::Field;
+use agent_shim_probe_ebpf::{CAST, Field};
 use aya_ebpf::Global;
 use aya_ebpf::helpers::generated;
 use bytemuck::Pod;
 
 #[unsafe(no_mangle)]
 static OFFSETS: [Global<u32>; Field::COUNT] = [const { Global::new(0) }; Field::COUNT];
+
+/// Whether the verifier lets any address be read with a plain load, which takes a tenth of a helper's time.
+#[unsafe(no_mangle)]
+static LOADS_DIRECTLY: Global<u8> = Global::new(0);
+
+#[inline(always)]
+fn loads_directly() -> bool {
+    LOADS_DIRECTLY.load() != 0
+}
 
 #[inline(always)]
 fn offset(field: Field) -> u64 {
@@ -35,6 +44,14 @@ impl Address {
 
     #[inline(always)]
     pub fn read_at<T: Pod>(self, offset: u64) -> T {
+        if loads_directly() {
+            // SAFETY: `CAST` stands for a function of this type. The kernel turns a load through its result
+            // into one that gives zero if it faults, and any bits are a valid `T`.
+            return unsafe {
+                let cast = core::mem::transmute::<usize, extern "C" fn(u64, u32) -> *const T>(CAST as usize);
+                cast(self.0 + offset, 0).read_volatile()
+            };
+        }
         let mut value = MaybeUninit::<T>::uninit();
         let source = (self.0 + offset) as *const _;
         // SAFETY: the helper fills all of `value`, with zeros if it fails, and any bits are a valid `T`.
@@ -88,7 +105,7 @@ impl Address {
 /// Room for the start of a structure.
 pub type Room = [u64; 16];
 
-/// A structure whose start was read in one go. Calls to the kernel are most of what a record costs.
+/// A structure whose start was read in one go, where each read is a call to the kernel.
 pub struct Head<'r> {
     address: Address,
     start: &'r Room,
@@ -99,17 +116,19 @@ impl<'r> Head<'r> {
     #[inline(always)]
     pub fn of<const SIZE: usize>(address: Address, room: &'r mut Room) -> Self {
         const { assert!(SIZE <= size_of::<Room>()) };
-        // SAFETY: the helper writes `SIZE` bytes, zeros if it fails.
-        unsafe {
-            generated::bpf_probe_read_kernel(room.as_mut_ptr().cast(), SIZE as u32, address.0 as *const _)
-        };
+        if !loads_directly() {
+            // SAFETY: the helper writes `SIZE` bytes, zeros if it fails.
+            unsafe {
+                generated::bpf_probe_read_kernel(room.as_mut_ptr().cast(), SIZE as u32, address.0 as *const _)
+            };
+        }
         Self { address, start: room, size: SIZE as u64 }
     }
 
     /// The verifier knows the offsets, and drops the branch that is not taken.
     #[inline(always)]
     pub fn read_at<T: Pod>(&self, offset: u64) -> T {
-        if offset > self.size - size_of::<T>() as u64 {
+        if loads_directly() || offset > self.size - size_of::<T>() as u64 {
             return self.address.read_at(offset);
         }
         // SAFETY: it lies within what was read, and the kernel aligns its members.

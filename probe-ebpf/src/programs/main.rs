@@ -91,10 +91,20 @@ impl Member {
         flags & NO_NEW_PRIVILEGES != 0 && (self.session.uid == uid || self.session.uid == 0)
     }
 
+    /// Reads must never crowd out writes, whose loss is a gap.
+    #[inline(always)]
+    fn has_room_for_reads(&self) -> bool {
+        const WAITING: u64 = 0;
+        WRITES.query(WAITING) < 1 << 20
+    }
+
     #[inline(always)]
     fn send(self, record: &Record) {
         if self.session.root == 0 {
             self.session.root = record.root;
+        }
+        if record.header.marks & Header::READ == 0 {
+            self.session.created = [record.created, record.header.program];
         }
         if !record.send(&WRITES) {
             count_one(&raw mut self.session.lost);

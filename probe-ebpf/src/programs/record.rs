@@ -32,6 +32,8 @@ pub enum Program {
 pub struct Record {
     /// The dentry where paths end.
     pub root: u64,
+    /// The `struct file` of the file that the call made, or 0.
+    pub created: u64,
     length: usize,
     pub room: Room,
     pub header: Header,
@@ -44,7 +46,7 @@ impl Record {
         // SAFETY: the slot is this program's on this CPU, and any bits are a valid `Record`.
         let record = unsafe { &mut *RECORDS.get_ptr_mut(program as u32)? };
         let task = Address::task();
-        record.length = 0;
+        (record.length, record.created) = (0, 0);
         record.root = match member {
             Some(member) if member.session.root != 0 => member.session.root,
             _ => task.follow(Field::TaskFs).member(Field::FsRoot).read(Field::PathDentry),

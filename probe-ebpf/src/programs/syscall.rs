@@ -10,6 +10,7 @@ use crate::record::{Program, Record};
 use crate::{CALLS, Member};
 
 const EPERM: i64 = 1;
+const ENOENT: i64 = 2;
 const EACCES: i64 = 13;
 const EBUSY: i64 = 16;
 const EROFS: i64 = 30;
@@ -34,25 +35,27 @@ struct Exit {
 pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static Record> {
     // SAFETY: the program is attached to `sys_exit_*` tracepoints only.
     let Exit { number, result, .. } = *unsafe { &*context.as_ptr().cast::<Exit>() };
-    // Landlock answers EACCES, seals EROFS or EBUSY, and seccomp EPERM.
-    if result < 0 && !matches!(-result, EPERM | EACCES | EBUSY | EROFS) {
+    // Landlock answers EACCES, seals EROFS, EBUSY or, in a hidden folder, ENOENT, and seccomp EPERM.
+    if result < 0 && !matches!(-result, EPERM | ENOENT | EACCES | EBUSY | EROFS) {
         return None;
     }
     let call = CALLS.get(number)?;
     let mut flags = argument(call.flags);
-    if call.returns == Call::DESCRIPTOR && call.flags != ABSENT && flags as u32 & WRITE_FLAGS == 0 {
-        return None;
-    }
-    let opened = (call.returns != Call::STATUS && result >= 0).then(|| Address::task().file(result as u32));
+    let is_open = matches!(call.returns, Call::DESCRIPTOR | Call::DESCRIPTOR_BY_HOW);
+    let opened = (is_open && result >= 0).then(|| Address::task().file(result as u32));
     if call.returns == Call::DESCRIPTOR_BY_HOW {
         flags = user_word(flags);
-        // Another thread may have changed the flags since the kernel read them.
-        let writable = opened.is_some_and(|file| file.read::<u32>(Field::FileMode) & FMODE_WRITE != 0);
-        if !writable && flags as u32 & WRITE_FLAGS == 0 {
-            return None;
-        }
     }
-    if !member.is_owned() {
+    // Another thread may have changed the flags of `openat2` since the kernel read them.
+    let is_read = is_open
+        && call.flags != ABSENT
+        && flags as u32 & WRITE_FLAGS == 0
+        && opened.is_none_or(|file| file.read::<u32>(Field::FileMode) & FMODE_WRITE == 0);
+    let matters = match is_read {
+        true => opened.is_none_or(has_own_mount) && member.has_room_for_reads(),
+        false => result != -ENOENT && !(result == 0 && is_finishing_new_file(call, member)),
+    };
+    if !matters || !member.is_owned() {
         return None;
     }
 
@@ -61,9 +64,16 @@ pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static
     record.header.errno = (-result).max(0) as u16;
     record.header.flags = flags as u32;
     record.header.value = argument(call.value);
+    if is_read {
+        record.header.marks = Header::READ;
+    }
     if let Some(file) = opened {
-        if !push_file(record, file) {
+        if is_read {
+            record.push_path(file.member(Field::FilePath));
+        } else if !push_file(record, file) {
             return None;
+        } else if record.header.marks & Header::CREATED != 0 {
+            record.created = file.0;
         }
         record.header.ends = [record.length(); 4];
         return Some(record);
@@ -74,6 +84,30 @@ pub fn describe(context: &TracePointContext, member: &Member) -> Option<&'static
     }
     push_operand(record, &call.second, 2);
     Some(record)
+}
+
+#[inline(always)]
+fn has_own_mount(file: Address) -> bool {
+    let path = file.member(Field::FilePath);
+    path.follow(Field::PathDentry)
+        == path.follow(Field::PathMount).container(Field::MountVfs).follow(Field::MountRoot)
+}
+
+/// Whether the call sets the metadata of the file that its program made with the session's last record, as
+/// `tar` and `cp` do for each file. That record says all there is to say.
+#[inline(always)]
+fn is_finishing_new_file(call: &Call, member: &Member) -> bool {
+    let [created, program] = member.session.created;
+    if call.returns != Call::METADATA || created == 0 || call.first.descriptor == CURRENT_FOLDER {
+        return false;
+    }
+    let task = Address::task();
+    let file = task.file(argument(call.first.descriptor) as u32);
+    // The address may since have been given to another open file, which then made none.
+    argument(call.first.name) == 0
+        && file.0 == created
+        && task.program().0 == program
+        && file.read::<u32>(Field::FileMode) & FMODE_CREATED != 0
 }
 
 #[inline(always)]

@@ -54,6 +54,8 @@ pub enum Action {
     SetTimes,
     /// Owner, extended attributes or inode flags.
     SetAttributes,
+    /// Opened for reading, where that failed or a seal may have covered the file. Any may be left out.
+    Read,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

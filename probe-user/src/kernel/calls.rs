@@ -153,6 +153,7 @@ impl Syscall {
                 #[cfg(target_arch = "x86_64")]
                 Creat => Call::DESCRIPTOR,
                 OpenHow => Call::DESCRIPTOR_BY_HOW,
+                Chmod | Times | Attributes => Call::METADATA,
                 _ => Call::STATUS,
             },
         }
@@ -164,6 +165,7 @@ impl Syscall {
         let marked = |mark| header.marks & mark != 0;
         let follows = !has(libc::AT_SYMLINK_NOFOLLOW);
         let open = |truncates| match truncates {
+            _ if marked(Header::READ) => Action::Read,
             _ if marked(Header::CREATED) => Action::Create,
             true => Action::Truncate { length: 0 },
             false => Action::Open,

@@ -10,7 +10,7 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::path::Path;
 use std::sync::Mutex;
 
-use agent_shim_probe_ebpf::{Call, Session};
+use agent_shim_probe_ebpf::{CAST, Call, Session};
 use anyhow::{Context, Result, ensure};
 use aya::maps::{Array, CgroupArray, HashMap, Map, MapData};
 use aya::programs::{RawTracePoint, TracePoint};
@@ -47,10 +47,10 @@ impl Kernel {
             "this debug build has no eBPF programs; run `cargo xtask build-ebpf`, then build again"
         );
         let offsets = Offsets::of_running_kernel()?;
-        let mut ebpf = EbpfLoader::new()
-            .override_global("OFFSETS", &offsets.fields, true)
-            .load(object)
-            .context("the kernel refused the eBPF maps; the probe needs root, or CAP_BPF and CAP_PERFMON")?;
+        // Only from Linux 6.17 does the verifier take that function with no type.
+        let direct = offsets.cast.and_then(|cast| load(object, &offsets, Some(cast)).ok());
+        tracing::info!(direct = direct.is_some(), "reads of kernel memory");
+        let mut ebpf = direct.map_or_else(|| load(object, &offsets, None), Ok)?;
 
         let mut calls =
             Array::<_, [u8; size_of::<Call>()]>::try_from(ebpf.map_mut("CALLS").context("CALLS")?)?;
@@ -68,10 +68,8 @@ impl Kernel {
         )?;
 
         let on_exec: &mut RawTracePoint = ebpf.program_mut(ON_EXEC).context(ON_EXEC)?.try_into()?;
-        on_exec.load()?;
         on_exec.attach("sched_process_exec")?;
         let on_syscall: &mut TracePoint = ebpf.program_mut(ON_SYSCALL).context(ON_SYSCALL)?.try_into()?;
-        on_syscall.load()?;
         std::thread::scope(|scope| scope.spawn(|| attach_to_syscalls(on_syscall)).join().unwrap())?;
         // Before any lasting thread starts, since each has capabilities of its own.
         drop_tracing_capabilities()?;
@@ -131,6 +129,28 @@ impl Kernel {
         };
         count().unwrap_or(0)
     }
+}
+
+/// With `cast`, the programs read kernel memory through that function, and otherwise through a helper.
+fn load(object: &[u8], offsets: &Offsets, cast: Option<u32>) -> Result<Ebpf> {
+    const KERNEL_FUNCTION: u8 = 2 << 4;
+    let call = |kind: u8, target: u32| [[0x85, kind, 0, 0], target.to_le_bytes()].concat();
+    let mut words = vec![0u64; object.len().div_ceil(8)];
+    let patched = &mut bytemuck::cast_slice_mut(&mut words)[..object.len()];
+    patched.copy_from_slice(object);
+    // Without `cast` these calls are never reached, and the verifier removes them.
+    if let Some(cast) = cast {
+        let (from, to) = (call(0, CAST), call(KERNEL_FUNCTION, cast));
+        patched.chunks_mut(8).filter(|word| **word == from).for_each(|word| word.copy_from_slice(&to));
+    }
+    let mut ebpf = EbpfLoader::new()
+        .override_global("OFFSETS", &offsets.fields, true)
+        .override_global("LOADS_DIRECTLY", &u8::from(cast.is_some()), true)
+        .load(patched)
+        .context("the kernel refused the eBPF maps; the probe needs root, or CAP_BPF and CAP_PERFMON")?;
+    <&mut TracePoint>::try_from(ebpf.program_mut(ON_SYSCALL).context(ON_SYSCALL)?)?.load()?;
+    <&mut RawTracePoint>::try_from(ebpf.program_mut(ON_EXEC).context(ON_EXEC)?)?.load()?;
+    Ok(ebpf)
 }
 
 /// Maps that are open need no privilege, so nothing that serves a client can load or attach a program.

@@ -17,6 +17,8 @@ const ARGUMENTS: [(&str, u32); 6] =
 pub struct Offsets {
     pub fields: [u32; Field::COUNT],
     pub arguments: [Register; 6],
+    /// The id of the function `bpf_rdonly_cast`.
+    pub cast: Option<u32>,
 }
 
 impl Offsets {
@@ -27,7 +29,8 @@ impl Offsets {
         // Given the file, the library makes a syscall for each of its 150,000 types.
         let btf = Btf::from_bytes(&bytes)?;
         drop(bytes);
-        let mut offsets = Self { fields: [0; Field::COUNT], arguments: [0; 6] };
+        let cast = btf.resolve_ids_by_name("bpf_rdonly_cast").ok().and_then(|mut ids| ids.pop());
+        let mut offsets = Self { fields: [0; Field::COUNT], arguments: [0; 6], cast };
         for (offset, (structure, names)) in offsets.fields.iter_mut().zip(Field::ALL) {
             *offset = find(&btf, structure, names)?;
         }

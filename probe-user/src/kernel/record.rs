@@ -39,6 +39,12 @@ impl<'a> Record<'a> {
         self.part(index).split_last().map_or(&[], |(_nul, text)| text)
     }
 
+    /// For a read that may have been of a file's contents: what tells it from others.
+    pub fn read(&self) -> Option<impl std::hash::Hash> {
+        let is_of_contents = self.header.flags & (libc::O_PATH | libc::O_DIRECTORY) as u32 == 0;
+        (is_of_contents && !self.marked(Header::CUT)).then_some((self.body, self.header.errno))
+    }
+
     /// The syscall that this records, if it is not an exec. `bases` is room for its paths.
     pub fn write<'b>(&self, program: &'b [u8], bases: &'b mut [Vec<u8>; 2]) -> Option<Write<'b>>
     where

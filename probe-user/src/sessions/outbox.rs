@@ -49,6 +49,11 @@ impl Outbox {
         TOTAL.fetch_add(added, Relaxed);
     }
 
+    /// Whether there is room for an event whose loss is no gap.
+    pub fn has_room(&self) -> bool {
+        self.queue.lock().unwrap().size < RESERVED / 2
+    }
+
     /// Tells the reader of what was pushed. Once for a batch, as it costs a syscall.
     pub fn announce(&self) {
         if self.queue.lock().unwrap().size > 0 {

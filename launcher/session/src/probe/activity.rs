@@ -6,9 +6,9 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
-use agent_shim_fs::disk;
-use agent_shim_policy::{Author, Command, Reason};
-use agent_shim_probe_protocol::{Action, Exec, Reply, Write};
+use agent_shim_fs::{disk, links};
+use agent_shim_policy::{Author, Command, Guard, Reason};
+use agent_shim_probe_protocol::{Action, Exec, Name, Reply, Write};
 use agent_shim_sweep::{Findings, Snapshot, Violation};
 use agent_shim_sys::members::SessionId;
 use agent_shim_sys::sync::locked;
@@ -45,6 +45,7 @@ pub struct Activity {
     /// Programs named `git`, and whether each is.
     gits: HashMap<Vec<u8>, bool>,
     refused: HashSet<Vec<u8>>,
+    unread: HashSet<PathBuf>,
     /// Each denied command that ran: its program, and what to say of it.
     commands: Vec<(PathBuf, Reason)>,
     /// Events that the probe dropped, on this connection and on earlier ones.
@@ -63,6 +64,7 @@ impl Activity {
             write_log,
             gits,
             refused,
+            unread: HashSet::new(),
             commands,
             lost: (0, 0),
             unresolved: 0,
@@ -72,6 +74,7 @@ impl Activity {
 
     pub fn take(&mut self, reply: &Reply) {
         match reply {
+            Reply::Write(read) if read.action == Action::Read => self.take_read(read),
             Reply::Write(write) if write.errno != 0 => self.take_refusal(write),
             Reply::Write(write) => self.unresolved += u64::from(self.take_write(write).is_none()),
             Reply::Exec(exec) => self.take_exec(exec),
@@ -130,6 +133,36 @@ impl Activity {
                 self.watch.recorder.deny(Event::WriteDenied { path: shown, rule: rule.into(), program });
                 self.refused.insert(path);
             }
+        }
+    }
+
+    /// Landlock refuses a secret outright. A seal shows an empty folder or another file in its place.
+    fn take_read(&mut self, read: &Write) {
+        let (plan, Name { base, rest, .. }) = (self.watch.plan, read.first);
+        let named: PathBuf = disk::as_path(base).join(disk::as_path(rest)).components().collect();
+        // `/proc/self` and the like would be the watcher's.
+        if self.unread.len() == MAX_RECORDED || named.starts_with("/proc") || !named.is_file() {
+            return;
+        }
+        let path = links::real(&named);
+        let is_covered = |path: &Path| {
+            let is_secret = matches!(self.watch.snapshot.rule(path).guard, Some((Guard::Secret, _)));
+            is_secret && plan.kernel.has_seals() && !plan.shows_copy(path)
+        };
+        let was_refused = || match i32::from(read.errno) {
+            0 => is_covered(&path),
+            errno if errno == rustix::io::Errno::NOENT.raw_os_error() => {
+                path.parent().is_some_and(is_covered)
+            }
+            _ => true,
+        };
+        if !self.unread.contains(&path)
+            && let Err(rule) = self.watch.snapshot.rule(&path).read()
+            && was_refused()
+        {
+            let (shown, program) = (plan.shown(&path).to_string_lossy().into(), Some(text(read.program)));
+            self.watch.recorder.deny(Event::ReadDenied { path: shown, rule: rule.into(), program });
+            self.unread.insert(path);
         }
     }
 

@@ -133,7 +133,7 @@ impl Watch {
         let reason = format!(
             "{path} is secret: {rule}. It is intact outside this session. Work without its contents{remedy}."
         );
-        Some((Event::ReadDenied { path, rule: rule.into() }, reason))
+        Some((Event::ReadDenied { path, rule: rule.into(), program: None }, reason))
     }
 
     /// A write that no rule grants is left to the kernel, which knows the session's own folders too.

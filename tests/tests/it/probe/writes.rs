@@ -255,6 +255,41 @@ fn a_refused_write_is_logged_once_with_its_program_and_the_line_that_would_allow
 }
 
 #[test]
+fn a_refused_read_of_a_secret_is_logged_once_with_its_program() {
+    for host in [Host::USER, Host::USER.without_namespaces()] {
+        let Some((probe, machine)) = watched(host) else { return };
+        let [key, netrc, env] =
+            ["~/.ssh/id_ed25519", "~/.netrc", ".env"].map(|path| machine.write(path, "A=hunter2\n"));
+        machine.symlink(&netrc, "link");
+        machine.chmod(machine.write("~/closed", ""), 0);
+        let script = "cat ~/.ssh/id_ed25519; (cd; head .ssh/id_ed25519); head link; tail .env >/dev/null;
+                      cat ~/.ssh/absent ~/closed README.md .git/config; ls ~/.ssh; true";
+        probe.watch(machine.walled(script)).finish().succeeds().never_shows("hunter2");
+
+        let denied = machine.events("read-denied");
+        let seen: Vec<_> = denied
+            .iter()
+            .map(|it| (machine.path(it["path"].as_str().unwrap()), it["program"].clone()))
+            .collect();
+        let mut expected = vec![(key, "/usr/bin/cat".into()), (netrc, "/usr/bin/head".into())];
+        expected.extend(host.has_seals().then(|| (env, "/usr/bin/tail".into())));
+        assert_eq!(seen, expected);
+        machine.sh(script).prints("hunter2");
+    }
+}
+
+#[test]
+fn only_metadata_set_on_the_very_file_that_was_just_made_goes_unreported() {
+    let Some((probe, machine)) = scoped(Host::USER) else { return };
+    // The second open is likely to get the first one's address in the kernel.
+    let script = r#"perl -e 'open F, ">src/new"; chmod 0600, *F; close F; open F, "<README.md"; chmod 0600, *F; chmod 0644, *F'"#;
+    let (outcome, report) = run(probe, &machine, script);
+    outcome.exits(2);
+    assert_eq!(authors(&report["violations"]), ["README.md perl"]);
+    assert_eq!(authors(&report["changes"]), ["src/new perl"]);
+}
+
+#[test]
 fn the_sweep_waits_for_the_last_of_many_events() {
     let Some((probe, machine)) = scoped(Host::USER) else { return };
     let script = "i=0; while [ $i -lt 3000 ]; do : >src/busy; i=$((i + 1)); done; : >last; exec rm last";
