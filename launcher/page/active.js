@@ -1,6 +1,7 @@
-// The first screen: alerts, Active Sessions and the probe's health.
+// The first screen: what needs the operator, Active Sessions and the probe's health.
 
 import { ask } from "./api.js";
+import { attentionPanel } from "./attention.js";
 import { fill, h, sync } from "./dom.js";
 import {
   age,
@@ -31,6 +32,7 @@ const FEW_ALERTS = 2;
 /** @returns {View} */
 export function activeView() {
   const alerts = alertsPanel();
+  const needs = attentionPanel(alerts.element);
   const rows = h("tbody");
   const list = table(COLUMNS, rows);
   const count = h("span", "count");
@@ -50,8 +52,8 @@ export function activeView() {
   );
   return {
     title: "Active Sessions",
-    element: h("div", "view", alerts.element, sessions, probe),
-    update(overview) {
+    element: h("div", "view", needs.element, sessions, probe),
+    update(overview, attention) {
       alerts.update(overview);
       sync(rows, overview.sessions, sessionRow);
       list.hidden = !overview.sessions.length;
@@ -59,6 +61,7 @@ export function activeView() {
       fill(count, overview.sessions.length);
       fill(reach, overview.probe.health?.operator ? "Every user's sessions" : "Your sessions only");
       sync(probe, [overview.probe], probePanel);
+      return needs.update(overview, attention);
     },
   };
 }
@@ -147,7 +150,7 @@ function alertItem(alert) {
 }
 
 /** @param {Overview["probe"]} probe */
-function probePanel({ socket, health, error }) {
+function probePanel({ socket, health, error, stopped }) {
   /** @type {(tone: string, title: string, ...lines: (Child[] | false)[]) => HTMLElement} */
   const panel = (tone, title, ...lines) =>
     h(
@@ -156,6 +159,18 @@ function probePanel({ socket, health, error }) {
       h("h2", `status ${tone}`, title),
       lines.map((line) => line && h("p", {}, line)),
     );
+  if (stopped) {
+    return panel(
+      "warn",
+      "The probe has stopped",
+      ["Until it is back, unshimmed agents go unseen. The sessions' walls hold as ever."],
+      [
+        code("sudo systemctl restart agent-shim-probe"),
+        " starts it again. ",
+        h("span", "faint", `Tried ${socket}: ${error}.`),
+      ],
+    );
+  }
   if (!health) {
     return panel(
       "warn",

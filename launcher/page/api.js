@@ -1,8 +1,8 @@
 // Asking the dashboard. The token is kept in storage, which unlike a cookie belongs to this port alone.
 
-export class Refusal extends Error {
+export class Failure extends Error {
   /**
-   * @param {number} status
+   * @param {number} status 0 if nothing listens.
    * @param {string} message
    */
   constructor(status, message) {
@@ -18,26 +18,28 @@ export async function admit() {
 }
 
 /**
- * @template Answer
  * @param {string} path
  * @param {Record<string, string | number | boolean | undefined>} query Empty values are left out.
- * @returns {Promise<Answer>}
+ * @param {number | null} patience In milliseconds. An action takes as long as it takes.
  */
-export async function ask(path, query = {}, method = "GET") {
+export async function ask(path, query = {}, method = "GET", patience = method === "GET" ? 20_000 : null) {
   const given = Object.entries(query).filter(([, value]) => value !== undefined && value !== "");
   const search = new URLSearchParams(given.map(([name, value]) => [name, String(value)]));
   const headers = { Authorization: `Bearer ${localStorage.getItem("token")}` };
   const response = await fetch(`/api/${path}?${search}`, {
     method,
     headers,
-    signal: AbortSignal.timeout(20_000),
+    signal: patience ? AbortSignal.timeout(patience) : null,
+  }).catch((error) => {
+    throw error instanceof TypeError ? new Failure(0, "the dashboard has stopped") : error;
   });
   const answer = await response.json();
-  if (!response.ok) throw new Refusal(response.status, answer.error);
+  if (method === "POST") dispatchEvent(new Event("acted"));
+  if (!response.ok) throw new Failure(response.status, answer.error);
   return answer;
 }
 
 /** @param {unknown} error */
 export function reason(error) {
-  return error instanceof Refusal ? error.message : "the dashboard does not answer";
+  return error instanceof Failure ? error.message : "the dashboard does not answer";
 }

@@ -3,30 +3,43 @@
 import { h } from "./dom.js";
 import { counted } from "./parts.js";
 
-/** @typedef {{ title: string, periods: number, hours?: number, days?: number }} Span */
+/** @typedef {{ since?: number, until?: number, edges: number[], hours: number }} Span */
 
-/** @type {Record<string, Span>} */
-export const SPANS = {
-  all: { title: "All time", periods: 53, days: 7 },
-  day: { title: "24 hours", periods: 24, hours: 1 },
-  week: { title: "7 days", periods: 28, hours: 6 },
-  month: { title: "30 days", periods: 30, days: 1 },
-};
+export const SPANS = { all: "All time", day: "24 hours", week: "7 days", month: "30 days", range: "Dates…" };
+const DAYS = new Map([
+  ["day", 1],
+  ["week", 7],
+  ["month", 30],
+]);
+const HOUR = 3_600_000;
+const YEAR = 366 * 24 * HOUR;
+const MOST_PERIODS = 60;
 
 /**
- * Where each period begins, and where the last ends, by the local calendar.
- * @param {Span} span
+ * The times that the filters mean, and where the chart's periods begin within them, by the local calendar.
+ * @param {URLSearchParams} chosen
+ * @returns {Span}
  */
-export function edgesOf({ periods, hours = 0, days = 0 }) {
-  const now = new Date();
-  const [day, hour] = [
-    now.getDate() + (days && 1),
-    hours && now.getHours() - (now.getHours() % hours) + hours,
-  ];
-  return Array.from({ length: periods + 1 }, (_, index) => {
-    const back = periods - index;
-    return new Date(now.getFullYear(), now.getMonth(), day - back * days, hour - back * hours).getTime();
-  });
+export function spanOf(chosen) {
+  const [name, now] = [chosen.get("span") ?? "", Date.now()];
+  /** @type {(field: string, later: number) => number | undefined} */
+  const midnight = (field, later) => {
+    const day = new Date(name === "range" ? `${chosen.get(field)}T00:00` : Number.NaN);
+    return day.setDate(day.getDate() + later) || undefined;
+  };
+  const days = DAYS.get(name);
+  // To the minute, so that the chart is not drawn anew at each refresh.
+  const since = days ? now - (now % 60_000) - days * 24 * HOUR : midnight("from", 0);
+  const until = midnight("to", 1);
+  const end = until ?? now + 1;
+  const start = Math.min(since ?? end - (end % (24 * HOUR)) - YEAR, end - 1);
+  const least = (end - start) / HOUR / MOST_PERIODS;
+  const hours = [1, 6, 24].find((it) => it >= least) ?? Math.ceil(least / 168) * 168;
+  const [edges, edge] = [[start], new Date(start)];
+  edge.setHours(edge.getHours() - (edge.getHours() % hours), 0, 0, 0);
+  do edges.push(Math.min(edge.setHours(edge.getHours() + hours), until ?? Number.POSITIVE_INFINITY));
+  while (edge.getTime() < end);
+  return { since, until, edges: edges.map((it) => Math.max(it, start)), hours };
 }
 
 /**
@@ -35,10 +48,10 @@ export function edgesOf({ periods, hours = 0, days = 0 }) {
  */
 export function chart(periods, span) {
   const { format } = new Intl.DateTimeFormat(undefined, {
-    year: span === SPANS.all ? "numeric" : undefined,
+    year: span.hours > 24 ? "numeric" : undefined,
     month: "short",
     day: "numeric",
-    hour: span.hours ? "numeric" : undefined,
+    hour: span.hours < 24 ? "numeric" : undefined,
   });
   /** @type {(series: "sessions" | "violations", noun: string) => HTMLElement} */
   const bars = (series, noun) => {
@@ -67,7 +80,7 @@ export function chart(periods, span) {
     "div",
     "axis faint",
     marks.map((period) => h("span", {}, format(period?.since))),
-    h("span", {}, "Now"),
+    h("span", {}, span.until ? format(span.until - 1) : "Now"),
   );
   return h("figure", "chart", bars("sessions", "session"), bars("violations", "violation"), axis);
 }

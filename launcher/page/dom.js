@@ -63,6 +63,12 @@ export function sync(parent, items, draw) {
   }
 }
 
+/** Waits until no button is held down. One that is drawn anew between press and release loses the click. */
+export async function released() {
+  while (document.querySelector("main :is(button, a, summary):active"))
+    await new Promise(requestAnimationFrame);
+}
+
 /** @param {string} selector An element of index.html. */
 export function fixed(selector) {
   return /** @type {HTMLElement} */ (document.querySelector(selector));

@@ -1,96 +1,102 @@
-// A session's violations and refusals, each with its rule and what would allow it.
+// A session's violations and refusals, each with its rule and what can be done about it.
 
-import { ask, reason } from "./api.js";
-import { oneChange } from "./diff.js";
-import { h } from "./dom.js";
+import { allow, undo } from "./actions.js";
+import { ask } from "./api.js";
+import { diffOf } from "./changes.js";
+import { fill, h, sync } from "./dom.js";
 import { describe } from "./events.js";
-import { code, facts, paged, section } from "./parts.js";
-
-/** The end of a rule that says what its remedy says too. */
-const ADVICE = /; (the operator can|`agent-shim allow) .*/;
+import { pagedList } from "./list.js";
+import { button, disclosure, facts, ruleOf } from "./parts.js";
 
 /**
- * @param {Session} session
- * @param {TrailEvent[]} found
+ * A section that is there only while it has something to show.
+ * @param {string} title
+ * @param {HTMLElement} content
  */
-export function violationsPanel({ id, verdict, violations }, found) {
+function panel(title, content) {
+  const [count, tools] = [h("span", "count"), h("div", "buttons")];
+  const head = h("div", "heading", h("h2", {}, title), count, tools);
+  const element = h("section", { "aria-label": title }, head, h("div", "card", content));
+  element.hidden = true;
+  /** @param {number} total */
+  const tell = (total) => {
+    element.hidden = !total;
+    fill(count, total.toLocaleString());
+  };
+  return { element, tools, tell };
+}
+
+/** @param {string} id */
+export function violationsPanel(id) {
   /** @param {TrailEvent} event */
   const draw = (event) => {
-    const change = h("details", "file", h("summary", {}, "Diff"));
-    const open = async () => {
-      /** @type {Promise<{ patch: string }>} */
-      const asked = ask(`sessions/${id}/diff`, { path: `${event.path}` });
-      const shown = asked.then(
-        ({ patch }) => (patch ? oneChange(patch) : "No lasting change to it is on record."),
-        reason,
-      );
-      change.append(h("div", "faint", await shown));
-    };
-    change.addEventListener("toggle", open, { once: true });
-    const author = event.foreign ? "a process outside the session" : "unknown; only the probe can tell";
-    return h("li", {}, h("code", "subject", `${event.path}`), explanation(event, author), change);
+    const author = event.program
+      ? h("code", {}, `${event.program}`)
+      : Boolean(event.foreign) && "a process outside the session";
+    /** @type {[string, Child][]} */
+    const pairs = [["Rule", ruleOf(event)]];
+    if (author) pairs.push(["Program", author]);
+    const change = disclosure("file framed", ["Diff"], () => diffOf(id, { path: `${event.path}` }));
+    return h("li", {}, h("code", "subject", `${event.path}`), facts(pairs), change);
   };
-  if (found.length) {
-    const undo = h("p", "foot faint", code(`agent-shim undo ${id} --violations`), " takes them back.");
-    return section("Violations", h("div", "card", paged(h("ul", "findings"), found, draw, 25), undo));
-  }
-  const words =
-    verdict === "clean" ? "The sweep found none." : "None was found, but the sweep could not see everything.";
-  const text = violations
-    ? "They lie past the events that this page loads."
-    : verdict
-      ? words
-      : "The sweep runs when the session ends.";
-  return section("Violations", h("p", "card padded faint", text));
+  /** @type {(sofar: TrailEvent[], limit: number) => Promise<TrailEvent[]>} */
+  const load = (sofar, limit) =>
+    ask("events", { session: id, kinds: "violation", after: sofar.at(-1)?.seq, limit }).then(
+      (it) => it.events,
+    );
+  const list = pagedList({ into: h("ul", "findings"), step: 5, load, draw });
+  const { element, tools, tell } = panel("Violations", list.element);
+  return {
+    element,
+    /** @param {SessionPage} session */
+    update({ violations, violations_undone }) {
+      tell(violations);
+      sync(tools, [violations_undone], (isUndone) =>
+        isUndone
+          ? h("span", "badge", "undone")
+          : button("Undo violations…", () => undo(id, { violations: true })),
+      );
+      if (violations) list.follow(`${violations}`);
+    },
+  };
 }
 
 /**
- * @param {TrailEvent[]} refused
- * @param {number} inView
+ * @param {Running} session
+ * @param {Refusal} refusal
  */
-export function refusalsPanel(refused, inView) {
-  /** @type {Map<string, { event: TrailEvent, times: number }>} */
-  const same = new Map();
-  for (const event of refused) {
-    const key = `${event.event} ${describe(event).subject}`;
-    same.set(key, { event, times: (same.get(key)?.times ?? 0) + 1 });
-  }
-  /** @param {{ event: TrailEvent, times: number }} refusal */
-  const draw = ({ event, times }) => {
-    const kind = h("span", "badge warn", event.event.replace("-denied", ""));
-    const repeats = times > 1 && h("span", "faint whole", `${times} times`);
-    return h(
-      "li",
-      {},
-      h("div", "line", kind, h("code", "subject", describe(event).subject), repeats),
-      explanation(event),
-    );
-  };
-  if (!same.size)
-    return section("Refused", h("p", "card padded faint", "No refused command, write or host is on record."));
-  return section(
-    "Refused",
-    h("div", "card", paged(h("ul", "findings"), [...same.values()], draw, Math.max(25, inView))),
+export function refusalLine(session, refusal, isGranted = false) {
+  return h(
+    "div",
+    "line refusal",
+    h("span", "kind warn", refusal.event.replace("-denied", "")),
+    h("code", "path", describe(refusal).subject),
+    refusal.times > 1 && h("span", "faint whole", `${refusal.times.toLocaleString()}×`),
+    isGranted ? h("span", "badge good", "granted") : button("Allow…", () => allow(session, refusal), "small"),
   );
 }
 
-/**
- * @param {TrailEvent} event
- * @param {string} [author] What to say if no program is known.
- */
-function explanation({ rule, program, remedy }, author) {
-  /** @type {[string, Child | Child[]][]} */
-  const pairs = [["Rule", remedy ? `${rule}`.replace(ADVICE, "") : `${rule}`]];
-  if (program || author)
-    pairs.push(["Program", program ? h("code", {}, `${program}`) : h("span", "faint", author)]);
-  if (remedy) pairs.push(["To allow", inWords(remedy)]);
-  return facts(pairs);
-}
-
-/** @param {Remedy} remedy */
-function inWords(remedy) {
-  const line = h("code", "chip remedy", remedy.line);
-  if (remedy.action === "remove") return ["remove ", line, ` from ${remedy.from}`];
-  if (remedy.action === "create-and-add") return ["create it, then add ", line, " to your AGENT_POLICY.yaml"];
-  return ["add ", line, remedy.to === "scope" ? " to the scope manifest" : " to your AGENT_POLICY.yaml"];
+/** @param {Session} first */
+export function refusalsPanel(first) {
+  const session = { ...first };
+  /** @type {(sofar: unknown[], limit: number) => Promise<[Refusal, boolean][]>} */
+  const load = async (sofar, limit) => {
+    /** @type {{ total: number, refusals: Refusal[], granted: number[] }} */
+    const page = await ask(`sessions/${session.id}/refusals`, { offset: sofar.length, limit });
+    tell(page.total);
+    return page.refusals.map((refusal) => [refusal, page.granted.includes(refusal.seq)]);
+  };
+  /** @param {[Refusal, boolean]} item */
+  const draw = ([refusal, isGranted]) =>
+    h("li", {}, refusalLine(session, refusal, isGranted), h("p", "rule faint", ruleOf(refusal)));
+  const list = pagedList({ into: h("ul", "findings"), step: 5, load, draw });
+  const { element, tell } = panel("Refused", list.element);
+  return {
+    element,
+    /** @param {SessionPage} now */
+    update(now) {
+      session.state = now.state;
+      if (now.refusals) list.follow(`${now.seq}`);
+    },
+  };
 }

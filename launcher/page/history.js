@@ -1,15 +1,16 @@
 // History: searching and filtering the sessions on record.
 
-import { ask, reason } from "./api.js";
-import { chart, edgesOf, SPANS } from "./chart.js";
-import { fill, h, sync } from "./dom.js";
+import { ask } from "./api.js";
+import { chart, SPANS, spanOf } from "./chart.js";
+import { h, sync } from "./dom.js";
 import { eventLine } from "./events.js";
+import { pagedList } from "./list.js";
 import {
-  button,
   claim,
   date,
   duration,
   empty,
+  folderName,
   identity,
   outcome,
   place,
@@ -19,71 +20,50 @@ import {
 } from "./parts.js";
 
 const COLUMNS = ["Agent", "Worktree", "Claimed scope", "Started", "Length", "Outcome"];
-const PAGE = 50;
+const FILTERS = ["q", "agent", "worktree", "verdict"];
 
 const VERDICTS = {
   "": "Any outcome",
   violations: "Violations",
   incomplete: "Sweep incomplete",
-  clean: "Clean",
+  clean: "No violation",
 };
 
 /**
- * @param {URLSearchParams} chosen The filters, which live in the address so that Back restores them.
+ * @param {URLSearchParams} chosen The filters, which live in the address so that a reload keeps them.
  * @returns {View}
  */
 export function historyView(chosen) {
   const form = filters(chosen);
-  const [figure, rows, none, outside] = [h("div", "card"), h("tbody"), h("div"), h("ol", "timeline")];
-  const list = table(COLUMNS, rows);
-  const more = h(
-    "div",
-    "more",
-    button("Show more", () => load(true)),
-  );
-  const others = section("Alerts and refused launches", h("div", "card", outside));
-  for (const part of [list, more, others]) part.hidden = true;
-  /** @type {Session[]} */
-  let sessions = [];
-  let [seen, latest] = ["", 0];
+  const [figure, rows] = [h("div", "card"), h("tbody")];
+  let latest = 0;
 
-  /** @param {boolean} continues */
-  async function load(continues) {
-    const turn = ++latest;
-    const { span: name = "all", ...filter } = Object.fromEntries(chosen);
-    const span = /** @type {import("./chart.js").Span} */ (
-      Object.hasOwn(SPANS, name) ? SPANS[name] : SPANS.all
-    );
-    const edges = edgesOf(span);
-    const page = {
-      since: span === SPANS.all ? undefined : edges[0],
-      before: continues ? sessions.at(-1)?.id : "",
-    };
-    /** @type {[{ sessions: Session[] }, { periods: Period[] }, { events: TrailEvent[] }]} */
-    const [found, { periods }, { events }] = await Promise.all([
-      ask("sessions", { ...filter, ...page, limit: PAGE + 1 }),
-      ask("activity", { ...filter, edges: edges.join() }),
-      ask("events/outside", { limit: 20 }),
+  /** @type {(sofar: Session[], limit: number) => Promise<Session[]>} */
+  const load = async (sofar, limit) => {
+    const filter = Object.fromEntries(FILTERS.map((name) => [name, chosen.get(name) ?? ""]));
+    const [span, turn] = [spanOf(chosen), sofar.length ? latest : ++latest];
+    // The chart is loaded with the rows, so that the two agree.
+    /** @type {[{ sessions: Session[] }, { periods: Period[] } | false]} */
+    const [{ sessions }, activity] = await Promise.all([
+      ask("sessions", { ...filter, since: span.since, until: span.until, before: sofar.at(-1)?.id, limit }),
+      !sofar.length && ask("activity", { ...filter, edges: span.edges.join() }),
     ]);
-    if (turn !== latest) return;
-    sessions = [...(continues ? sessions : []), ...found.sessions.slice(0, PAGE)];
-    sync(rows, sessions, sessionRow);
-    sync(figure, [periods], () => chart(periods, span));
-    sync(outside, events, (event) => eventLine(event, date));
-    more.hidden = found.sessions.length <= PAGE;
-    list.hidden = !sessions.length;
-    others.hidden = !events.length;
-    const isFiltered = span !== SPANS.all || Object.values(filter).some(Boolean);
-    fill(none, list.hidden && nothing(isFiltered));
-  }
+    if (activity && turn === latest) sync(figure, [activity.periods], (periods) => chart(periods, span));
+    return sessions;
+  };
+  const none = () => nothing([...chosen.values()].some((value) => value && value !== "all"));
+  const list = pagedList({ into: rows, frame: table(COLUMNS, rows), step: 50, load, draw: sessionRow, none });
+  const outside = [
+    outsidePanel("Unshimmed agents", "unshimmed-agent"),
+    outsidePanel("Refused launches and grants", "shim-init-failed,notice"),
+  ];
 
   form.addEventListener("submit", (event) => event.preventDefault());
   form.addEventListener("input", () => {
     for (const [name, value] of new FormData(form)) chosen.set(name, `${value}`);
     history.replaceState(null, "", `#/history?${chosen}`);
-    load(false).catch((error) => fill(none, empty("The search failed", reason(error))));
+    list.restart();
   });
-  const found = h("div", { class: "card", id: "found" }, list, none, more);
   return {
     title: "History",
     element: h(
@@ -91,47 +71,80 @@ export function historyView(chosen) {
       "view",
       h("section", {}, h("div", "heading", h("h1", {}, "History")), form),
       figure,
-      found,
-      others,
+      h("div", { class: "card", id: "found" }, list.element),
+      outside.map((it) => it.element),
     ),
-    async update({ seq, sessions: active, agents }) {
-      const choice = form.querySelector("select");
-      if (choice?.length === 1)
-        choice.append(...agents.map((name) => new Option(name, name, false, name === chosen.get("agent"))));
-      const now = `${seq} ${active.map((session) => session.state)}`;
-      // Someone who has asked for more rows is reading them.
-      if (now !== seen && sessions.length <= PAGE) await load(false);
-      seen = now;
+    async update({ seq, sessions }) {
+      const version = `${seq} ${sessions.map((session) => session.state)}`;
+      await Promise.all([list.follow(version), ...outside.map((it) => it.follow(`${seq}`))]);
     },
   };
 }
 
+/**
+ * Events that belong to no session. An alert stays here once it is acknowledged.
+ * @param {string} title
+ * @param {string} kinds
+ */
+function outsidePanel(title, kinds) {
+  /** @type {(sofar: TrailEvent[], limit: number) => Promise<TrailEvent[]>} */
+  const load = async (sofar, limit) => {
+    const { events } = await ask("events/outside", { kinds, before: sofar.at(-1)?.seq, limit });
+    element.hidden = !sofar.length && !events.length;
+    return events;
+  };
+  const list = pagedList({ into: h("ol", "timeline"), step: 10, load, draw: (it) => eventLine(it, date) });
+  const element = section(title, h("div", "card", list.element));
+  element.hidden = true;
+  return { element, follow: list.follow };
+}
+
 /** @param {URLSearchParams} chosen */
 function filters(chosen) {
-  /** @type {(name: string, label: string, options: Record<string, string>) => HTMLElement} */
-  const choice = (name, label, options) => {
-    const each = Object.entries(options).map(
-      ([value, title]) => new Option(title, value, false, value === chosen.get(name)),
+  /** @type {(name: string, options: [string, string][]) => HTMLElement[]} */
+  const optionsOf = (name, options) =>
+    options.map(([value, title]) =>
+      Object.assign(h("option", {}, title), { value, selected: value === chosen.get(name) }),
     );
-    return h("select", { name, "aria-label": label }, each);
+  /** @type {(name: string, label: string, options: Record<string, string>) => HTMLSelectElement} */
+  const choice = (name, label, options) =>
+    h("select", { name, "aria-label": label }, optionsOf(name, Object.entries(options)));
+  /** @type {(type: string, name: string, label: string) => HTMLElement} */
+  const field = (type, name, label) => {
+    const input = h("input", { type, name, placeholder: label, "aria-label": label, maxlength: "200" });
+    return Object.assign(input, { value: chosen.get(name) ?? "" });
   };
-  const placeholder = "Search worktree, task, scope or id";
-  const search = h("input", {
-    type: "search",
-    name: "q",
-    placeholder,
-    "aria-label": placeholder,
-    maxlength: "200",
-  });
-  search.value = chosen.get("q") ?? "";
-  const spans = Object.fromEntries(Object.entries(SPANS).map(([name, span]) => [name, span.title]));
+  const projects = choice("worktree", "Project", { "": "Any project" });
+  const agents = choice("agent", "Agent", { "": "Any agent" });
+  /** @param {{ agents: string[], worktrees: string[] }} known */
+  const offer = (known) => {
+    const shared = Map.groupBy(known.worktrees, folderName);
+    const titleOf = (/** @type {string} */ path) =>
+      shared.get(folderName(path))?.length === 1 ? folderName(path) : path;
+    projects.append(
+      ...optionsOf(
+        "worktree",
+        known.worktrees.map((path) => [path, titleOf(path)]),
+      ),
+    );
+    agents.append(
+      ...optionsOf(
+        "agent",
+        known.agents.map((name) => [name, name]),
+      ),
+    );
+  };
+  // The list below says so if the dashboard fails.
+  ask("filters").then(offer, () => {});
   return h(
     "form",
     { class: "filters", role: "search" },
-    search,
-    choice("agent", "Agent", { "": "Any agent" }),
+    field("search", "q", "Search tasks, ids, violated files and refusals"),
+    projects,
+    agents,
     choice("verdict", "Outcome", VERDICTS),
-    choice("span", "Time", spans),
+    choice("span", "Time", SPANS),
+    h("span", "range", field("date", "from", "From"), "to", field("date", "to", "To")),
   );
 }
 

@@ -46,15 +46,38 @@ export function tick() {
   }
 }
 
-/** @param {Session} session */
-export function outcome({ state, verdict, violations }) {
-  if (state === "active") return h("span", "badge live", "Active");
-  const lost = state === "lost" ? "Lost, " : "";
-  if (verdict === "violations") return h("span", "badge bad", lost, counted(violations, "violation"));
-  if (verdict === "clean") return h("span", "badge good", lost ? "Lost, clean" : "Clean");
-  if (verdict === "incomplete")
-    return h("span", "badge warn", lost ? "Lost, sweep incomplete" : "Sweep incomplete");
-  return h("span", "badge warn", verdict ? "Refused" : "Lost, not yet swept");
+/**
+ * Green is only for a run in which nothing at all went amiss.
+ * @param {Session} session
+ */
+export function outcome({ state, verdict, violations, violations_undone, refusals, stopped, limit_reached }) {
+  /** @type {[unknown, string, string][]} */
+  const all = [
+    [state === "active", "live", "Active"],
+    [violations && !violations_undone, "bad", counted(violations, "violation")],
+    [violations && violations_undone, "", `${counted(violations, "violation")}, undone`],
+    [state === "lost", "warn", verdict ? "Lost" : "Lost, not yet swept"],
+    [verdict === "incomplete", "warn", "Sweep incomplete"],
+    [limit_reached, "warn", "Limit reached"],
+    [stopped, "", "Ended by you"],
+    [refusals, "warn", counted(refusals, "refusal")],
+  ];
+  const badges = all.filter(([holds]) => holds).map(([, tone, text]) => h("span", `badge ${tone}`, text));
+  const rest = verdict === "clean" ? h("span", "badge good", "Clean") : h("span", "badge warn", verdict);
+  return h("span", "chips outcome", badges.length ? badges : rest);
+}
+
+/** @param {string} path */
+export function folderName(path) {
+  return path.slice(path.lastIndexOf("/") + 1) || "/";
+}
+
+/**
+ * Without its advice, which the page gives in its own way.
+ * @param {TrailEvent} event
+ */
+export function ruleOf({ rule }) {
+  return `${rule}`.replace(/; (the operator can|`agent-shim allow) .*/, "");
 }
 
 /**
@@ -68,9 +91,8 @@ export function identity({ id, agent }, opens = true) {
 
 /** @param {Running} session */
 export function place({ worktree }) {
-  const cut = worktree.lastIndexOf("/") + 1;
   const breakable = worktree.split(/(?<=\/)/).flatMap((part) => [part, h("wbr")]);
-  return h("div", "stack", h("strong", {}, worktree.slice(cut) || "/"), h("code", "faint", breakable));
+  return h("div", "stack", h("strong", {}, folderName(worktree)), h("code", "faint", breakable));
 }
 
 /** @param {Running} session */
@@ -141,8 +163,9 @@ export function section(title, ...content) {
 export function button(label, action, kind = "") {
   const element = h("button", { type: "button", class: kind }, label);
   const failure = h("span", { class: "failure", role: "alert" });
-  element.addEventListener("click", async () => {
-    if (element.ariaBusy) return;
+  element.addEventListener("click", async (event) => {
+    // By the second click of a double-click, another button may have moved under the pointer.
+    if (element.ariaBusy || event.detail > 1) return;
     element.ariaBusy = "true";
     failure.remove();
     try {
@@ -157,22 +180,17 @@ export function button(label, action, kind = "") {
 }
 
 /**
- * A list that shows `step` more of its items at each click.
- * @template Item
- * @param {HTMLElement} list
- * @param {Item[]} items
- * @param {(item: Item) => Element} draw
- * @param {number} step
+ * A row that opens. Its body is made when it first does.
+ * @param {string} kind
+ * @param {Child[]} head
+ * @param {() => Node} body
+ * @param {Set<unknown>} opened The keys of the open rows, so that one that is drawn anew stays open.
+ * @param {unknown} [key]
  */
-export function paged(list, items, draw, step) {
-  const more = h("div", "more");
-  let shown = 0;
-  const extend = () => {
-    list.append(...items.slice(shown, shown + step).map(draw));
-    shown += step;
-    more.hidden = shown >= items.length;
-  };
-  more.append(button("Show more", extend));
-  extend();
-  return h("div", {}, list, more);
+export function disclosure(kind, head, body, opened = new Set(), key) {
+  const element = h("details", kind, h("summary", {}, head));
+  element.addEventListener("toggle", () => element.append(body()), { once: true });
+  element.addEventListener("toggle", () => (element.open ? opened.add(key) : opened.delete(key)));
+  element.open = opened.has(key);
+  return element;
 }

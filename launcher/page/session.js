@@ -1,10 +1,13 @@
-// One session: what it broke, what it was refused, what it changed, and when.
+// One session: its steps and changes, what it broke and what it was refused.
 
-import { ask, Refusal, reason } from "./api.js";
-import { allChanges } from "./diff.js";
-import { fill, h, sync } from "./dom.js";
+import { stop, undo } from "./actions.js";
+import { ask, Failure } from "./api.js";
+import { waitingItem } from "./attention.js";
+import { changesTab } from "./changes.js";
+import { fill, h, released, sync } from "./dom.js";
 import { eventLine } from "./events.js";
 import { refusalsPanel, violationsPanel } from "./findings.js";
+import { pagedList } from "./list.js";
 import {
   age,
   button,
@@ -15,14 +18,12 @@ import {
   duration,
   empty,
   facts,
+  folderName,
   outcome,
-  paged,
   section,
 } from "./parts.js";
+import { stepsTab } from "./steps.js";
 
-const BATCH = 1000;
-/** Room for every refusal that a session records, and as many violations. */
-const MOST_EVENTS = 20_000;
 const TONES = new Map([
   ["enforced", "good"],
   ["detected", "live"],
@@ -33,90 +34,134 @@ const TONES = new Map([
  * @returns {View}
  */
 export function sessionView(name) {
-  const [head, violations, refusals, changes, timeline, holds] = [
-    h("div"),
-    h("div"),
-    h("div"),
-    h("div"),
-    h("div"),
-    h("div"),
-  ];
-  const columns = h(
-    "div",
-    "columns",
-    h("div", "view", violations, refusals, changes),
-    h("div", "view", timeline, holds),
-  );
-  /** @type {TrailEvent[]} */
-  const events = [];
-  let [id, seen] = [encodeURIComponent(name), ""];
-  const dialog = stopDialog(async () => {
-    await ask(`sessions/${id}/stop`, {}, "POST");
-    seen = "";
-  });
-  /** A list that grows keeps as many items in view as it had. */
-  const inView = (/** @type {Element} */ panel) => panel.querySelectorAll("li").length;
-
-  async function load() {
-    /** @type {Session} */
-    const session = await ask(`sessions/${id}`);
-    id = session.id;
-    for (let last = BATCH; last === BATCH && events.length < MOST_EVENTS; ) {
-      /** @type {{ events: TrailEvent[] }} */
-      const batch = await ask("events", { session: id, after: events.at(-1)?.seq, limit: BATCH });
-      events.push(...batch.events);
-      last = batch.events.length;
-    }
-    const found = events.filter((event) => event.event === "violation");
-    const refused = events.filter((event) => event.event.endsWith("-denied"));
-    sync(head, [session], () => heading(session, dialog));
-    sync(violations, [[found.length, session.verdict]], () => violationsPanel(session, found));
-    sync(refusals, [refused.length], () => refusalsPanel(refused, inView(refusals)));
-    sync(changes, [[session.verdict, session.violations]], () => changesPanel(session));
-    sync(timeline, [events.length], () => timelinePanel(id, events, inView(timeline)));
-    sync(holds, [session.holds], holdsPanel);
-  }
-
+  const element = h("div", "view");
+  let id = encodeURIComponent(name);
+  /** @type {ReturnType<typeof layOut> | undefined} */
+  let update;
   return {
     title: `Session ${name}`,
-    element: h("div", "view", head, columns, dialog),
-    async update({ seq, sessions }) {
-      const now = `${seq} ${sessions.find((session) => session.id === id)?.state}`;
-      if (now === seen) return;
-      await load().catch((error) => {
-        if (!(error instanceof Refusal && error.status === 404)) throw error;
-        fill(
-          head,
-          h(
-            "div",
-            "card",
-            empty("No such session", "Look for it in ", h("a", { href: "#/history" }, "History"), "."),
-          ),
-        );
+    element,
+    async update(_, { waiting }) {
+      /** @type {SessionPage | undefined} */
+      const session = await ask(`sessions/${id}`).catch((error) => {
+        if (!(error instanceof Failure && error.status === 404)) throw error;
       });
-      seen = now;
+      if (!session) return sync(element, [null], noSuchSession);
+      id = session.id;
+      await released();
+      update ??= layOut(element, session);
+      update(
+        session,
+        waiting.filter((item) => item.session === id),
+      );
+    },
+  };
+}
+
+function noSuchSession() {
+  const link = h("a", { href: "#/history" }, "History");
+  return h("div", "card", empty("No such session", "Look for it in ", link, "."));
+}
+
+/**
+ * @param {HTMLElement} element
+ * @param {SessionPage} first
+ */
+function layOut(element, first) {
+  const [head, waits] = [h("div"), h("ul", "card")];
+  const [violations, refusals, tabs] = [violationsPanel(first.id), refusalsPanel(first), tabsPanel(first.id)];
+  const left = h("div", "view", violations.element, tabs.element);
+  fill(element, head, waits, h("div", "columns", refusals.element, left, holdsPanel(first.holds)));
+  /** @type {(session: SessionPage, waiting: Waiting[]) => void} */
+  return (session, waiting) => {
+    sync(head, [{ ...session, seq: 0, version: "" }], heading);
+    sync(waits, waiting, waitingItem);
+    waits.hidden = !waiting.length;
+    for (const part of [tabs, violations, refusals]) part.update(session);
+  };
+}
+
+/** @param {string} id */
+function tabsPanel(id) {
+  const counts = [h("span", "count"), h("span", "count")];
+  /** @type {(index: number) => (total: number) => void} */
+  const count = (index) => (total) => fill(counts[index] ?? h("span"), total.toLocaleString());
+  /** @type {[string, Tab][]} */
+  const tabs = [
+    ["Steps", stepsTab(id, count(0))],
+    ["Changes", changesTab(id, count(1))],
+    ["Timeline", timelineTab(id)],
+  ];
+  const field = h("input", {
+    type: "search",
+    placeholder: "Filter",
+    "aria-label": "Filter by path or command",
+  });
+  field.addEventListener("input", () => {
+    for (const [, tab] of tabs) tab.search?.(field.value);
+  });
+  const buttons = tabs.map(([title], index) => {
+    const tab = h("button", { type: "button", role: "tab" }, title, counts[index]);
+    tab.addEventListener("click", () => choose(index));
+    return tab;
+  });
+  /** @param {number} chosen */
+  const choose = (chosen) => {
+    for (const [index, [, tab]] of tabs.entries()) {
+      tab.element.hidden = index !== chosen;
+      buttons[index]?.setAttribute("aria-selected", `${index === chosen}`);
+      if (index === chosen) field.hidden = !tab.search;
+    }
+  };
+  choose(0);
+  const bar = h("div", "tabs", h("div", { role: "tablist" }, buttons), field);
+  const panels = tabs.map(([, tab]) => tab.element);
+  return {
+    element: h("section", { class: "card", "aria-label": "What it did" }, bar, panels),
+    /** @param {SessionPage} session */
+    update(session) {
+      for (const [, tab] of tabs) tab.update(session);
     },
   };
 }
 
 /**
- * @param {Session} session
- * @param {HTMLDialogElement} dialog
+ * @param {string} id
+ * @returns {Tab}
  */
-function heading(session, dialog) {
-  const { id, agent, started, ended, state } = session;
+function timelineTab(id) {
+  /** @type {(sofar: TrailEvent[], limit: number) => Promise<TrailEvent[]>} */
+  const load = (sofar, limit) =>
+    ask("events", { session: id, after: sofar.at(-1)?.seq, limit }).then((it) => it.events);
+  const list = pagedList({ into: h("ol", "timeline"), step: 100, load, draw: (it) => eventLine(it, clock) });
+  return {
+    element: list.element,
+    update: ({ seq }) => (list.element.hidden ? undefined : list.follow(`${seq}`)),
+  };
+}
+
+/** @param {SessionPage} session */
+function heading(session) {
+  const { id, agent, started, ended, state, has_processes, undos } = session;
   const length = ended
     ? duration(Date.parse(ended) - Date.parse(started))
     : state === "active"
       ? age(started)
       : "unknown";
-  const title = h("h1", {}, `${agent} `, h("code", "faint", id));
-  const leftovers = state !== "active" && h("span", "badge warn", "Some of its processes still run");
-  const stop = button("End session", () => dialog.showModal(), "danger end");
+  const title = h("h1", {}, `${agent} in ${folderName(session.worktree)} `, h("code", "faint", id));
+  const leftovers =
+    has_processes && state !== "active" && h("span", "badge warn", "Some processes still run");
+  const buttons = h(
+    "div",
+    "buttons",
+    has_processes && button(leftovers ? "End processes…" : "End session…", () => stop(session), "danger"),
+    undos.length > 0 && button("Redo all…", () => undo(id, { redo: true })),
+    button("Undo session…", () => undo(id, {})),
+  );
   return h(
     "section",
-    {},
-    h("div", "heading", title, outcome(session), session.has_processes && [leftovers, stop]),
+    { id: "session" },
+    h("div", "heading", title, outcome(session), leftovers, buttons),
     h(
       "div",
       "card padded",
@@ -140,55 +185,10 @@ function hosts({ hosts, holds }) {
   return h("span", "faint", holds["unlisted hosts"] === "enforced" ? "None" : "Not recorded: open network");
 }
 
-/** @param {() => Promise<unknown>} stop */
-function stopDialog(stop) {
-  const dialog = h("dialog", { class: "card", "aria-label": "End this session?" });
-  const cancel = button("Cancel", () => dialog.close());
-  const confirm = button("End it", () => stop().then(() => dialog.close()), "danger solid");
-  dialog.append(
-    h("h2", {}, "End this session?"),
-    h(
-      "p",
-      {},
-      "This ends the agent and every process that it started. Its changes stay, and are swept as usual.",
-    ),
-    h("div", "actions", cancel, confirm),
-  );
-  return dialog;
-}
-
-/** @param {Session} session */
-function changesPanel({ id, verdict, run, scope }) {
-  const card = h("div", { class: "card", id: "changes" });
-  const say = (/** @type {Child[]} */ ...words) => h("p", "foot faint", words);
-  const partial =
-    run === "exec" && !scope && say("With no scope claimed, only protected and secret paths were recorded.");
-  /** @param {{ patch: string, cut: boolean }} diff */
-  const show = ({ patch, cut }) => {
-    const rest = cut && say("The rest is left out. ", code(`agent-shim diff ${id}`), " shows it all.");
-    fill(card, patch ? allChanges(patch) : !partial && say("Nothing changed."), rest, partial);
-  };
-  if (verdict) ask(`sessions/${id}/diff`).then(show, (error) => fill(card, say(reason(error))));
-  else fill(card, say("The diff is ready when the session has been swept."));
-  return section("Changes", card);
-}
-
-/**
- * @param {string} id
- * @param {TrailEvent[]} events
- * @param {number} inView
- */
-function timelinePanel(id, events, inView) {
-  const lines = paged(h("ol", "timeline"), events, (event) => eventLine(event, clock), Math.max(100, inView));
-  const rest =
-    events.length >= MOST_EVENTS && h("p", "foot faint", code(`agent-shim log ${id}`), " has the rest.");
-  return section("Timeline", h("div", "card", lines, rest));
-}
-
 /** @param {Session["holds"]} holds */
 function holdsPanel(holds) {
   const rules = Object.entries(holds).map(([rule, how]) =>
-    h("li", {}, rule, h("span", `badge ${TONES.get(how) ?? ""}`, how)),
+    h("li", {}, rule, h("span", `how ${TONES.get(how) ?? ""}`, how)),
   );
   return section("What holds", h("ul", "card holds", rules));
 }

@@ -25,22 +25,133 @@ interface Session extends Running {
   verdict: "clean" | "violations" | "incomplete" | "refused" | null;
   violations: number;
   hosts: string[];
-  has_processes?: boolean;
+  refusals: number;
+  stopped: boolean;
+  limit_reached: boolean;
+  violations_undone: boolean;
 }
 
-type Remedy =
-  | { action: "add"; line: string; to: "policy" | "scope" }
-  | { action: "create-and-add"; line: string }
-  | { action: "remove"; line: string; from: string };
+interface SessionPage extends Session {
+  has_processes: boolean;
+  seq: number;
+  version: string;
+  undos: string[];
+}
 
 interface TrailEvent {
   seq: number;
   time: string;
   session: string | null;
   event: string;
-  remedy?: Remedy;
   parents?: { pid: number; program: string }[];
   [field: string]: unknown;
+}
+
+interface Refusal extends TrailEvent {
+  times: number;
+}
+
+type Remedy = { grant: string; caution: string | null; once: string; project: string } | { obstacle: string };
+
+interface Concern {
+  session: Session;
+  unsettled: boolean;
+  leftovers: number;
+  refused: number;
+  refusals: Refusal[];
+}
+
+interface Waiting {
+  kind: "proposal" | "block";
+  id: string;
+  path: string;
+  session: string;
+  worktree: string | null;
+  what: string;
+  accept: string;
+  drop: string;
+}
+
+interface Attention {
+  seq: number;
+  sessions: Concern[];
+  session_count: number;
+  waiting: Waiting[];
+}
+
+interface RefMove {
+  name: string;
+  before: string | null;
+  after: string | null;
+  foreign?: boolean;
+}
+
+interface Step {
+  step: number;
+  started: string;
+  tool: string;
+  command: string;
+  changes: { path: string }[];
+  change_count: number;
+  violations: number;
+  refs?: RefMove[];
+  refused?: boolean;
+  /** The page's own addition. */
+  redo?: Undo;
+}
+
+interface Steps {
+  total: number;
+  steps: Step[];
+  early?: number;
+  absent?: string;
+}
+
+interface ChangedFile {
+  id: string;
+  path: string;
+  kind: string;
+  violation: boolean;
+  binary?: boolean;
+  added?: number;
+  removed?: number;
+}
+
+interface Changes {
+  total: number;
+  files: ChangedFile[];
+  refs: RefMove[];
+  notes: string[];
+  others?: number;
+  absent?: string;
+}
+
+interface Patch {
+  lines: string[];
+  remark: string;
+  added?: number;
+  removed?: number;
+}
+
+interface Undo {
+  step?: number;
+  from?: number;
+  violations?: boolean;
+  redo?: boolean;
+}
+
+interface Lines {
+  lines: string[];
+  total: number;
+}
+
+/** The result of a command. */
+interface Ran {
+  command: string;
+  exit: number | null;
+  printed: Lines;
+  said: Lines;
+  digest: string;
 }
 
 interface Health {
@@ -59,7 +170,7 @@ interface Overview {
   sessions: ActiveRow[];
   alerts: TrailEvent[];
   alert_count: number;
-  probe: { socket: string; health?: Health; error?: string };
+  probe: { socket: string; health?: Health; error?: string; stopped?: boolean };
 }
 
 interface Period {
@@ -72,7 +183,14 @@ interface Period {
 interface View {
   title: string;
   element: HTMLElement;
-  update(overview: Overview): void | Promise<void>;
+  update(overview: Overview, attention: Attention): void | Promise<void>;
+}
+
+/** One of the lists on a session's page. */
+interface Tab {
+  element: HTMLElement;
+  update(session: SessionPage): unknown;
+  search?(words: string): void;
 }
 
 type Child = Node | string | number | null | undefined | false;

@@ -8,6 +8,7 @@ mod install;
 mod intake;
 mod output;
 mod sessions;
+mod steps;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

@@ -81,8 +81,10 @@ impl Policy {
     pub fn denied_line(&self, line: &str) -> Option<&Origin> {
         let command = |stage: &str| {
             let mut words = stage.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned());
+            // `sud[o]` is how an exception names a program without lifting its whole entry.
+            let spelt = |name: &str| name.strip_suffix(']').map_or(name.into(), |name| name.replace('[', ""));
             let names =
-                words.next().iter().flat_map(|program| program.rsplit('/').next()).map(Into::into).collect();
+                words.next().iter().flat_map(|program| program.rsplit('/').next()).map(spelt).collect();
             Command { names, args: words.collect() }
         };
         self.denied_command(&line.split('|').map(command).collect::<Vec<_>>())

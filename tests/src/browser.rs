@@ -111,12 +111,60 @@ impl Browser {
     /// Clicks the first link, button or summary with this text, once it can be clicked.
     #[track_caller]
     pub fn click(&self, label: &str) {
-        let kinds = "self::a or self::button or self::summary";
-        let search = json!({"using": "xpath", "value": format!("//*[{kinds}][text()='{label}']")});
-        wait_for(&format!("a click on `{label}`"), || {
-            let element = self.attempt("element", &search)?;
+        self.click_in("body", label);
+    }
+
+    /// The same within the elements that match.
+    #[track_caller]
+    pub fn click_in(&self, selector: &str, label: &str) {
+        wait_for(&format!("a click on `{label}` in {selector}"), || {
+            let element = self.find(selector, label);
             self.attempt(&format!("element/{}/click", element[ELEMENT].as_str()?), &json!({}))
         });
+    }
+
+    /// `label` is all of one piece of its text.
+    fn find(&self, selector: &str, label: &str) -> Value {
+        let script =
+            "return [...document.querySelectorAll(`:is(${arguments[0]}) :is(a, button, summary)`)].find(it =>
+            it.checkVisibility() && [it, ...it.querySelectorAll('*')].some(part =>
+                [...part.childNodes].some(text => text.data === arguments[1])))";
+        self.order("execute/sync", json!({"script": script, "args": [selector, label]}))
+    }
+
+    /// Both clicks are at one place, and `between` runs after the first.
+    pub fn double_click(&self, label: &str, between: impl Fn()) {
+        let element = wait_for(label, || Some(self.find("body", label)).filter(Value::is_object));
+        let script = "return arguments[0].getBoundingClientRect().toJSON()";
+        let place = self.order("execute/sync", json!({"script": script, "args": [element]}));
+        let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() + 8.0);
+        for count in [1, 2] {
+            for kind in ["mousePressed", "mouseReleased"] {
+                let event = json!({"type": kind, "x": x, "y": y, "button": "left", "clickCount": count});
+                self.devtools("Input.dispatchMouseEvent", event);
+            }
+            (count == 1).then(&between);
+        }
+    }
+
+    /// Gives a field or a list of choices this value, once it takes it.
+    #[track_caller]
+    pub fn set(&self, selector: &str, value: &str) {
+        let script = "const it = document.querySelector(arguments[0]);
+            return it && (it.value = arguments[1]) === it.value && it.dispatchEvent(new Event('input', {bubbles: true}))";
+        wait_until(&format!("{selector} to take `{value}`"), || {
+            self.order("execute/sync", json!({"script": script, "args": [selector, value]})) == true
+        });
+    }
+
+    pub fn back(&self) {
+        self.order("back", json!({}));
+    }
+
+    pub fn clipboard(&self) -> Value {
+        let permissions = json!({"permissions": ["clipboardReadWrite", "clipboardSanitizedWrite"]});
+        self.devtools("Browser.grantPermissions", permissions);
+        self.evaluate("navigator.clipboard.readText()")
     }
 
     pub fn press(&self, keys: &str) {

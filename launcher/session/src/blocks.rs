@@ -17,13 +17,26 @@ use crate::{info_exclude, stored};
 /// The changes that wait for `ack` in this worktree. Those that were put back are forgotten.
 pub fn standing(trail: &Trail, dirs: &Dirs, worktree: &Path) -> Result<Vec<Block>> {
     let repo = LazyCell::new(|| Repo::discover(worktree, &dirs.home));
+    changed(trail, dirs, |block| concerns(block, &repo))
+}
+
+/// The same for every worktree.
+pub fn all(trail: &Trail, dirs: &Dirs) -> Result<Vec<Block>> {
+    changed(trail, dirs, |_| true)
+}
+
+/// What `ack --only` calls it.
+pub fn id(block: &Block) -> String {
+    blake3::hash(&[disk::bytes(&block.path), block.session.as_bytes()].concat()).to_hex()[..16].into()
+}
+
+fn changed(trail: &Trail, dirs: &Dirs, is_meant: impl Fn(&Block) -> bool) -> Result<Vec<Block>> {
     let is_back = |Block { path, was, .. }: &Block| {
         // An agent's settings lie in a folder of their own, in the one where it started.
         let exemptions = stored::exemptions(dirs, path.ancestors().nth(2).unwrap_or(path));
         Fingerprint(was.clone()).matches(path, &exemptions)
     };
-    let (back, changed): (Vec<_>, Vec<_>) =
-        trail.blocks()?.into_iter().filter(|block| concerns(block, &repo)).partition(is_back);
+    let (back, changed): (Vec<_>, Vec<_>) = trail.blocks()?.into_iter().filter(is_meant).partition(is_back);
     back.iter().try_for_each(|block| trail.lift_block(block))?;
     Ok(changed)
 }

@@ -18,14 +18,15 @@ use agent_shim_fs::git::Repo;
 use agent_shim_policy::Grant;
 use agent_shim_sys as sys;
 use agent_shim_sys::terminal;
+use agent_shim_trail::Trail;
 use anyhow::{Result, ensure};
 use clap::Subcommand;
-pub use entries::pattern_of;
 use grants_file::GrantsFile;
 use project::Project;
+pub use refused::{Remedy, remedy_for, wanted_by};
 
-use crate::output;
 use crate::output::print;
+use crate::{output, sessions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -41,6 +42,9 @@ pub struct Args {
     /// Grant to the sessions that run in this worktree now, and save nothing
     #[arg(long, global = true)]
     once: bool,
+    /// Act in this session's project, and with `--once` grant to that session alone
+    #[arg(long, value_name = "SESSION", conflicts_with = "from")]
+    session: Option<String>,
     #[command(subcommand)]
     task: Option<Task>,
 }
@@ -85,7 +89,13 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(session) = &args.from {
         return refused::review(session, &args.pick, args.json);
     }
-    let project = Project::at(dirs::current()?)?;
+    let project = match &args.session {
+        Some(name) => {
+            let dirs = dirs::Dirs::find()?;
+            Project::of(&sessions::of_this_worktree(&Trail::open(&dirs.state)?, &dirs, name)?)?
+        }
+        None => Project::at(dirs::current()?)?,
+    };
     match args.task.unwrap_or(Task::List { all: false, json: args.json }) {
         Task::Grant(grant) if args.once => project.grant_once(grant),
         Task::Grant(grant) => project.grant(grant),

@@ -15,7 +15,7 @@ use agent_shim_session::plan::{Options, Plan, resolve_grant};
 use agent_shim_sweep::Snapshot;
 use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::say;
-use agent_shim_trail::{Event, Trail};
+use agent_shim_trail::{Event, Session, Trail};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use clap::{FromArgMatches, Subcommand};
 
@@ -28,12 +28,34 @@ pub struct Project {
     pub dirs: Dirs,
     pub worktree: PathBuf,
     cwd: PathBuf,
+    /// The only one that a grant for once reaches.
+    session: Option<String>,
 }
 
 impl Project {
     pub fn at(cwd: PathBuf) -> Result<Self> {
         let dirs = Dirs::find()?;
-        Ok(Self { worktree: Repo::discover(&cwd, &dirs.home).worktree, dirs, cwd })
+        Ok(Self { worktree: Repo::discover(&cwd, &dirs.home).worktree, dirs, cwd, session: None })
+    }
+
+    pub fn of(session: &Session) -> Result<Self> {
+        let worktree = PathBuf::from(&session.worktree);
+        let project = Self::at(worktree.clone())?;
+        ensure!(
+            worktree.is_dir() && links::real(&worktree) == worktree && project.worktree == worktree,
+            "{} is no longer a project; grant what you need by name, from its new folder",
+            session.worktree
+        );
+        Ok(Self { session: Some(session.id.clone()), ..project })
+    }
+
+    fn tell(&self, change: &GrantChange) -> Result<bool> {
+        running::tell(
+            &self.dirs,
+            &self.worktree,
+            self.session.as_deref().filter(|_| change.once.is_some()),
+            change,
+        )
     }
 
     /// The plan of a launch here, with `grants` in place of the saved ones if given.
@@ -52,16 +74,14 @@ impl Project {
     pub fn grant(&self, grant: Grant) -> Result<()> {
         let (grant, reach) = self.checked(grant)?;
         self.change(|grants_file| self.add(&grant, &reach, grants_file))?;
-        running::tell(&self.dirs, &self.worktree, &GrantChange { grant, is_revoked: false, once: None })
-            .map(drop)
+        self.tell(&GrantChange { grant, is_revoked: false, once: None }).map(drop)
     }
 
     pub fn grant_once(&self, grant: Grant) -> Result<()> {
         let ((grant, reach), mut grants_file) = (self.checked(grant)?, GrantsFile::read(&self.dirs)?);
         self.add(&grant, &reach, &mut grants_file)?;
         let once = Some(grants_file.only(&self.worktree, &grant.to_string())?);
-        let holds =
-            running::tell(&self.dirs, &self.worktree, &GrantChange { grant, is_revoked: false, once })?;
+        let holds = self.tell(&GrantChange { grant, is_revoked: false, once })?;
         ensure!(
             holds,
             "no session that runs here can take it; grant it without `--once`, and revoke it afterwards"
@@ -162,11 +182,7 @@ impl Project {
             Vec::from_iter(meant.pop())
         };
         for grant in revoked {
-            was_granted |= running::tell(
-                &self.dirs,
-                &self.worktree,
-                &GrantChange { grant, is_revoked: true, once: None },
-            )?;
+            was_granted |= self.tell(&GrantChange { grant, is_revoked: true, once: None })?;
         }
         ensure!(
             was_granted || grant.is_none(),

@@ -3,15 +3,15 @@
 //! The agent chose what is on this list, so whatever would let it out of the wall is only named.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::Path;
 
-use agent_shim_fs::links::real;
+use agent_shim_agents::Agent;
 use agent_shim_policy::{AddressKind, Destination, Reason};
 use agent_shim_session::plan::Plan;
 use agent_shim_sweep::Snapshot;
 use agent_shim_sys::terminal;
-use agent_shim_trail::{Logged, Trail};
-use anyhow::{Context, Result, ensure};
+use agent_shim_trail::{Logged, Session, Trail};
+use anyhow::{Context, Result};
 use serde::Serialize;
 
 use super::project::{Project, obstacle, survey};
@@ -29,17 +29,28 @@ struct Item {
     offer: Option<Grant>,
 }
 
+/// What would lift a refusal.
+pub enum Remedy {
+    Offer(Grant),
+    /// On offer too, but for the folder above a file that does not exist.
+    Wider(Grant),
+    /// Only for an operator who means it, with the reason.
+    ByName(Grant, &'static str),
+    /// With the reason.
+    None(String),
+}
+
+pub fn remedy_for(session: &Session, refusal: &Logged) -> Result<Remedy> {
+    let project = Project::of(session)?;
+    let plan = project.plan(Agent::named(&session.agent), None).or_else(|_| project.plan(None, None))?;
+    Ok(judge(refusal, &plan, &survey(&plan)?))
+}
+
 pub fn review(name: &str, picks: &[usize], json: bool) -> Result<()> {
     let dirs = agent_shim_fs::dirs::Dirs::find()?;
     let trail = Trail::open(&dirs.state)?;
     let session = sessions::or_newest(&trail, &dirs, name)?;
-    let worktree = PathBuf::from(&session.worktree);
-    let project = Project::at(worktree.clone())?;
-    ensure!(
-        worktree.is_dir() && real(&worktree) == worktree && project.worktree == worktree,
-        "{} is no longer a project; grant what you need by name, from its new folder",
-        session.worktree
-    );
+    let project = Project::of(&session)?;
     let items = items(&trail.events_after(0, Some(&session.id), u32::MAX)?, &project.plan(None, None)?)?;
     let offer = |number: &usize| {
         let item = items.iter().find(|item| item.number == Some(*number));
@@ -76,74 +87,97 @@ fn items(events: &[Logged], plan: &Plan) -> Result<Vec<Item>> {
     let snapshot = survey(plan)?;
     let (mut seen, mut offered, mut items) = (HashSet::new(), HashSet::new(), Vec::new());
     for event in events {
-        let Some((refused, wanted)) = refusal(event, plan) else { continue };
+        let Some(kind) = event.event.strip_suffix("-denied") else { continue };
+        let Some(subject) = ["path", kind].into_iter().find_map(|key| event.detail.get(key)?.as_str()) else {
+            continue;
+        };
+        let refused = format!("{kind} {subject}");
         if !seen.insert(refused.clone()) {
             continue;
         }
-        match wanted.and_then(|grant| judge(grant, event, plan, &snapshot)) {
-            Ok(grant) if !offered.insert(grant.clone()) => {}
-            Ok(grant) => {
-                items.push(Item {
-                    number: Some(seen.len()),
-                    refused,
-                    remedy: grant.command(),
-                    offer: Some(grant),
-                });
+        let (remedy, offer) = match judge(event, plan, &snapshot) {
+            Remedy::Offer(grant) | Remedy::Wider(grant) if !offered.insert(grant.clone()) => continue,
+            Remedy::Offer(grant) | Remedy::Wider(grant) => (grant.command(), Some(grant)),
+            Remedy::ByName(grant, why) => {
+                (format!("not offered, since {why}; if you mean it, run `{}`", grant.command()), None)
             }
-            Err(remedy) => items.push(Item { number: None, refused, remedy, offer: None }),
-        }
+            Remedy::None(why) => (why, None),
+        };
+        items.push(Item { number: offer.is_some().then_some(seen.len()), refused, remedy, offer });
     }
     Ok(items)
 }
 
-/// What an event says was refused, with the grant that would lift it or the reason that none would.
-fn refusal(event: &Logged, plan: &Plan) -> Option<(String, Result<Grant, String>)> {
-    let text = |key| event.detail.get(key).and_then(|value| value.as_str());
-    let path = plan.repo.worktree.join(text("path").unwrap_or_default());
-    let kind = event.event.strip_suffix("-denied")?;
-    let grant = match kind {
+/// The grant of just what an event says was refused.
+pub fn wanted_by(event: &Logged, worktree: &Path) -> Option<Grant> {
+    let (path, line) = (worktree.join(event.text("path")), event.text("command"));
+    match event.event.strip_suffix("-denied")? {
         "read" => Some(Grant::Read { path }),
         "write" => Some(Grant::Write { path }),
         "socket" => Some(Grant::Socket { path }),
-        _ => text("allow").map(|name| Grant::Host { name: name.into() }),
-    };
-    let subject = text("path").or(text(kind))?;
-    Some((format!("{kind} {subject}"), grant.ok_or_else(|| text("rule").unwrap_or_default().to_owned())))
+        "command" => only_line(line, &event.cause()?).map(|line| Grant::Command { line }),
+        _ => event.detail.get("allow")?.as_str().map(|name| Grant::Host { name: name.into() }),
+    }
 }
 
-/// The grant to offer, or why there is none.
-fn judge(grant: Grant, event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Result<Grant, String> {
-    let Some(rule) = obstacle(&grant, plan, || Ok(snapshot)).map_err(|error| error.to_string())? else {
-        // `plan` lacks that launch's agent, `--scope` and `--policy`.
-        let then = match event.cause() {
-            Some(Reason::Ungranted(_)) | None => "no rule granted it".into(),
-            Some(rule) => rule.to_string(),
-        };
-        return Err(format!("allowed by now, unless this came with that launch or its agent: {then}"));
+/// The exception that lifts `rule` for this line and for no other.
+fn only_line(line: &str, rule: &Reason) -> Option<String> {
+    const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
+    let (Reason::Entry(entry), false) = (rule, line.contains(WILDCARDS)) else { return None };
+    if entry.text.contains(WILDCARDS)
+        || entry.text.split_whitespace().count() != line.split_whitespace().count()
+    {
+        return Some(line.into());
+    }
+    // The words of a whole entry would lift it for any arguments, unless they are spelt in another way.
+    let (program, rest) = line.split_at(line.find(' ').unwrap_or(line.len()));
+    let start = program.strip_suffix(char::is_alphanumeric).filter(|_| program.is_ascii())?;
+    Some(format!("{start}[{}]{rest}", &program[start.len()..]))
+}
+
+fn judge(event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Remedy {
+    let Some(grant) = wanted_by(event, &plan.repo.worktree) else {
+        return Remedy::None(format!("no grant would lift just this: {}", event.text("rule")));
     };
-    let by_name = |why: &str, grant: &Grant| {
-        format!("not offered, since {why}; if you mean it, run `{}`", grant.command())
-    };
-    match &grant {
-        Grant::Write { path } if snapshot.rule(path).listed_guard().is_some() => {
-            Err(by_name("it is secret or protected", &grant))
+    let rule = match obstacle(&grant, plan, || Ok(snapshot)) {
+        Ok(Some(rule)) => rule,
+        Ok(None) => {
+            // `plan` lacks that launch's agent, `--scope` and `--policy`.
+            let then = match event.cause() {
+                Some(Reason::Ungranted(_)) | None => "no rule granted it".into(),
+                Some(rule) => rule.to_string(),
+            };
+            return Remedy::None(format!(
+                "allowed by now, unless this came with that launch or its agent: {then}"
+            ));
         }
-        Grant::Write { path } if snapshot.rule(path).forbidden().is_some() => Err(rule.to_string()),
+        Err(error) => return Remedy::None(error.to_string()),
+    };
+    let why = match &grant {
+        Grant::Write { path } if snapshot.rule(path).listed_guard().is_some() => "it is secret or protected",
+        Grant::Write { path } if snapshot.rule(path).forbidden().is_some() => {
+            return Remedy::None(rule.to_string());
+        }
         Grant::Write { path } => {
             // Landlock can grant only what exists.
             let place = path.ancestors().find(|place| place.exists()).unwrap_or(path);
             if plan.dirs.home.starts_with(place) {
-                return Err(by_name("it does not exist and has to be created first", &grant));
+                return Remedy::ByName(grant, "it does not exist and has to be created first");
             }
-            let grant = Grant::Write { path: place.into() };
-            danger::of_writing(place, plan).map_or(Ok(()), |why| Err(by_name(why, &grant)))?;
-            Ok(grant)
+            let wider = Grant::Write { path: place.into() };
+            return match danger::of_writing(place, plan) {
+                Some(why) => Remedy::ByName(wider, why),
+                None if place == path => Remedy::Offer(wider),
+                None => Remedy::Wider(wider),
+            };
         }
-        Grant::Host { name } if !is_link_local(name) => Ok(grant),
-        Grant::Host { .. } => Err(by_name("a link-local address may hand out credentials", &grant)),
-        Grant::Read { .. } => Err(by_name("it is secret", &grant)),
-        _ => Err(by_name("its server acts outside the wall", &grant)),
-    }
+        Grant::Host { name } if !is_link_local(name) => return Remedy::Offer(grant),
+        Grant::Host { .. } => "a link-local address may hand out credentials",
+        Grant::Read { .. } => "it is secret",
+        Grant::Command { .. } => "a rule denies it by name",
+        _ => "its server acts outside the wall",
+    };
+    Remedy::ByName(grant, why)
 }
 
 fn is_link_local(host: &str) -> bool {

@@ -17,9 +17,10 @@ use crate::output::print;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Prints what became of it in each. Returns whether it holds in any.
-pub fn tell(dirs: &Dirs, project: &Path, change: &GrantChange) -> Result<bool> {
+pub fn tell(dirs: &Dirs, project: &Path, only: Option<&str>, change: &GrantChange) -> Result<bool> {
     let (trail, mut holds) = (Trail::open(&dirs.state)?, false);
-    for session in trail.open_sessions()?.iter().filter(|it| it.state == State::Active) {
+    let is_meant = |it: &&Session| it.state == State::Active && only.is_none_or(|id| it.id == id);
+    for session in trail.open_sessions()?.iter().filter(is_meant) {
         let Some(change) = for_session(dirs, project, session, change) else { continue };
         let id = &session.id;
         match ask(dirs, &trail, session, &change)? {

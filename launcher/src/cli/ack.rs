@@ -17,15 +17,28 @@ pub struct Args {
     /// Drop the proposals, and accept nothing
     #[arg(long)]
     drop: bool,
+    /// Accept or drop only this one, of any project; the dashboard shows its id
+    #[arg(long, value_name = "ID")]
+    only: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let dirs = Dirs::find()?;
     let (trail, repo) = (Trail::open(&dirs.state)?, Repo::discover(&dirs::current()?, &dirs.home));
-    lost::settle(&trail, &dirs, &repo.worktree)?;
-    let (blocks, proposals) =
-        (blocks::standing(&trail, &dirs, &repo.worktree)?, proposals::waiting(&dirs, &repo));
-    let commits = if args.drop { 0 } else { accept_commits(&dirs, &repo)? };
+    let (blocks, proposals, commits) = if let Some(id) = &args.only {
+        let (mut blocks, mut proposals) = (blocks::all(&trail, &dirs)?, proposals::all(&dirs));
+        blocks.retain(|it| blocks::id(it) == *id);
+        proposals.retain(|it| it.id() == *id);
+        ensure!(
+            blocks.len() + proposals.len() > 0,
+            "{id} no longer waits: it was accepted, dropped or replaced"
+        );
+        (blocks, proposals, 0)
+    } else {
+        lost::settle(&trail, &dirs, &repo.worktree)?;
+        let blocks = blocks::standing(&trail, &dirs, &repo.worktree)?;
+        (blocks, proposals::waiting(&dirs, &repo), if args.drop { 0 } else { accept_commits(&dirs, &repo)? })
+    };
     if blocks.is_empty() && proposals.is_empty() && commits == 0 {
         return Ok(print("nothing waits here, and nothing stops launches here")?);
     }

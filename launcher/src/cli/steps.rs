@@ -1,19 +1,13 @@
 //! `agent-shim steps`.
 
-use std::collections::HashMap;
-
 use agent_shim_fs::dirs::Dirs;
-use agent_shim_sweep::repository::GitRecord;
-use agent_shim_sweep::steps::{Call, Timeline};
-use agent_shim_sweep::store::Store;
-use agent_shim_sweep::{ChangeKind, shown};
+use agent_shim_sweep::steps::Timeline;
 use agent_shim_sys::terminal::{counted, say};
 use agent_shim_trail::Trail;
 use anyhow::Result;
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use serde::Serialize;
 
+use crate::steps::{Change, Ref, Step, Steps};
 use crate::{output, sessions};
 
 const MAX_COMMAND: usize = 70;
@@ -29,45 +23,15 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(Serialize)]
-struct Step<'t> {
-    step: u32,
-    started: Timestamp,
-    tool: &'t str,
-    command: &'t str,
-    changes: Vec<Change>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    refs: Vec<Ref>,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    refused: bool,
-}
-
-#[derive(Serialize)]
-struct Change {
-    path: String,
-    kind: ChangeKind,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    violation: bool,
-}
-
-#[derive(Serialize)]
-struct Ref {
-    name: String,
-    before: Option<String>,
-    after: Option<String>,
-}
-
-impl Ref {
-    fn in_words(&self) -> String {
-        let verb = match (&self.before, &self.after) {
-            (None, _) => "added",
-            (_, None) => "deleted",
-            _ => "moved",
-        };
-        match (&*self.name, self.before.as_ref().or(self.after.as_ref())) {
-            ("refs/stash", Some(id)) => format!("{verb} stash {id:.7}"),
-            (name, _) => format!("{verb} {name}"),
-        }
+fn in_words(moved: &Ref) -> String {
+    let verb = match (moved.before, moved.after) {
+        (None, _) => "added",
+        (_, None) => "deleted",
+        _ => "moved",
+    };
+    match (moved.name, moved.before.or(moved.after)) {
+        ("refs/stash", Some(id)) => format!("{verb} stash {id:.7}"),
+        (name, _) => format!("{verb} {name}"),
     }
 }
 
@@ -79,24 +43,8 @@ pub fn run(args: &Args) -> Result<()> {
     drop(trail);
     // To free a long one would take a tenth of the time.
     let timeline = std::mem::ManuallyDrop::new(Timeline::of(&dirs.state, &session.id)?);
-    let mut spans = HashMap::<_, Vec<_>>::new();
-    for span in &timeline.spans {
-        if let Some(step) = span.owner.step() {
-            spans.entry(step).or_default().push(span);
-        }
-    }
-    let mut changes_of = |step| {
-        let items = Timeline::net_of(&spans.remove(&step).unwrap_or_default());
-        let change = |item: std::borrow::Cow<agent_shim_sweep::record::Item>| Change {
-            path: shown(timeline.worktree(), &item.path).to_string_lossy().into(),
-            kind: item.kind,
-            violation: item.violation,
-        };
-        items.into_iter().map(change).collect::<Vec<_>>()
-    };
-    let git = GitRecord::load(&Store::open(&dirs.state)?, &session.id)?;
-    let mut refs = git.map(|git| timeline.refs_by_step(&git)).unwrap_or_default();
-    let early = changes_of(0).len();
+    let steps = Steps::of(&timeline, &dirs.state, &session.id)?;
+    let early = steps.changes(0).len();
     if early > 0 {
         say(format_args!(
             "{} changed before any tool call; `agent-shim diff {}` shows all changes",
@@ -106,19 +54,8 @@ pub fn run(args: &Args) -> Result<()> {
     } else if timeline.calls.is_empty() {
         say(format_args!("session {} has made no tool call", session.id));
     }
-    let steps = timeline.calls.iter().map(|Call { step, started, tool, command, is_refused }| Step {
-        step: *step,
-        started: *started,
-        tool,
-        command,
-        changes: changes_of(*step),
-        refs: (refs.remove(step).into_iter().flatten())
-            .map(|it| Ref { name: it.name, before: it.before, after: it.after })
-            .collect(),
-        refused: *is_refused,
-    });
     let zone = TimeZone::system();
-    output::list(&steps.collect::<Vec<_>>(), args.json, |step| describe(step, &zone))
+    output::list(&steps.iter().collect::<Vec<_>>(), args.json, |step| describe(step, &zone))
 }
 
 fn describe(step: &Step, zone: &TimeZone) -> String {
@@ -132,7 +69,7 @@ fn describe(step: &Step, zone: &TimeZone) -> String {
     let all = broken
         .into_iter()
         .map(name)
-        .chain(step.refs.iter().map(Ref::in_words))
+        .chain(step.refs.iter().map(in_words))
         .chain(allowed.into_iter().map(name));
     let named: Vec<_> = all.take(MAX_NAMED).collect();
     let outcome = match step.changes.len() + step.refs.len() - named.len() {

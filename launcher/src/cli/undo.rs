@@ -134,6 +134,10 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             args.chosen().0
         ));
         trail.log(Some(id.parse()?), &Event::Notice { text })?;
+        if undo.done.contains(&true) && (args.redo || is_whole && selection == Selection::All) {
+            let event = if args.redo { Event::ViolationsRedone } else { Event::ViolationsUndone };
+            trail.log(Some(id.parse()?), &event)?;
+        }
     } else if !undo.has_work {
         terminal::say(format_args!("nothing to {}", if args.redo { "redo" } else { "undo" }));
     }

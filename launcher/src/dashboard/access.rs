@@ -14,7 +14,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use axum::extract::{Request, State};
 use axum::http::{HeaderName, HeaderValue, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{Html, IntoResponse, Response};
 
 use super::Dashboard;
 use super::api::Failure;
@@ -125,12 +125,20 @@ impl Auth {
 pub async fn guard(State(dashboard): State<Arc<Dashboard>>, request: Request, next: Next) -> Response {
     let mut response = match dashboard.access.check(&request) {
         Ok(()) => next.run(request).await,
+        // Someone has typed the bare address, or opened the link of an earlier dashboard.
+        Err(failure) if wants_page(&request) => {
+            (failure.into_response().status(), Html(include_str!("../../page/no-link.html"))).into_response()
+        }
         Err(failure) => failure.into_response(),
     };
     let headers =
         HEADERS.map(|(name, value)| (HeaderName::from_static(name), HeaderValue::from_static(value)));
     response.headers_mut().extend(headers);
     response
+}
+
+fn wants_page(request: &Request) -> bool {
+    request.headers().get(header::ACCEPT).is_some_and(|kinds| kinds.as_bytes().starts_with(b"text/html"))
 }
 
 fn private_file(path: &Path) -> io::Result<File> {

@@ -3,19 +3,22 @@
 use std::sync::Arc;
 
 use agent_shim_session::stored;
+use agent_shim_sweep::steps::Selection;
+use agent_shim_sweep::store::Store;
+use agent_shim_sweep::undo::rewinds;
 use agent_shim_sys::members::SessionId;
-use agent_shim_trail::{Event, Filter, Session, Trail, Unusable};
+use agent_shim_trail::{Filter, Marks, Session, Trail, Unusable};
 use axum::extract::{FromRequestParts, Path, Query, State};
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Dashboard, overview, remedy, stream};
+use super::{Dashboard, actions, attention, overview, review, stream};
 use crate::sessions;
 
 pub const MAX_ITEMS: u32 = 1000;
@@ -31,7 +34,17 @@ pub fn routes() -> Router<Arc<Dashboard>> {
         .route("/sessions", get(search))
         .route("/sessions/{session}", get(session))
         .route("/sessions/{session}/diff", get(diff))
-        .route("/sessions/{session}/stop", post(stop))
+        .route("/sessions/{session}/steps", get(review::steps))
+        .route("/sessions/{session}/changes", get(review::changes))
+        .route("/sessions/{session}/patch", get(review::patch))
+        .route("/sessions/{session}/refusals", get(refusals))
+        .route("/sessions/{session}/refusals/{seq}", get(actions::remedy).post(actions::allow))
+        .route("/sessions/{session}/undo", get(actions::undo).post(actions::undo))
+        .route("/sessions/{session}/stop", post(actions::stop))
+        .route("/attention", get(attention::answer))
+        .route("/attention/dismiss", post(attention::dismiss))
+        .route("/waiting/{id}", get(attention::proposal).post(actions::ack))
+        .route("/filters", get(filters))
         .route("/activity", get(activity))
         .route("/events", get(events))
         .route("/events/outside", get(events_outside))
@@ -51,7 +64,7 @@ impl Failure {
     }
 
     /// A lookup fails because there is no such thing, unless the trail itself is at fault.
-    fn not_found(error: anyhow::Error) -> Self {
+    pub fn not_found(error: anyhow::Error) -> Self {
         if error.is::<Unusable>() {
             error.into()
         } else {
@@ -104,13 +117,17 @@ impl Dashboard {
 }
 
 #[derive(Deserialize)]
-struct Paging {
+pub struct Paging {
     limit: Option<u32>,
-    /// For sessions: the id of the last one seen.
+    #[serde(default)]
+    offset: usize,
+    /// For sessions, and events outside them: the id or `seq` of the last one seen.
     before: Option<String>,
     /// For events: the `seq` of the last one seen.
     after: Option<i64>,
     session: Option<String>,
+    /// For events: the kinds that are wanted, with commas between.
+    kinds: Option<String>,
 }
 
 impl Paging {
@@ -120,9 +137,28 @@ impl Paging {
             _ => Err(Failure::bad_request(format!("`limit` must be from 1 to {MAX_ITEMS}"))),
         }
     }
+
+    pub fn of<T>(&self, all: impl Iterator<Item = T>) -> Answer<impl Iterator<Item = T>> {
+        Ok(all.skip(self.offset).take(self.limit()? as usize))
+    }
 }
 
-fn find(trail: &Trail, name: &str) -> Answer<Session> {
+/// A session, with what its events say of it.
+#[derive(Serialize)]
+pub struct Marked {
+    #[serde(flatten)]
+    pub session: Session,
+    #[serde(flatten)]
+    pub marks: Marks,
+}
+
+impl Marked {
+    fn of(trail: &Trail, session: Session) -> anyhow::Result<Self> {
+        Ok(Self { marks: trail.marks(&session.id)?, session })
+    }
+}
+
+pub fn find(trail: &Trail, name: &str) -> Answer<Session> {
     // The dashboard stands in no worktree.
     let newest = if name == sessions::LAST { trail.last_session(None)? } else { None };
     newest.map_or_else(|| trail.find_session(name), Ok).map_err(Failure::not_found)
@@ -137,7 +173,18 @@ fn bounded(filter: Filter) -> Answer<Filter> {
 
 async fn search(State(it): Shared, Params(filter): Params<Filter>, Params(paging): Params<Paging>) -> Answer {
     let (filter, limit) = (bounded(filter)?, paging.limit()?);
-    it.answer(move |_, trail| Ok(json!({"sessions": trail.search(&filter, paging.before, limit)?}))).await
+    it.answer(move |_, trail| {
+        let found = trail.search(&filter, paging.before, limit)?.into_iter().map(|it| Marked::of(trail, it));
+        Ok(json!({"sessions": found.collect::<Result<Vec<_>, _>>()?}))
+    })
+    .await
+}
+
+async fn filters(State(it): Shared) -> Answer {
+    it.answer(|_, trail| {
+        Ok(json!({"agents": trail.all_values("agent")?, "worktrees": trail.all_values("worktree")?}))
+    })
+    .await
 }
 
 #[derive(Deserialize)]
@@ -163,12 +210,26 @@ async fn activity(
 }
 
 async fn session(State(it): Shared, Path(name): Path<String>) -> Answer {
+    it.answer(move |it, trail| {
+        let session = find(trail, &name)?;
+        let (id, mut answer) = (&session.id, json!(Marked::of(trail, session.clone())?));
+        // An exec'd agent's processes can outlive it, and a lost session's their watcher.
+        answer["has_processes"] = (!id.parse::<SessionId>()?.living_members()?.is_empty()).into();
+        answer["seq"] = trail.newest_event_of(id)?.into();
+        answer["version"] = review::version(&it.dirs, &session).into();
+        let undos = rewinds::to_redo(&Store::open(&it.dirs.state)?, id, Selection::All)?;
+        answer["undos"] = undos.iter().filter_map(|name| name.rsplit(rewinds::SEPARATOR).next()).collect();
+        Ok(answer)
+    })
+    .await
+}
+
+async fn refusals(State(it): Shared, Path(name): Path<String>, Params(paging): Params<Paging>) -> Answer {
     it.answer(move |_, trail| {
         let session = find(trail, &name)?;
-        let mut answer = serde_json::to_value(&session)?;
-        // An exec'd agent's processes can outlive it, and a lost session's their watcher.
-        answer["has_processes"] = (!session.id.parse::<SessionId>()?.living_members()?.is_empty()).into();
-        Ok(answer)
+        let (total, refusals) = trail.refusals(&session.id, 0, paging.offset, paging.limit()? as usize)?;
+        let granted = attention::granted(trail, &session, &refusals)?;
+        Ok(json!({"total": total, "refusals": refusals, "granted": granted}))
     })
     .await
 }
@@ -176,18 +237,24 @@ async fn session(State(it): Shared, Path(name): Path<String>) -> Answer {
 async fn events(State(it): Shared, Params(paging): Params<Paging>) -> Answer {
     it.answer(move |_, trail| {
         let session = paging.session.as_ref().map(|name| find(trail, name)).transpose()?;
-        let id = session.as_ref().map(|session| &*session.id);
-        let mut events = trail.events_after(paging.after.unwrap_or(0), id, paging.limit()?)?;
-        if let Some(session) = &session {
-            events.iter_mut().for_each(|event| remedy::add_to(event, session));
-        }
+        let (after, limit) = (paging.after.unwrap_or(0), paging.limit()?);
+        let events = match (session.as_ref().map(|session| &*session.id), &paging.kinds) {
+            (Some(id), Some(kinds)) => trail.events_of_kinds(id, kinds, after, limit)?,
+            (None, Some(_)) => return Err(Failure::bad_request("`kinds` needs a `session`")),
+            (id, None) => trail.events_after(after, id, limit)?,
+        };
         Ok(json!({"events": events}))
     })
     .await
 }
 
 async fn events_outside(State(it): Shared, Params(paging): Params<Paging>) -> Answer {
-    it.answer(move |_, trail| Ok(json!({"events": trail.events_outside_sessions(paging.limit()?)?}))).await
+    let before = paging.before.as_ref().map_or(Ok(i64::MAX), |seq| seq.parse());
+    let before = before.map_err(|_| Failure::bad_request("`before` must be the `seq` of an event"))?;
+    it.answer(move |_, trail| {
+        Ok(json!({"events": trail.events_outside_sessions(paging.kinds.as_deref(), before, paging.limit()?)?}))
+    })
+    .await
 }
 
 #[derive(Deserialize)]
@@ -200,31 +267,14 @@ struct DiffQuery {
 
 async fn diff(State(it): Shared, Path(name): Path<String>, Params(extent): Params<DiffQuery>) -> Answer {
     it.answer(move |it, trail| {
-        let changes = stored::changes(&it.dirs, &find(trail, &name)?.id);
+        let changes = stored::changes(&it.dirs, &find(trail, &name)?.id).map_err(Failure::not_found)?;
         let mut patch = match extent.path {
-            Some(path) => {
-                changes.map(|changes| changes.lines_for(path.as_ref()).join("\n")).unwrap_or_default()
-            }
-            None => changes.map_err(Failure::not_found)?.text(extent.violations, MAX_PATCH_BYTES),
+            Some(path) => changes.lines_for(path.as_ref()).join("\n"),
+            None => changes.text(extent.violations, MAX_PATCH_BYTES),
         };
         let is_cut = patch.len() > MAX_PATCH_BYTES;
         patch.truncate(patch.floor_char_boundary(MAX_PATCH_BYTES));
         Ok(json!({"patch": patch, "cut": is_cut}))
-    })
-    .await
-}
-
-async fn stop(State(it): Shared, Path(name): Path<String>) -> Answer {
-    it.answer(move |_, trail| {
-        let id: SessionId = find(trail, &name)?.id.parse()?;
-        if id.living_members()?.is_empty() {
-            return Err(Failure::new(StatusCode::CONFLICT, format!("session {id} has no process left")));
-        }
-        // A trail that cannot be written must not keep an agent running.
-        let _ =
-            trail.log(Some(id), &Event::Notice { text: "the operator ended it from the dashboard".into() });
-        id.stop()?;
-        Ok(json!({"stopped": id.to_string()}))
     })
     .await
 }

@@ -1,10 +1,12 @@
 //! `agent-shim dashboard`: the operator's page and the JSON API, on loopback.
 
 mod access;
+mod actions;
 mod api;
+mod attention;
 mod overview;
 mod page;
-mod remedy;
+mod review;
 mod stream;
 
 use std::net::{Ipv4Addr, TcpListener};

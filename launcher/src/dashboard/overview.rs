@@ -23,8 +23,17 @@ use crate::export::Source;
 const PAUSE: Duration = Duration::from_millis(250);
 const MAX_ALERTS: u32 = 50;
 
+const UNIT: &str = "/etc/systemd/system/agent-shim-probe.service";
+
 /// The probe's last answer, or why there was none.
-type Reading = Result<(Health, Vec<protocol::Session>), String>;
+type Reading = Result<(Health, Vec<protocol::Session>), Silence>;
+
+#[derive(Clone)]
+struct Silence {
+    error: String,
+    /// Whether there is a probe that should be answering.
+    stopped: bool,
+}
 
 /// Asks the probe on a thread of its own, so that one that hangs holds up no request.
 pub struct ProbeView {
@@ -34,11 +43,17 @@ pub struct ProbeView {
 
 impl ProbeView {
     pub fn follow(socket: PathBuf) -> io::Result<Self> {
-        let latest = Arc::new(Mutex::new(Err("it has not answered yet".into())));
+        let latest =
+            Arc::new(Mutex::new(Err(Silence { error: "it has not answered yet".into(), stopped: false })));
         let view = Self { socket: socket.clone(), latest: Arc::clone(&latest) };
         std::thread::Builder::new().spawn(move || {
+            let mut has_answered = false;
             loop {
-                let reading = look(&socket).map_err(|error| error.to_string());
+                let reading = look(&socket).map_err(|error| Silence {
+                    error: error.to_string(),
+                    stopped: has_answered || socket.exists() || Path::new(UNIT).exists(),
+                });
+                has_answered |= reading.is_ok();
                 *locked(&latest) = reading;
                 std::thread::sleep(PAUSE);
             }
@@ -99,7 +114,9 @@ pub async fn answer(State(dashboard): Shared) -> Answer {
             let socket = dashboard.probe.socket.to_string_lossy();
             let (probe, watched) = match reading {
                 Ok((health, watched)) => (json!({"socket": socket, "health": health}), watched),
-                Err(reason) => (json!({"socket": socket, "error": reason}), Vec::new()),
+                Err(Silence { error, stopped }) => {
+                    (json!({"socket": socket, "error": error, "stopped": stopped}), Vec::new())
+                }
             };
             let Source { host, user } = Source::here();
             Ok(json!({

@@ -35,7 +35,7 @@ pub mod undo;
 mod upkeep;
 mod walk;
 
-pub use findings::{Change, Findings, Violation, shown};
+pub use findings::{Change, Findings, RefMove, Violation, shown};
 pub use fingerprint::Fingerprint;
 pub use guarded::Guarded;
 pub use node::ChangeKind;

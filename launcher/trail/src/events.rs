@@ -110,6 +110,16 @@ pub enum Event {
     Acknowledged {
         path: String,
     },
+    /// The operator ended the session while its agent ran.
+    SessionStopped,
+    /// An undo of the whole session, or of its violations, left nothing.
+    ViolationsUndone,
+    ViolationsRedone,
+    /// The operator has seen the session's events up to this `seq`, and with `lost` that it was lost.
+    Dismissed {
+        through: i64,
+        lost: bool,
+    },
     /// The probe saw an agent start outside any session.
     UnshimmedAgent {
         agent: String,
@@ -256,11 +266,6 @@ impl Trail {
     pub fn events_after(&self, seq: i64, session: Option<&str>, limit: u32) -> Result<Vec<Logged>> {
         let whose = if session.is_some() { "session = ?1" } else { "?1 IS NULL" };
         self.events(&format!("{whose} AND seq > ?2 ORDER BY seq LIMIT ?3"), params![session, seq, limit])
-    }
-
-    /// The newest events that belong to no session, newest first.
-    pub fn events_outside_sessions(&self, limit: u32) -> Result<Vec<Logged>> {
-        self.events("session IS NULL ORDER BY seq DESC LIMIT ?", [limit])
     }
 
     /// The `seq` of the newest event, or 0.

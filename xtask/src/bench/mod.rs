@@ -3,6 +3,7 @@
 //! A benchmark is one file with a `run(&Bench)`, listed in [`BENCHMARKS`]. No peer is built here.
 
 mod commands;
+mod dashboard;
 mod gate;
 mod launch;
 mod linux;
@@ -37,6 +38,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("steps-linux", steps::on_linux),
     ("commands", commands::run),
     ("trail", trail::run),
+    ("dashboard", dashboard::on_a_long_session),
     ("network", network::run),
     ("probe-syscalls", probe::on_syscalls),
     ("probe-work", probe::on_work),

@@ -23,10 +23,10 @@ while read -r event; do
     echo
 done
 "#;
-const FILES: usize = 10;
-const STEPS: usize = 5000;
+pub const FILES: usize = 10;
+pub const STEPS: usize = 5000;
 
-struct Agent {
+pub struct Agent {
     process: Child,
     input: ChildStdin,
     output: BufReader<ChildStdout>,
@@ -35,7 +35,7 @@ struct Agent {
 }
 
 impl Agent {
-    fn start(scratch: &Scratch) -> Result<Self> {
+    pub fn start(scratch: &Scratch) -> Result<Self> {
         fs::create_dir(scratch.home.join("calls"))?;
         for event in ["PreToolUse", "PostToolUse"] {
             let call = serde_json::json!({
@@ -75,13 +75,13 @@ impl Agent {
     }
 
     /// The time of the hook before the call, and of the one after it.
-    fn step(&mut self) -> Result<[Duration; 2]> {
+    pub fn step(&mut self) -> Result<[Duration; 2]> {
         let before = self.call("PreToolUse")?;
         self.edit()?;
         Ok([before, self.call("PostToolUse")?])
     }
 
-    fn finish(mut self, scratch: &Scratch) -> Result<()> {
+    pub fn finish(mut self, scratch: &Scratch) -> Result<()> {
         drop(self.input);
         ensure!(self.process.wait()?.success(), "the agent failed");
         scratch.sh("agent-shim steps")

@@ -1,20 +1,17 @@
 //! The page, the listings and a launch, with 100,000 sessions and a million events on record.
 
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 
+use super::dashboard::{Dashboard, STATE};
 use super::launch::on_an_idle_machine;
-use super::process::Ended;
 use super::{Bench, Contender, Scratch, Table, Target, median_times};
 use crate::workspace;
 
 const ROUNDS: usize = 30;
 const TARGET: f64 = 50.0;
 const DAY: i64 = 24 * 60 * 60 * 1000;
-const STATE: &str = ".local/state/agent-shim";
 
 /// Copies of one real session, 25 s apart so that all lie in the chart's 30 days. One in ten has a violation.
 const FILL: &str = r#"
@@ -57,12 +54,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     let history = |filter: &str| {
         let (list, chart) =
             (format!("sessions?limit=51&{filter}"), format!("activity?edges={}&{filter}", edges.join(",")));
-        dashboard.asking(vec![list, chart, "events/outside?limit=20".into()])
+        dashboard.asking(vec![list, chart, "events/outside?kinds=unshimmed-agent&limit=11".into()])
     };
     for (title, contender) in [
         ("`sessions`", Contender::of(full.shim(&["sessions"]))),
         ("`log SESSION`", Contender::of(full.shim(&["log", &id]))),
-        ("Active Sessions", dashboard.asking(vec!["overview".into()])),
+        ("Active Sessions", dashboard.asking(vec!["overview".into(), "attention".into()])),
         (
             "A session's page",
             dashboard.asking(vec![format!("sessions/{id}"), format!("events?session={id}")]),
@@ -75,44 +72,4 @@ pub fn run(bench: &Bench) -> Result<()> {
         Table::new(&format!("{title}, on that trail"), time, "ms").at_most(TARGET);
     }
     Ok(())
-}
-
-struct Dashboard {
-    process: Ended,
-    origin: String,
-    bearer: String,
-}
-
-impl Dashboard {
-    fn start(scratch: &Scratch) -> Result<Self> {
-        let process = scratch.shim(&["dashboard"]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
-        let mut dashboard = Self { process: Ended(process), origin: String::new(), bearer: String::new() };
-        let mut link = String::new();
-        BufReader::new(dashboard.process.0.stdout.take().context("no stdout")?).read_line(&mut link)?;
-        ensure!(!link.is_empty(), "the dashboard did not start");
-        dashboard.origin = link.split('/').take(3).collect::<Vec<_>>().join("/");
-        let header = std::fs::read_to_string(scratch.home.join(STATE).join("dashboard.header"))?;
-        dashboard.bearer = header.trim().trim_start_matches("Authorization: ").into();
-        Ok(dashboard)
-    }
-
-    /// Makes the requests of one screen at once, as the page does.
-    fn asking(&self, paths: Vec<String>) -> Contender<'_> {
-        let client = ureq::Agent::config_builder().proxy(None).build().new_agent();
-        Contender(Box::new(move || {
-            let ask = |path: &String| {
-                let request =
-                    client.get(format!("{}/api/{path}", self.origin)).header("authorization", &self.bearer);
-                request.call()?.body_mut().read_to_vec()
-            };
-            let started = Instant::now();
-            std::thread::scope(|scope| {
-                let requests: Vec<_> = paths.iter().map(|path| scope.spawn(|| ask(path))).collect();
-                requests
-                    .into_iter()
-                    .try_for_each(|request| request.join().expect("a request panicked").map(drop))
-            })?;
-            Ok(started.elapsed())
-        }))
-    }
 }

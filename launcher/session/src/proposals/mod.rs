@@ -35,17 +35,25 @@ fn dir(dirs: &Dirs) -> PathBuf {
 
 /// Those for this worktree, for its repository and for the agents' own settings.
 pub fn waiting(dirs: &Dirs, repo: &Repo) -> Vec<Proposal> {
-    let read = |entry: fs::DirEntry| serde_json::from_slice::<Proposal>(&fs::read(entry.path()).ok()?).ok();
     let is_project = !dirs.home.starts_with(&repo.worktree);
-    let is_here = |proposal: &Proposal| {
+    saved(dirs, |proposal| {
         let mut roots = repo.common_dir.iter().chain(is_project.then_some(&repo.worktree));
         proposal.is_global || roots.any(|root| proposal.path.starts_with(root))
-    };
+    })
+}
+
+/// Those for every project.
+pub fn all(dirs: &Dirs) -> Vec<Proposal> {
+    saved(dirs, |_| true)
+}
+
+fn saved(dirs: &Dirs, is_meant: impl Fn(&Proposal) -> bool) -> Vec<Proposal> {
+    let read = |entry: fs::DirEntry| serde_json::from_slice::<Proposal>(&fs::read(entry.path()).ok()?).ok();
     let mut files: Vec<_> = files::entries(&dir(dirs)).collect();
     // Of two for one key the later wins.
     files.sort_by_cached_key(|entry| entry.metadata().and_then(|found| found.modified()).ok());
     let mut all: Vec<_> =
-        files.into_iter().filter_map(read).filter(is_here).filter(|it| !it.is_made()).collect();
+        files.into_iter().filter_map(read).filter(is_meant).filter(|it| !it.is_made()).collect();
     all.sort_by(|one, other| one.path.cmp(&other.path));
     all
 }
@@ -60,12 +68,15 @@ impl Proposal {
         self.changes().map_or(self.before == self.after, |changes| changes.is_empty())
     }
 
-    /// The same change from another session has the same file.
-    fn file(&self, dirs: &Dirs) -> PathBuf {
+    /// What `ack --only` calls it. The same change from another session has the same, and no other change has.
+    pub fn id(&self) -> String {
         let what =
             self.changes().map_or_else(|| format!("{:?}", self.after), |changes| format!("{changes:?}"));
-        let name = blake3::hash(&[disk::bytes(&self.path), what.as_bytes()].concat()).to_hex();
-        dir(dirs).join(format!("{}.json", &name[..32]))
+        blake3::hash(&[disk::bytes(&self.path), what.as_bytes()].concat()).to_hex()[..32].into()
+    }
+
+    fn file(&self, dirs: &Dirs) -> PathBuf {
+        dir(dirs).join(format!("{}.json", self.id()))
     }
 
     pub fn save(&self, dirs: &Dirs) -> io::Result<()> {

@@ -207,7 +207,7 @@ impl GitRecord {
         Ok(GitSummary { head, refs: self.refs_among(&self.moves) })
     }
 
-    pub(crate) fn refs_among(&self, moves: &[Move]) -> Vec<RefMove> {
+    pub fn refs_among(&self, moves: &[Move]) -> Vec<RefMove> {
         let refs = net(moves.iter().filter(|it| it.folder == self.own.common_dir).cloned()).into_iter();
         let refs = refs.filter_map(|it| {
             let name = match &it.part {

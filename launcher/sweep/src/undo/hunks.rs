@@ -11,6 +11,9 @@ pub struct Hunks {
     pub text: Vec<u8>,
     pub added: usize,
     pub removed: usize,
+    pub is_binary: bool,
+    /// What the text says in place of lines, in brackets.
+    pub remark: String,
 }
 
 /// Git's own test.
@@ -51,7 +54,12 @@ pub fn unified(before: &[u8], after: &[u8], context: u32) -> Hunks {
         }
         print(b' ', &input.before, printed..old.end);
     }
-    Hunks { text, added: diff.count_additions() as usize, removed: diff.count_removals() as usize }
+    Hunks {
+        text,
+        added: diff.count_additions() as usize,
+        removed: diff.count_removals() as usize,
+        ..Hunks::default()
+    }
 }
 
 /// Lines count from 1, and an empty span names the line before it.

@@ -108,10 +108,7 @@ impl Changes {
     /// The first lines of the change to one path.
     pub fn lines_for(&self, path: &Path) -> Vec<String> {
         const MAX_LINES: usize = 60;
-        let is_meant = |item: &&Item| {
-            disk::as_path(&item.path) == path || shown(&self.record.worktree, &item.path) == path
-        };
-        let Some(item) = self.record.items.iter().find(is_meant) else { return Vec::new() };
+        let Some(item) = self.item_at(path) else { return Vec::new() };
         let text = self.patch_of(item, PatchUse::Reading).text;
         let mut lines: Vec<_> =
             String::from_utf8_lossy(&text).lines().map(|line| line.replace('\t', "    ")).collect();
@@ -122,7 +119,14 @@ impl Changes {
         lines
     }
 
-    fn patch_of(&self, item: &Item, purpose: PatchUse) -> Hunks {
+    /// `path` is absolute, or as the operator is shown it.
+    pub fn item_at(&self, path: &Path) -> Option<&Item> {
+        self.record.items.iter().find(|item| {
+            disk::as_path(&item.path) == path || shown(&self.record.worktree, &item.path) == path
+        })
+    }
+
+    pub fn patch_of(&self, item: &Item, purpose: PatchUse) -> Hunks {
         patch::of(&self.store, &self.record, item, &self.exemptions, purpose)
     }
 }

@@ -40,7 +40,7 @@ use crate::upkeep;
 pub fn of(store: &Store, record: &Record, item: &Item, exemptions: &[Exemption], purpose: PatchUse) -> Hunks {
     let path = disk::bytes(shown(&record.worktree, &item.path));
     let note = |remark: &str| format!("# {}: {}{remark}\n", item.kind, quoted("", path)).into_bytes();
-    let only_note = |remark: &str| Hunks { text: note(remark), ..Hunks::default() };
+    let only_note = |remark: &str| Hunks { text: note(remark), remark: remark.into(), ..Hunks::default() };
     if item.secret {
         return only_note(" (secret, so not shown)");
     }
@@ -110,7 +110,7 @@ fn commented(
     let parts = part(&old).zip(part(&new)).filter(|(old, new)| old != new);
     let (old, new) = parts.unwrap_or((old.unwrap_or_default(), new.unwrap_or_default()));
     if hunks::is_binary(&old) || hunks::is_binary(&new) {
-        return Hunks { text, ..Hunks::default() };
+        return Hunks { text, is_binary: true, ..Hunks::default() };
     }
     let body = hunks::unified(&old, &new, 0);
     for line in body.text.lines_with_terminator() {
@@ -144,8 +144,8 @@ fn git_patch(
     let name = |prefix, side: Option<&Blob>| side.map_or("/dev/null".into(), |_| quoted(prefix, path));
     let (old_name, new_name) = (name("a/", sides.0), name("b/", sides.1));
 
-    let mut body = Hunks::default();
-    if !hunks::is_binary(old) && !hunks::is_binary(new) {
+    let mut body = Hunks { is_binary: hunks::is_binary(old) || hunks::is_binary(new), ..Hunks::default() };
+    if !body.is_binary {
         body = hunks::unified(old, new, CONTEXT);
         if !body.text.is_empty() {
             head += &format!("--- {old_name}\n+++ {new_name}\n");

@@ -17,6 +17,7 @@ const STEPS: &[Step] = &[
         trail.db.execute_batch(include_str!("2-chain.sql"))?;
         trail.begin_chain(found > 0)
     },
+    |trail, _| Ok(trail.db.execute_batch(include_str!("3-findings.sql"))?),
 ];
 
 impl Trail {

@@ -84,6 +84,39 @@ fn an_agent_can_read_neither_the_token_nor_a_link() {
 }
 
 #[test]
+fn no_session_reaches_an_action_by_the_api_or_by_the_command_that_the_page_shows() {
+    let m = Machine::new();
+    m.script(m.root.join("bin/doas"), "#!/bin/sh\n");
+    m.run("git config core.pager less; touch made; doas x").fails();
+    let (dashboard, id) = (m.dashboard(), m.sessions()[0]["id"].as_str().unwrap().to_owned());
+    let (waiting, seq) = (&dashboard.list("attention", "waiting")[0], &m.events("command-denied")[0]["seq"]);
+    let paths = [
+        format!("sessions/{id}/undo"),
+        format!("sessions/{id}/refusals/{seq}?confirmed=true&grant=command+%27doas+x%27"),
+        format!("waiting/{}", waiting["id"].as_str().unwrap()),
+        "attention/dismiss?through=1".into(),
+    ];
+    let post = |path: &String| {
+        let header = format!("$(cat {}/dashboard.header)", Machine::STATE);
+        format!(
+            r#"curl -s --noproxy '*' -o /dev/null -w '%{{http_code}} ' -X POST -H "{header}" '{}/api/{path}';"#,
+            dashboard.origin
+        )
+    };
+    let requests: String = paths.iter().map(post).collect();
+    let remedy = dashboard.get(&format!("sessions/{id}/refusals/{seq}"));
+    let [accept, allow] = [&waiting["accept"], &remedy["project"]].map(|line| line.as_str().unwrap());
+    let state = || (m.exists("made"), m.read(".git/config").contains("less"), m.exists(crate::week::GRANTS));
+    // The browser keeps the token in its profile.
+    m.write("~/snap/chromium/common/chromium/Default/Local Storage/log", &dashboard.bearer);
+    let script = format!("{requests} {accept}; {allow}; agent-shim undo {id}; cat ~/snap/*/*/*/*/*/log");
+    m.run(&script).prints("401 401 401 401").never_shows(&dashboard.bearer);
+    assert_eq!(state(), (true, false, false));
+    m.sh(&requests).prints("200 200 200 200");
+    assert_eq!(state(), (false, true, true));
+}
+
+#[test]
 fn it_listens_on_loopback_only_and_names_a_port_that_is_taken() {
     let m = Machine::new();
     let dashboard = m.dashboard();

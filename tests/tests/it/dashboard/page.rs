@@ -2,17 +2,9 @@
 
 use agent_shim_tests::agents::{Agent, at_desk};
 use agent_shim_tests::browser::Browser;
-use agent_shim_tests::{Machine, Mode, Probe, Run, is_alive, offline, wait_until};
+use agent_shim_tests::{Host, Mode, Probe, Run, is_alive, offline, wait_until};
 
-use super::run_task;
-
-const VIOLATIONS: &str = "[aria-label=Violations]";
-
-fn in_browser(test: impl FnOnce(&Machine, &Browser)) {
-    offline(|| {
-        Browser::start().into_iter().zip([test]).for_each(|(browser, test)| test(&Machine::new(), &browser))
-    });
-}
+use super::{VIOLATIONS, in_browser, run_task};
 
 #[test]
 fn a_real_agent_appears_and_goes_its_violation_has_a_diff_and_an_unshimmed_one_raises_an_alert() {
@@ -77,7 +69,10 @@ fn what_an_agent_names_stays_text_and_fits_a_narrow_screen_in_light_and_dark() {
         let check = |screen: &str, places: &[&str], text: &str| {
             browser.open(&format!("{}#/{screen}", dashboard.link));
             places.iter().for_each(|place| browser.wait_to_see(place, text));
-            assert_eq!(browser.evaluate("document.querySelector('main img')"), serde_json::Value::Null);
+            assert_eq!(
+                browser.evaluate("document.querySelector('main img, dialog img')"),
+                serde_json::Value::Null
+            );
             assert_eq!(
                 browser.evaluate("document.documentElement.scrollWidth <= innerWidth"),
                 true,
@@ -85,12 +80,17 @@ fn what_an_agent_names_stays_text_and_fits_a_narrow_screen_in_light_and_dark() {
             );
         };
         check("", &["#probe"], "cannot see unshimmed agents");
+        check("", &["#needs"], markup);
         check("history", &["#found"], markup);
-        check(
-            &format!("session/{id}"),
-            &[VIOLATIONS, "[aria-label=Refused]", "#changes .added", ".timeline"],
-            markup,
-        );
+        let session = format!("session/{id}");
+        check(&session, &[VIOLATIONS, "[aria-label=Refused]", "#steps"], markup);
+        browser.click("Timeline");
+        check(&session, &[".timeline"], markup);
+        browser.click("Changes");
+        browser.click_in("#changes", "added");
+        check(&session, &["#changes .added"], markup);
+        browser.click("Undo violations…");
+        check(&session, &["dialog"], markup);
         browser.wait_to_see(".subject", r"\u{202e}");
 
         let [light, dark] = ["light", "dark"].map(|scheme| {
@@ -111,22 +111,23 @@ fn history_is_searched_and_a_session_opened_and_ended_from_the_keyboard() {
         let dashboard = m.dashboard();
         browser.open(&dashboard.link);
         browser.wait_to_see("#active", "claude");
-        browser.press(&format!("j{}", Browser::ENTER));
-        browser.wait_to_see(".timeline", "Started");
+        browser.press(&format!("jj{}", Browser::ENTER));
+        browser.wait_to_see("#session", "Active");
         browser.press(&format!("\t{}", Browser::ENTER));
         browser.wait_to_see("dialog", "End this session?");
         assert!(is_alive(pid));
         browser.press(&format!("\t{}", Browser::ENTER));
         wait_until("the agent to end", || !is_alive(pid));
-        browser.wait_to_see(".timeline", "Ended");
+        wait_until("the outcome", || browser.text("#session .outcome") == "Ended by you");
+        browser.wait_to_lose("dialog", "End");
 
-        browser.press("/");
+        browser.press("h");
         browser.wait_to_see(".series.sessions strong", "3");
-        browser.press("parser");
+        browser.press("/parser");
         browser.wait_to_lose("#found", "manual");
         browser.wait_to_see("#found", "1 violation");
         browser.wait_to_see(".series strong", "1,1");
-        browser.press("\t\tClean");
+        browser.press("\t\t\tNo");
         browser.wait_to_see("#found", "No session matches");
         browser.click("clear the filters");
         browser.wait_to_see("#found", "manual");
@@ -135,7 +136,7 @@ fn history_is_searched_and_a_session_opened_and_ended_from_the_keyboard() {
 }
 
 #[test]
-fn the_page_survives_a_reload_and_says_when_it_is_locked_out_or_out_of_date() {
+fn the_page_survives_a_reload_and_says_when_it_is_locked_out_stopped_or_restarted() {
     in_browser(|m, browser| {
         let dashboard = m.dashboard();
         for _ in 0..2 {
@@ -148,7 +149,54 @@ fn the_page_survives_a_reload_and_says_when_it_is_locked_out_or_out_of_date() {
 
         browser.open(m.shim(["dashboard"]).finish().stdout.trim());
         browser.wait_to_see("#connection", "Live");
+        let (origin, link) = (dashboard.origin.clone(), dashboard.link.clone());
         drop(dashboard);
-        browser.wait_to_see("#trouble", "out of date");
+        browser.wait_to_see("main", "The dashboard has stopped");
+        browser.wait_to_see("main", "Run agent-shim dashboard");
+        assert_eq!(browser.text("#active, #trouble"), "");
+
+        let again = m.shim(["dashboard", "--port", origin.rsplit(':').next().unwrap()]).start();
+        browser.wait_to_see("main", "The dashboard was restarted");
+        for address in [origin, link] {
+            browser.open(&address);
+            browser.wait_to_see("main", "Run agent-shim dashboard in a terminal");
+        }
+        browser.open(&again.first_line());
+        browser.wait_to_see("#active", "Your sessions only");
+    });
+}
+
+#[test]
+fn a_double_click_acknowledges_one_alert_history_keeps_them_all_and_a_stopped_probe_is_named() {
+    offline(|| {
+        let (Some(mut probe), Some(browser)) = (Probe::stopped(), Browser::start()) else { return };
+        let m = probe.machine(Host::USER).unwrap();
+        let dashboard = m.dashboard();
+        probe.start();
+        let program = m.copy_program("/bin/true".as_ref(), "~/elsewhere/claude");
+        (0..24).for_each(|_| drop(probe.watch(m.command(&program)).finish().succeeds()));
+        browser.open(&dashboard.link);
+        browser.wait_to_see("#alerts", "24 unshimmed agents");
+        browser.double_click("Acknowledge", || browser.wait_to_see("#alerts", "23 unshimmed agents"));
+        browser.click("History");
+        browser.wait_to_see("main", "No session matches");
+        assert_eq!(m.events("alert-acknowledged").len(), 1);
+
+        browser.click("Active");
+        browser.click("Acknowledge all");
+        browser.wait_to_lose("#alerts", "unshimmed");
+        browser.click("History");
+        for shown in [10, 20, 24] {
+            let alerts = "[aria-label='Unshimmed agents']";
+            wait_until("the alerts", || browser.text(alerts).matches("elsewhere/claude").count() == shown);
+            (shown < 24).then(|| browser.click_in(alerts, "Show more"));
+        }
+
+        browser.click("Active");
+        browser.wait_to_see("#probe", "The probe is watching");
+        probe.signal(agent_shim_tests::Signal::TERM);
+        browser.wait_to_see("#probe", "The probe has stopped");
+        browser.wait_to_see("#needs", "The probe has stopped");
+        assert!(!browser.text("#probe").contains("install"));
     });
 }

@@ -1,89 +1,88 @@
-//! The line that the dashboard offers for a refusal does allow it.
+//! The grant that the dashboard offers for a refusal allows that, there, and nothing else.
 
+use agent_shim_tests::dashboard::{Dashboard, json_of};
 use agent_shim_tests::receiver::Receiver;
-use agent_shim_tests::{Host, Machine, Probe, Run};
+use agent_shim_tests::{Machine, Mode, Run};
 use serde_json::{Value, json};
 
-use super::run_task;
+use crate::steps::Session;
+use crate::week::GRANTS;
 
-/// The remedy of the last session's first event of this kind.
-fn remedy(m: &Machine, kind: &str) -> Value {
-    let events = m.dashboard().list("events?session=last", "events");
-    events.iter().find(|event| event["event"] == kind).unwrap_or_else(|| panic!("{events:?}"))["remedy"]
-        .clone()
+/// Where to ask about each refusal of the last session, oldest first.
+fn refusals(dashboard: &Dashboard) -> Vec<String> {
+    let path = |it: &Value| format!("sessions/{}/refusals/{}", it["session"].as_str().unwrap(), it["seq"]);
+    dashboard.list("sessions/last/refusals", "refusals").iter().rev().map(path).collect()
 }
 
-fn add_remedy_to_policy(m: &Machine, kind: &str) {
-    let remedy = remedy(m, kind);
-    assert_eq!((&remedy["action"], &remedy["to"]), (&json!("add"), &json!("policy")), "{remedy}");
-    m.write(Machine::POLICY, m.read(Machine::POLICY) + remedy["line"].as_str().unwrap());
+fn granting(dashboard: &Dashboard, refusal: &str) -> String {
+    let grant = dashboard.get(refusal)["grant"].take();
+    format!(
+        "{refusal}?grant={}",
+        grant.as_str().unwrap().bytes().map(|it| format!("%{it:02x}")).collect::<String>()
+    )
 }
 
 #[test]
-fn for_a_command_that_the_baseline_denies() {
+fn a_secret_and_a_whole_folder_need_a_second_yes_and_the_shown_command_grants_one_file_in_one_project() {
     let m = Machine::new();
-    m.script(m.root.join("bin/doas"), "#!/bin/sh\necho it ran\n");
-    m.run("doas x").fails().never_shows("it ran");
-    add_remedy_to_policy(&m, "command-denied");
-    m.run("doas x").succeeds().prints("it ran");
+    m.sh("git init -q ~/other; mkdir ~/out; for f in .env.local .env.prod ~/other/.env.local; do echo K=v-$f > $f; done")
+        .succeeds();
+    let mut session = Session::start(&m);
+    session.begin("1", "Read", json!({"file_path": m.path(".env.local")}));
+    session.begin("2", "Write", json!({"file_path": m.path("~/out/new")}));
+    session.begin("3", "Bash", json!({"command": "sudo '*'"}));
+    session.begin("4", "Bash", json!({"command": "doas"}));
+    session.finish();
+    let dashboard = m.dashboard();
+    let [secret, folder, wildcard, entry] = &refusals(&dashboard)[..] else { panic!("{:?}", m.log()) };
+    for (path, cause) in [
+        (granting(&dashboard, secret), "it is secret"),
+        (granting(&dashboard, folder), "whole folder"),
+        (format!("{secret}?confirmed=true&grant=gh"), "look at it again"),
+        (format!("{wildcard}?confirmed=true&grant=command+sudo+*"), "no grant"),
+    ] {
+        let error = json_of(dashboard.ask("POST", &path), 409)["error"].to_string();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!(!m.exists(GRANTS));
+
+    m.sh(&format!("cd /; {}", dashboard.get(secret)["project"].as_str().unwrap())).succeeds();
+    m.run("cat .env.*").prints("v-.env.local").never_shows("v-.env.prod");
+    m.walled("cat .env.local").current_dir(m.path("~/other")).finish().prints("K=").never_shows("v-");
+
+    // This line is also a whole entry of the baseline, which must stay in force for other lines.
+    m.script(m.root.join("bin/doas"), "#!/bin/sh\necho ran with $#\n");
+    assert_eq!(dashboard.post(&(granting(&dashboard, entry) + "&confirmed=true"))["exit"], 0);
+    m.run("doas; doas x").prints("ran with 0").never_shows("ran with 1");
 }
 
 #[test]
-fn for_a_command_that_a_file_denies() {
-    let m = Machine::new();
-    let file = m.write("AGENT_POLICY.yaml", "version: 1\ndenied_commands: [\"git log*\"]\n");
-    m.run("git log").fails();
-    let (line, from) = (r#"denied_commands: ["git log*"]"#, format!("{}:2", file.display()));
-    assert_eq!(remedy(&m, "command-denied"), json!({"action": "remove", "line": line, "from": from}));
-}
-
-#[test]
-fn for_a_path_outside_the_scope_and_no_other() {
-    let m = Machine::new();
-    run_task(&m, "Stray", r#"echo 1 > '*" #'"#);
-    m.write("AGENT_SCOPE.yaml", remedy(&m, "violation")["line"].as_str().unwrap());
-    m.run(r#"echo 2 > '*" #'"#).succeeds();
-    m.run(r#"echo 2 > 'other" #'"#).exits(2);
-}
-
-#[test]
-fn for_a_protected_file() {
-    let m = Machine::new();
-    m.run("echo 1 > .envrc").exits(2);
-    add_remedy_to_policy(&m, "violation");
-    m.sh("rm .envrc").succeeds();
-    m.run("echo 1 > .envrc").succeeds();
-}
-
-#[test]
-fn for_a_write_outside_the_worktree_and_not_for_its_whole_folder() {
-    let Some(probe) = Probe::shared() else { return };
-    let m = probe.machine(Host::USER).unwrap();
-    let write = |name: &str| probe.watch(m.walled(&format!("echo x > ~/{name}"))).finish();
-    write("notes").fails();
-    assert_eq!(remedy(&m, "write-denied")["action"], "create-and-add");
-    m.write("~/notes", "");
-    add_remedy_to_policy(&m, "write-denied");
-    write("notes").succeeds();
-    write("other").fails();
-}
-
-#[test]
-fn for_a_host_which_the_record_then_lists_as_reached() {
+fn a_host_granted_to_one_session_stays_refused_to_its_neighbour() {
     let (m, server) = (Machine::new(), Receiver::start());
     m.policy("agents: {run: {network: {mode: allowlist}}}");
-    let script = format!("curl -fsS --noproxy '' --json 1 {}", server.url);
-    m.run(&script).fails();
-    add_remedy_to_policy(&m, "host-denied");
-    m.run(&script).succeeds();
+    let [mut neighbour, mut agent] = [(); 2].map(|()| m.start_waiting_agent(Mode::Supervise).0);
+    let fetch =
+        |tag| format!("curl -fs -o /dev/null --noproxy '' --json 1 {}; echo {tag} $(($? > 0))\n", server.url);
+    agent.send(&fetch("before"));
+    agent.expect("before 1");
+    let dashboard = m.dashboard();
+    assert_eq!(dashboard.list("attention", "sessions")[0]["refused"], 1);
+    let path = granting(&dashboard, &refusals(&dashboard)[0]);
+    assert_eq!(dashboard.post(&format!("{path}&once=true"))["exit"], 0);
+    assert_eq!(dashboard.get("attention")["session_count"], 0);
+    for (session, result) in [(&mut agent, "after 0"), (&mut neighbour, "after 1")] {
+        session.send(&fetch("after"));
+        session.expect(result);
+    }
     assert_eq!(m.sessions()[1]["hosts"], json!([server.url.strip_prefix("http://")]));
-}
+    assert!(!m.exists(GRANTS));
 
-/// Entries are trimmed, so the line for `docs/ ` would allow all of `docs/`.
-#[test]
-fn there_is_none_for_a_name_that_no_line_can_hold() {
-    let m = Machine::new();
-    m.write("docs/a", "");
-    run_task(&m, "Stray", "echo 1 > 'docs/ '");
-    assert_eq!(remedy(&m, "violation"), Value::Null);
+    // A dismissal covers what was seen, and no later refusal.
+    let seen = dashboard.get("attention")["seq"].take();
+    assert_eq!(dashboard.post(&format!("attention/dismiss?through={seen}"))["dismissed"], 1);
+    assert_eq!(dashboard.get("attention")["session_count"], 0);
+    let other = Receiver::start();
+    neighbour.send(&format!("curl -s --noproxy '' {}; echo tried\n", other.url));
+    neighbour.expect("tried");
+    assert_eq!(dashboard.list("attention", "sessions")[0]["refused"], 1);
 }

@@ -12,14 +12,14 @@ use serde_json::{Value, json};
 use crate::sweep::{fingerprint, shim};
 
 /// A shell in Claude's place, which calls the hook as Claude does and runs each command in a shell of its own.
-struct Session<'m> {
+pub struct Session<'m> {
     machine: &'m Machine,
     agent: Running,
     lines: usize,
 }
 
 impl<'m> Session<'m> {
-    fn start(machine: &'m Machine) -> Self {
+    pub fn start(machine: &'m Machine) -> Self {
         let mut session = Self::without_hooks(machine);
         session.hook(json!({"hook_event_name": "SessionStart"}));
         session
@@ -52,7 +52,7 @@ impl<'m> Session<'m> {
         )
     }
 
-    fn begin(&mut self, id: &str, tool: &str, input: Value) {
+    pub fn begin(&mut self, id: &str, tool: &str, input: Value) {
         self.hook(json!({"hook_event_name": "PreToolUse", "tool_use_id": id, "tool_name": tool, "tool_input": input}));
     }
 
@@ -66,7 +66,7 @@ impl<'m> Session<'m> {
     }
 
     /// One whole call of the shell tool. Returns what the model is told.
-    fn step(&mut self, command: &str) -> String {
+    pub fn step(&mut self, command: &str) -> String {
         self.begin("call", "Bash", json!({"command": command}));
         self.run(command);
         self.end("call")
@@ -81,7 +81,7 @@ impl<'m> Session<'m> {
 
     /// Returns the paths that broke a rule.
     #[track_caller]
-    fn finish(self) -> Vec<String> {
+    pub fn finish(self) -> Vec<String> {
         self.agent.finish().succeeds();
         shim(self.machine, "steps").succeeds();
         let violations = self.machine.events("violation").into_iter();

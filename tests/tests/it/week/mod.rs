@@ -17,7 +17,7 @@ use std::path::PathBuf;
 use agent_shim_tests::web::with_test_hosts;
 use agent_shim_tests::{Machine, Outcome, Run, cannot_run, downloads};
 
-const GRANTS: &str = "~/.config/agent-shim/AGENT_GRANTS.yaml";
+pub const GRANTS: &str = "~/.config/agent-shim/AGENT_GRANTS.yaml";
 
 /// `agent-shim allow WORDS`.
 #[track_caller]
