@@ -17,6 +17,8 @@ const KINDS = new Map([
   ["socket-denied", ["Socket refused", "warn", "path"]],
   ["host-denied", ["Host refused", "warn", "host"]],
   ["host-reached", ["Host reached", "", "host"]],
+  ["token-denied", ["Token refused", "warn", "path"]],
+  ["token-used", ["Token used", "", "path"]],
   ["step", ["Step", "", "command"]],
   ["push", ["Push", "", "command"]],
   ["acknowledged", ["Change acknowledged", "", "path"]],

@@ -24,6 +24,8 @@ pub(crate) struct Section {
     pub denied_commands: Entries,
     pub environment: Environment,
     pub network: Network,
+    /// Tokens that sessions use through placeholders, each under its variable's name.
+    pub credentials: BTreeMap<Located<String>, CredentialKeys>,
     pub probe: Probe,
     pub undo: Undo,
     pub limits: Limits,
@@ -103,6 +105,23 @@ pub(crate) struct Network {
     pub mode: Setting<NetworkMode>,
     /// Hosts that may be reached in allowlist mode, with optional wildcard and port.
     pub allow: Entries,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct CredentialKeys {
+    /// The hosts that get the real value, each with an optional port.
+    pub hosts: Entries,
+    /// A command that prints the value. Without one it is the variable's.
+    pub from: Entries,
+    /// The HTTP methods that it may be used with.
+    pub methods: Option<Entries>,
+    /// The paths that it may be used at, and beneath.
+    pub paths: Option<Entries>,
+    /// The branches that it may push.
+    pub push: Option<Entries>,
+    /// The branches that it may delete.
+    pub delete: Entries,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

@@ -7,6 +7,7 @@ mod adopted;
 mod author;
 mod command;
 mod context;
+mod credential;
 mod error;
 mod file;
 mod format;
@@ -28,10 +29,11 @@ pub use adopted::{AgentRule, Effect};
 pub use author::Author;
 pub use command::{Command, CommandPattern, wild};
 pub use context::{AgentKeys, Context};
+pub use credential::{Credential, CredentialHost, GITHUB, gh_hosts};
 pub use error::Error;
 pub use file::{Document, misnamed};
 pub use format::{NetworkMode, RunMode, Trust, policy_schema, scope_schema};
-pub use grant::{Grant, quoted};
+pub use grant::{Grant, Permissions, quoted};
 pub use host::{
     AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,
 };

@@ -6,7 +6,7 @@ use crate::command::{self, Command};
 use crate::layers::Bounds;
 use crate::rule::restricting;
 use crate::{
-    AgentRule, CommandPattern, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules,
+    AgentRule, CommandPattern, Credential, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules,
     RunMode, Trust,
 };
 
@@ -25,6 +25,9 @@ pub struct Policy {
     /// `None` leaves it to the agent's default.
     pub network_mode: Option<NetworkMode>,
     pub allowed_hosts: Rules<HostPattern>,
+    /// Only the watcher needs these.
+    #[serde(skip)]
+    pub credentials: Vec<Credential>,
     /// `None` means the probe's usual socket.
     pub probe_socket: Option<PathBuf>,
     pub probe_required: bool,
@@ -88,6 +91,11 @@ impl Policy {
             Command { names, args: words.collect() }
         };
         self.denied_command(&line.split('|').map(command).collect::<Vec<_>>())
+    }
+
+    /// Those that have not been made readable with `allow env`.
+    pub fn placeholders(&self) -> impl Iterator<Item = &Credential> {
+        self.credentials.iter().filter(|it| it.login().is_some() || !self.keeps_variable(&it.name))
     }
 
     pub fn keeps_variable(&self, name: &str) -> bool {

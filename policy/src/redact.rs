@@ -98,6 +98,17 @@ pub fn redact(
     mark: &str,
     is_secret: impl Fn(&str) -> Option<bool>,
 ) -> Option<Vec<u8>> {
+    redact_but(text, syntax, mark, is_secret, |_| None)
+}
+
+/// As [`redact`], where `stand_in` may give a secret a replacement of its own.
+pub fn redact_but(
+    text: &[u8],
+    syntax: Syntax,
+    mark: &str,
+    is_secret: impl Fn(&str) -> Option<bool>,
+    stand_in: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> Option<Vec<u8>> {
     let (mut clean, mut copied, mut at, mut scanned) = (Vec::new(), 0, 0, 0);
     let mut options = None;
     while at < text.len() {
@@ -151,7 +162,8 @@ pub fn redact(
             None
         };
         let Some(span) = span else { continue };
-        clean.extend([&text[copied..span.start], mark.as_bytes(), after.as_bytes()].concat());
+        let shown = stand_in(&text[span.clone()]).unwrap_or_else(|| [mark, after].concat().into());
+        clean.extend([&text[copied..span.start], &shown].concat());
         (copied, at) = (span.end, span.end);
     }
     (copied > 0).then(|| [&clean, &text[copied..]].concat())
@@ -180,6 +192,19 @@ fn short_value(text: &[u8], word: &Range<usize>, letters: &str, is_apart: bool) 
         _ => skip(text, start, |byte| byte != before && byte != 0),
     };
     (end > start).then_some(start..end)
+}
+
+/// The start of a token that only says what kind it is.
+pub fn token_prefix(token: &str) -> &str {
+    let known = PREFIXES.iter().chain(SHORT_PREFIXES).find(|prefix| token.starts_with(**prefix));
+    let own = || {
+        let (kind, rest) = token.split_once(['_', '-'])?;
+        let is_kind = kind.len() <= 5 && kind.bytes().all(|byte| byte.is_ascii_lowercase());
+        (is_kind && rest.len() >= MIN_TOKEN && rest.contains(|it: char| it.is_ascii_digit()))
+            .then_some(kind.len() + 1)
+    };
+    let length = known.map(|prefix| prefix.len()).or_else(own).filter(|length| token.len() >= length + 16);
+    &token[..length.unwrap_or(0)]
 }
 
 fn is_token(word: &str) -> bool {

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const BASELINE: &str = "baseline";
+/// The key of the entries that a credential brings with it.
+pub(crate) const CREDENTIALS: &str = "credentials";
 
 /// An entry as it was written, and where.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -19,7 +19,21 @@ impl Request {
         let length = |line: &str| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok();
         let mut body = vec![0; head.lines().find_map(length).unwrap_or(0)];
         reader.read_exact(&mut body)?;
+        let mut is_chunked = head.to_lowercase().contains("transfer-encoding: chunked");
+        while is_chunked {
+            let mut size = String::new();
+            reader.read_line(&mut size)?;
+            let mut chunk = vec![0; usize::from_str_radix(size.trim(), 16).map_err(io::Error::other)? + 2];
+            reader.read_exact(&mut chunk)?;
+            body.extend(&chunk[..chunk.len() - 2]);
+            is_chunked = chunk.len() > 2;
+        }
         Ok(Self { head, body })
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        let mut fields = self.head.lines().filter_map(|line| line.split_once(": "));
+        fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map_or("", |(_, value)| value)
     }
 
     /// The path, without its query.

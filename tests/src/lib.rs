@@ -21,6 +21,7 @@ mod probe;
 mod process;
 pub mod receiver;
 pub mod service;
+pub mod site;
 pub mod system;
 mod terminal;
 mod trail;

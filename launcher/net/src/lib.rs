@@ -1,4 +1,4 @@
-//! The network wall, in `allowlist` mode.
+//! The network wall of `allowlist` mode, and the proxy that puts tokens in for their placeholders.
 //!
 //! The filter leaves a session only TCP, and hands its `connect` and `listen` to the watcher. Those
 //! reach loopback alone, where the proxy is the one way to other hosts.
@@ -12,6 +12,7 @@ mod own_servers;
 mod port;
 mod refusal;
 mod relay;
+pub mod tokens;
 mod upstream;
 pub mod variables;
 

@@ -8,6 +8,7 @@ use agent_shim_policy::Destination;
 use agent_shim_sys::sync::locked;
 
 use crate::refusal::Refusal;
+use crate::tokens::TokenUse;
 
 /// A scan must neither fill the trail nor crowd out the session's other refusals.
 const MAX_HOSTS: usize = 2000;
@@ -16,13 +17,15 @@ const MAX_HOSTS: usize = 2000;
 pub trait Reporter: Sync {
     fn reached(&self, destination: &Destination);
     fn refused(&self, refusal: &Refusal);
+    fn token_used(&'static self, used: TokenUse);
+    fn token_refused(&self, attempt: TokenUse, rule: String);
     fn notice(&self, text: String);
     /// Whether it is only the agent that tries this host, on an errand of its own.
     fn is_optional(&self, destination: &Destination) -> bool;
 }
 
 pub struct HostLog {
-    report: &'static dyn Reporter,
+    pub report: &'static dyn Reporter,
     reached: Mutex<HashSet<Destination>>,
     done_without: Mutex<HashSet<Destination>>,
     refused: Mutex<HashSet<(Destination, Option<String>)>>,

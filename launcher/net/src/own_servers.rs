@@ -9,7 +9,7 @@ use agent_shim_sys::errno;
 use agent_shim_sys::socket::{interface, set_interface};
 use agent_shim_sys::sync::locked;
 use rustix::io::{Errno, Result};
-use rustix::net::{Shutdown, listen, shutdown, sockopt};
+use rustix::net::{Shutdown, getsockname, listen, shutdown, sockopt};
 
 use crate::diag::Diag;
 
@@ -21,6 +21,8 @@ const LISTENING: u32 = 1 << 10;
 pub struct OwnServers {
     /// The kernel never gives two sockets the same cookie.
     cookies: Mutex<HashSet<u64>>,
+    /// Every port that it has listened on.
+    ports: Mutex<HashSet<u16>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -33,16 +35,28 @@ pub enum Owner {
 impl OwnServers {
     /// A connection from another host would be a way out too. So whatever address the socket is
     /// bound to, it is tied to the loopback interface, and servers that ask for 0.0.0.0 still work.
-    pub fn listen(&self, socket: &OwnedFd, backlog: i32) -> Result<()> {
+    pub fn listen_on_loopback(&self, socket: &OwnedFd, backlog: i32) -> Result<()> {
         let is_tied = || interface(socket.as_fd()).is_ok_and(|index| index == LOOPBACK);
         if !is_tied() {
             set_interface(socket.as_fd(), LOOPBACK).map_err(errno)?;
         }
-        self.forget_closed()?;
-        locked(&self.cookies).insert(sockopt::socket_cookie(socket)?);
-        listen(socket, backlog)?;
+        self.listen(socket, backlog)?;
         // A `bind` to a link-local address, made meanwhile, changes the interface.
         if is_tied() { Ok(()) } else { shutdown(socket, Shutdown::Both).and(Err(Errno::ACCESS)) }
+    }
+
+    pub fn listen(&self, socket: &OwnedFd, backlog: i32) -> Result<()> {
+        self.forget_closed()?;
+        locked(&self.cookies).insert(sockopt::socket_cookie(socket)?);
+        // Held throughout, so that whoever has connected there finds the port listed.
+        let mut ports = locked(&self.ports);
+        listen(socket, backlog)?;
+        ports.extend(SocketAddr::try_from(getsockname(socket)?).map(|address| address.port()));
+        Ok(())
+    }
+
+    pub fn has_listened_on(&self, port: u16) -> bool {
+        locked(&self.ports).contains(&port)
     }
 
     /// A session that listens in a loop must not fill the watcher's memory.

@@ -12,12 +12,14 @@ use crate::upstream::Upstream;
 pub struct Port {
     pub(crate) listener: TcpListener,
     pub address: SocketAddr,
+    /// False in `open` mode, where the proxy is there only for tokens.
+    pub(crate) is_wall: bool,
     pub(crate) upstream: Upstream,
 }
 
 impl Port {
     /// `variables` come before the environment in naming the operator's own proxy.
-    pub fn open(variables: &BTreeMap<String, String>) -> Result<Self> {
+    pub fn open(variables: &BTreeMap<String, String>, is_wall: bool) -> Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
             .context("cannot open the proxy's port on 127.0.0.1; bring the loopback interface up")?;
         // The kernel lowers this to its own limit.
@@ -26,6 +28,6 @@ impl Port {
         defer_accept(listener.as_fd())?;
         // Each connection inherits this.
         rustix::net::sockopt::set_tcp_nodelay(&listener, true)?;
-        Ok(Self { address: listener.local_addr()?, listener, upstream: Upstream::of(variables)? })
+        Ok(Self { address: listener.local_addr()?, listener, is_wall, upstream: Upstream::of(variables)? })
     }
 }

@@ -27,5 +27,6 @@ pub mod session_dir;
 mod shared;
 pub mod stored;
 pub mod sweeper;
+mod tokens;
 mod verdict;
 mod watcher;

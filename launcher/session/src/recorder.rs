@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use agent_shim_agents::Profile;
+use agent_shim_net::tokens::TokenUse;
 use agent_shim_net::{Refusal, Reporter};
 use agent_shim_policy::Destination;
 use agent_shim_sys::members::SessionId;
@@ -13,12 +15,15 @@ use agent_shim_trail::{Event, Trail};
 /// A program that loops on a refusal must fill neither the disk nor the watcher's memory.
 const MAX_DENIALS: usize = 10_000;
 const MAX_DENIAL_BYTES: usize = 8 << 20;
+const MAX_USES: usize = 20_000;
+const BATCH_TIME: Duration = Duration::from_millis(100);
 
 pub struct Recorder {
     id: SessionId,
     profile: Option<&'static Profile>,
     trail: Mutex<Trail>,
     denials: Mutex<Denials>,
+    uses: Mutex<Uses>,
     /// Whether the hook has seen a tool call.
     pub model_has_acted: AtomicBool,
 }
@@ -30,13 +35,34 @@ pub struct Denials {
     is_full: bool,
 }
 
+/// Uses of tokens. They are written in batches, so that no request waits for the disk.
+#[derive(Default)]
+struct Uses {
+    pending: Vec<Event>,
+    /// Of reads and of changes, so that the former cannot crowd out the latter.
+    counts: [usize; 2],
+}
+
 impl Recorder {
     pub fn new(id: SessionId, profile: Option<&'static Profile>, trail: Trail) -> Self {
-        Self { id, profile, trail: trail.into(), denials: Mutex::default(), model_has_acted: false.into() }
+        Self {
+            id,
+            profile,
+            trail: trail.into(),
+            denials: Mutex::default(),
+            uses: Mutex::default(),
+            model_has_acted: false.into(),
+        }
     }
 
+    /// With all that has happened so far in it.
     pub fn trail(&self) -> MutexGuard<'_, Trail> {
-        locked(&self.trail)
+        let trail = locked(&self.trail);
+        let pending = std::mem::take(&mut locked(&self.uses).pending);
+        if !pending.is_empty() {
+            let _ = trail.write(|| pending.iter().try_for_each(|event| trail.log(Some(self.id), event)));
+        }
+        trail
     }
 
     pub fn denials(&self) -> MutexGuard<'_, Denials> {
@@ -81,6 +107,32 @@ impl Reporter for Recorder {
             rule: rule.clone(),
             allow: allow.clone(),
         });
+    }
+
+    fn token_used(&'static self, TokenUse { token, host, method, path }: TokenUse) {
+        let (mut uses, is_change) = (locked(&self.uses), !matches!(&*method, "GET" | "HEAD"));
+        uses.counts[usize::from(is_change)] += 1;
+        let event = match uses.counts[usize::from(is_change)].checked_sub(MAX_USES + 1) {
+            None => Event::TokenUsed { token, host, method, path },
+            Some(0) => {
+                let kind = if is_change { "changes" } else { "reads" };
+                Event::Notice {
+                    text: format!("{kind} with a token past the first {MAX_USES} are not recorded"),
+                }
+            }
+            Some(_) => return,
+        };
+        uses.pending.push(event);
+        if uses.pending.len() == 1 {
+            let _ = std::thread::Builder::new().spawn(move || {
+                std::thread::sleep(BATCH_TIME);
+                drop(self.trail());
+            });
+        }
+    }
+
+    fn token_refused(&self, TokenUse { token, host, method, path }: TokenUse, rule: String) {
+        self.deny(Event::TokenDenied { token, host, method, path, rule });
     }
 
     fn notice(&self, text: String) {

@@ -3,9 +3,11 @@
 use std::fs::File;
 use std::net::SocketAddr;
 use std::os::unix::net::UnixListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use agent_shim_net::Port;
+use agent_shim_net::tokens::Tokens;
 use agent_shim_sys::cgroup::{Cgroup, Controller};
 use agent_shim_sys::members::SessionId;
 use agent_shim_trail::{Coverage, Holds, Protection};
@@ -15,7 +17,9 @@ use crate::caches::Slot;
 use crate::own_copy::Places;
 use crate::plan::Plan;
 use crate::probe::Registration;
+use crate::secrets::StandIns;
 use crate::session_dir::SessionDir;
+use crate::tokens::Placeholders;
 
 pub struct Launch {
     pub plan: Plan,
@@ -24,8 +28,12 @@ pub struct Launch {
     pub places: Places,
     pub gate: UnixListener,
     pub probe: Registration,
-    /// Set in `allowlist` mode.
+    /// Set in `allowlist` mode, and if there are tokens.
     pub proxy: Option<Port>,
+    /// Set after the fork, in the watcher alone.
+    pub tokens: OnceLock<Tokens>,
+    /// Set on the inside, from what the watcher sends.
+    pub placeholders: OnceLock<Placeholders>,
     pub program: PathBuf,
     /// Set if there are seals.
     pub slot: Option<Slot>,
@@ -38,6 +46,15 @@ pub struct Launch {
 impl Launch {
     pub fn proxy_address(&self) -> Option<SocketAddr> {
         self.proxy.as_ref().map(|port| port.address)
+    }
+
+    pub fn stand_ins(&self) -> StandIns<'_> {
+        StandIns(self.tokens.get().map_or(&[], |tokens| &tokens.all))
+    }
+
+    /// What the inside shows for a file with a login.
+    pub fn shown<'l>(&'l self, path: &Path, without_login: &'l [u8]) -> &'l [u8] {
+        self.placeholders.get().and_then(|it| it.files.get(path)).map_or(without_login, Vec::as_slice)
     }
 
     /// The plan's, and how each limit holds. One with no cgroup is found passed a moment later.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use agent_shim_policy::Permissions;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -11,9 +12,13 @@ use serde::{Deserialize, Serialize};
 pub struct GrantEntries {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     denied_commands: Vec<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    credentials: BTreeMap<String, Lists>,
     #[serde(flatten)]
-    sections: BTreeMap<String, BTreeMap<String, Vec<String>>>,
+    sections: BTreeMap<String, Lists>,
 }
+
+type Lists = BTreeMap<String, Vec<String>>;
 
 impl GrantEntries {
     pub fn add(&mut self, section: &str, key: &str, entry: impl Into<String>) {
@@ -46,8 +51,26 @@ impl GrantEntries {
         self.denied_commands.push(format!("!{line}"));
     }
 
+    pub fn credential(&mut self, name: &str) -> &mut Lists {
+        self.credentials.entry(name.into()).or_default()
+    }
+
+    pub fn add_credential(&mut self, name: &str, hosts: &[String], permissions: &Permissions) {
+        let Permissions { methods, paths, push, delete } = permissions;
+        for (key, entries) in
+            [("hosts", hosts), ("methods", methods), ("paths", paths), ("push", push), ("delete", delete)]
+        {
+            for entry in entries {
+                let list = self.credential(name).entry(key.into()).or_default();
+                list.extend((!list.contains(entry)).then(|| entry.clone()));
+            }
+        }
+    }
+
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let lists = self.sections.iter().flat_map(|(section, lists)| {
+        let credentials = self.credentials.iter().map(|(name, lists)| (format!("credentials.{name}"), lists));
+        let sections = self.sections.iter().map(|(section, lists)| (section.clone(), lists));
+        let lists = credentials.chain(sections).flat_map(|(section, lists)| {
             lists.iter().map(move |(key, list)| format!("{section}.{key}: {}", list.join(", ")))
         });
         lists.chain(self.denied_commands.iter().map(|entry| format!("denied_commands: {entry}")))

@@ -2,7 +2,6 @@
 
 mod danger;
 mod entries;
-mod gh;
 mod git_ssh;
 
 mod grants_file;
@@ -10,6 +9,7 @@ mod project;
 
 mod refused;
 mod running;
+mod tokens;
 
 use std::fmt;
 

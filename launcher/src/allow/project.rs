@@ -21,7 +21,7 @@ use clap::{FromArgMatches, Subcommand};
 
 use super::entries::{GrantEntries, pattern_of};
 use super::grants_file::GrantsFile;
-use super::{Grant, gh, git_ssh, running};
+use super::{Grant, git_ssh, running, tokens};
 use crate::output::print;
 
 pub struct Project {
@@ -273,7 +273,11 @@ impl Project {
                 entries.keep_variable(name);
             }
             Grant::GitSsh => git_ssh::add(&plan, reach, &mut entries)?,
-            Grant::Gh => gh::add(&self.dirs, &mut entries)?,
+            Grant::Gh(permissions) => tokens::add_gh(&plan, permissions, &mut entries),
+            Grant::Token { name, hosts, from, permissions } => {
+                tokens::add_token(name, hosts, from.as_deref(), permissions, &mut entries)?
+            }
+            Grant::Registry(permissions) => tokens::add_registries(&plan, permissions, &mut entries)?,
         }
         Ok(entries)
     }
@@ -347,7 +351,7 @@ pub fn obstacle<S: std::borrow::Borrow<Snapshot>>(
         Grant::Socket { path } => {
             (!plan.files.sockets.contains(path)).then(|| Reason::other("it is not in filesystem.sockets"))
         }
-        Grant::GitSsh | Grant::Gh => None,
+        Grant::GitSsh | Grant::Gh(_) | Grant::Token { .. } | Grant::Registry(_) => None,
     })
 }
 

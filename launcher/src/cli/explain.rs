@@ -148,6 +148,9 @@ fn may_reach(plan: &Plan, destination: &Destination) -> Decision {
 }
 
 fn may_inherit(plan: &Plan, name: &str) -> Decision {
+    if let Some(token) = plan.policy.placeholders().find(|it| it.name == name) {
+        return Err(format!("the session gets a placeholder, which works as {token}"));
+    }
     let is_removed = plan.removes(name, &std::env::var_os(name).unwrap_or_default());
     if let Some(rule) = plan.policy.removed_variable(name).filter(|_| is_removed) {
         let allow = Grant::Env { name: name.into() }.command();
@@ -221,6 +224,7 @@ fn show(plan: &Plan) -> Result<()> {
     } else {
         print("network: open")?;
     }
+    section("tokens", policy.placeholders().map(ToString::to_string))?;
     section("limits", Limit::ALL.iter().filter_map(|limit| plan.limits().describe(*limit)))?;
     section("removed variables", entries(&policy.removed_variables))?;
     section(

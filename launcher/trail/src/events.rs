@@ -102,6 +102,20 @@ pub enum Event {
     HostReached {
         host: String,
     },
+    /// `token` is its name. `path` has no query.
+    TokenUsed {
+        token: String,
+        host: String,
+        method: String,
+        path: String,
+    },
+    TokenDenied {
+        token: String,
+        host: String,
+        method: String,
+        path: String,
+        rule: String,
+    },
     /// A push that was let start. `head` is the commit that was checked out.
     Push {
         command: String,

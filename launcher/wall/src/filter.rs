@@ -54,6 +54,7 @@ const SKIP: u32 = fail(0);
 #[derive(Debug, Clone, Copy)]
 pub struct Calls {
     pub connections: bool,
+    pub servers: bool,
     /// Also leaves the session no way to send a packet unasked.
     pub network: bool,
 }
@@ -110,6 +111,9 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
             &NETWORK_ADDRESS_SIZES.map(|size| not(is(2, size as i32))),
             SECCOMP_RET_USER_NOTIF,
         );
+    }
+    if calls.servers {
+        filter.each(&[SYS_listen], SECCOMP_RET_USER_NOTIF);
     }
     if calls.network {
         leave_only_checked_tcp(&mut filter);
@@ -174,7 +178,6 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
 /// Refuses whatever could send a packet to an address that the watcher has not judged.
 fn leave_only_checked_tcp(filter: &mut Filter) {
     use libc::*;
-    filter.each(&[SYS_listen], SECCOMP_RET_USER_NOTIF);
     let others = [AF_UNIX, AF_INET, AF_INET6, AF_NETLINK].map(|family| not(is(0, family)));
     filter.when(SYS_socket, &others, fail(EAFNOSUPPORT));
     filter.when(SYS_socketpair, &[not(is(0, AF_UNIX))], fail(EOPNOTSUPP));

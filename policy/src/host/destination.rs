@@ -36,6 +36,10 @@ impl Destination {
         Self { host: Host::Address(canonical_address(address)), port }
     }
 
+    pub fn is_loopback(&self) -> bool {
+        self.fixed_addresses().is_some_and(|all| all.iter().all(IpAddr::is_loopback))
+    }
+
     /// Its addresses, if they need no look-up.
     pub fn fixed_addresses(&self) -> Option<&[IpAddr]> {
         match &self.host {
@@ -50,7 +54,7 @@ pub(super) fn is_localhost(name: &str) -> bool {
 }
 
 /// An IPv6 address needs its brackets only before a port.
-pub(super) fn split_port(text: &str) -> Option<(&str, Option<&str>)> {
+pub(crate) fn split_port(text: &str) -> Option<(&str, Option<&str>)> {
     if let Some(rest) = text.strip_prefix('[') {
         let (host, rest) = rest.split_once(']').filter(|(host, _)| host.contains(':'))?;
         return Some((host, if rest.is_empty() { None } else { Some(rest.strip_prefix(':')?) }));

@@ -9,9 +9,11 @@ mod tests;
 use std::net::IpAddr;
 
 pub use address::{AddressKind, LOCALHOST, canonical_address};
+pub(crate) use destination::split_port;
 pub use destination::{Destination, Host};
 pub use pattern::HostPattern;
 
+use crate::rule::CREDENTIALS;
 use crate::{Origin, Rule};
 
 /// All that a session may reach. The last entry that matches decides.
@@ -35,7 +37,7 @@ pub enum HostRefusal {
 impl HostRules {
     /// `hosts` are the agent's own, and count as listed.
     /// `endpoints` come from URLs that the operator
-    /// configured, so their names may lead to a loopback or private address too.
+    /// configured, so their names may lead to a loopback or private address too. So may a token's hosts.
     pub fn new<'a>(
         allowed: &[Rule<HostPattern>],
         hosts: impl IntoIterator<Item = &'a String>,
@@ -51,11 +53,17 @@ impl HostRules {
             hosts.into_iter().filter_map(|text| rule("host", "the agent's own", text)).collect();
         let endpoints: Vec<_> =
             endpoints.into_iter().filter_map(|text| rule("endpoint", "the agent's config", text)).collect();
+        let of_tokens = allowed.iter().filter(|rule| rule.origin.key == CREDENTIALS);
         Self {
-            endpoints: endpoints.iter().map(|rule| rule.pattern.clone()).collect(),
+            endpoints: endpoints.iter().chain(of_tokens).map(|rule| rule.pattern.clone()).collect(),
             needed: hosts.len() + endpoints.len(),
             rules: hosts.into_iter().chain(endpoints).chain(allowed.iter().cloned()).collect(),
         }
+    }
+
+    /// For `open` mode.
+    pub fn everything() -> Self {
+        Self::new(&[], &["*", "0.0.0.0/0", "::/0"].map(String::from), [])
     }
 
     pub fn entries(&self) -> &[Rule<HostPattern>] {

@@ -3,6 +3,7 @@
 mod adopt;
 mod bounds;
 mod floor;
+mod credentials;
 mod section;
 mod tighten;
 
@@ -20,7 +21,7 @@ use crate::pattern::Root;
 use crate::rule::BASELINE;
 use crate::yaml::{self, Located};
 use crate::{
-    AgentKeys, Context, Document, Error, GRANTS_FILE, MACHINE_FILE, MachinePolicy, Origin, POLICY_FILE,
+    AgentKeys, Context, Document, Error, GRANTS_FILE, Grant, MACHINE_FILE, MachinePolicy, Origin, POLICY_FILE,
     PathPattern, Policy,
 };
 
@@ -151,7 +152,11 @@ impl Layer<'_> {
         self.apply(section, policy)?;
         for (name, part) in &section.grants {
             policy.grants.push(name.value.clone());
-            self.apply_nested(part, Level::Grant, policy)?;
+            if name.value == Grant::GH && !part.environment.remove.is_empty() {
+                self.apply_readable_gh(part, policy)?;
+            } else {
+                self.apply_nested(part, Level::Grant, policy)?;
+            }
         }
         for (name, part) in &section.agents {
             refuse_inapplicable(name, self.known_agent(name.line, name, policy)?, part)?;

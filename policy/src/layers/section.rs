@@ -71,6 +71,7 @@ impl<'a> Layer<'a> {
         })?;
         let lifted = removed.iter().filter_map(|entry| entry.value.strip_prefix('!'));
         policy.kept_variables.extend(lifted.map(str::to_owned));
+        section.credentials.iter().try_for_each(|(name, keys)| self.add_credential(name, keys, policy))?;
         self.add("network.allow", &hosts, &mut policy.allowed_hosts, HostPattern::parse)?;
         section.may_start.iter().try_for_each(|name| {
             self.known_agent(name.line, name.trim_start_matches('!'), policy).map(drop)

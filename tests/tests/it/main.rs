@@ -23,6 +23,7 @@ mod silence;
 mod steps;
 mod support;
 mod sweep;
+mod tokens;
 mod trail;
 mod verify;
 mod walls;

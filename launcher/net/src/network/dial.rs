@@ -13,9 +13,10 @@ use tokio::time::timeout;
 use super::Network;
 use super::direct::Local;
 use crate::refusal::Refusal;
+use crate::tokens::Denial;
 use crate::upstream::{self, Usage};
 
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// How long one address has to itself before the next is tried too.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// Behind a proxy this machine often has no working resolver.
@@ -23,6 +24,8 @@ const LOOKUP_BEHIND_PROXY: Duration = Duration::from_millis(500);
 
 pub enum Failure {
     Refused(Refusal),
+    /// A token may not do this.
+    Denied(Box<Denial>),
     Unreachable(String),
     /// A kept connection broke. The client knows whether to repeat its request, if it sees the same.
     HungUp(hyper::Error),
@@ -63,7 +66,7 @@ impl Network {
         destination: &Destination,
         usage: Usage,
     ) -> Result<Dialed, Failure> {
-        match destination.fixed_addresses().filter(|all| all.iter().all(IpAddr::is_loopback)) {
+        match destination.fixed_addresses().filter(|_| destination.is_loopback()) {
             Some(addresses) => self.dial_loopback(rules, destination, addresses).await,
             None => {
                 let line = timeout(TIMEOUT, self.dial_out(rules, destination, usage)).await??;

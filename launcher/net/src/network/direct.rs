@@ -10,6 +10,7 @@ use rustix::net::{connect, connect_unspec, getpeername, ipproto, sockopt};
 
 use super::{Network, proxy};
 use crate::Refusal;
+use crate::admission::Pass;
 use crate::own_servers::Owner;
 
 /// A call that has been judged. It may block, and can be made again after EINTR.
@@ -26,8 +27,26 @@ pub(super) enum Local {
 
 impl Network {
     pub fn listen(&self, socket: &OwnedFd, backlog: i32) -> Result<()> {
-        only_tcp(socket)?;
-        self.own.listen(socket, backlog)
+        match self.port.is_wall {
+            true => only_tcp(socket).and_then(|()| self.own.listen_on_loopback(socket, backlog)),
+            false => self.own.listen(socket, backlog),
+        }
+    }
+
+    /// Without the wall, only connections to the proxy and to a token's service are its business.
+    pub fn takes(&self, socket: &OwnedFd, address: &[u8]) -> bool {
+        let is_ours = |asked: SocketAddr| {
+            let target = SocketAddr::new(canonical_address(asked.ip()), asked.port());
+            (target == self.port.address || self.service_at(target).is_some()) && only_tcp(socket).is_ok()
+        };
+        self.port.is_wall || parse(address).ok().flatten().is_some_and(is_ours)
+    }
+
+    /// Programs use no proxy for loopback, so a connection to a service there that gets a token is diverted.
+    fn service_at(&self, target: SocketAddr) -> Option<Destination> {
+        let tokens = self.tokens.filter(|_| target.ip().is_loopback())?;
+        let service = tokens.on_loopback(&Destination::at(target.ip(), target.port()))?;
+        (self.own.owner(target) == Ok(Owner::Outsider)).then_some(service)
     }
 
     /// `address` is a `struct sockaddr` as the caller wrote it.
@@ -41,13 +60,20 @@ impl Network {
         let Some(asked) = parse(address)? else { return Ok(Box::new(move || connect_unspec(&socket))) };
         // The kernel gets the address that was judged, with no scope and no flow label.
         let target = SocketAddr::new(canonical_address(asked.ip()), asked.port());
-        let spelt = match target.ip() {
+        let spell = |target: SocketAddr| match target.ip() {
             IpAddr::V4(address) if asked.is_ipv6() => (address.to_ipv6_mapped(), target.port()).into(),
             _ => target,
         };
-        if target == self.port.address {
-            return self.connect_to_proxy(Arc::new(socket.into()), spelt, rules);
+        let service = self.service_at(target).filter(|service| rules.judge(service).is_ok());
+        if target == self.port.address || service.is_some() {
+            if asked.is_ipv6() && service.is_some() {
+                // The proxy has only an IPv4 address. This fails on a repeated call.
+                let _ = sockopt::set_ipv6_v6only(&socket, false);
+            }
+            let (socket, proxy) = (Arc::new(socket.into()), spell(self.port.address));
+            return self.connect_to_proxy(socket, proxy, Pass { rules, service });
         }
+        let spelt = spell(target);
         let destination = Destination::at(target.ip(), target.port());
         let answer = match target.ip().is_loopback() {
             true => self.judge_local(rules, target)?,
@@ -75,9 +101,9 @@ impl Network {
         &'static self,
         socket: Arc<TcpStream>,
         address: SocketAddr,
-        rules: &'static HostRules,
+        pass: Pass,
     ) -> Result<Connect> {
-        self.admission.expect(&socket, rules, || proxy::start(self).is_ok())?;
+        self.admission.expect(&socket, pass, || proxy::start(self).is_ok())?;
         // Some programs call `connect` again to learn how the first call went.
         let is_repeated = socket.peer_addr().is_ok();
         Ok(Box::new(move || {

@@ -1,17 +1,23 @@
-//! Plain HTTP: passing one request on, and its reply back as it comes.
+//! Passing one request on, and its reply back as it comes.
 
 use agent_shim_policy::Destination;
 use http_body_util::Either;
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper::client::conn::http1::SendRequest;
-use hyper::header::{CONNECTION, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, UPGRADE};
-use hyper::{Request, StatusCode, Uri, upgrade};
+use hyper::header::{
+    CONNECTION, CONTENT_ENCODING, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING,
+    UPGRADE,
+};
+use hyper::{Request, Response, StatusCode, Uri, upgrade};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 
-use super::dial::{Dialed, Failure};
+use super::dial::{Dialed, Failure, TIMEOUT};
 use super::proxy::{Client, HTTP_BUFFER, Onward, Reply};
+use crate::tokens::{Admitted, Replayed, Scrubber};
 use crate::upstream::Usage;
 
 const FOR_ONE_HOP: [&str; 5] =
@@ -20,7 +26,9 @@ const FOR_ONE_HOP: [&str; 5] =
 /// The connection of the client's last request, for its next one to the same place.
 pub struct Kept {
     destination: Destination,
-    sender: SendRequest<Incoming>,
+    sender: SendRequest<Replayed>,
+    /// Whether the other end is on this machine.
+    is_local: bool,
     proxy: Option<Intercept>,
 }
 
@@ -39,42 +47,96 @@ impl Client {
         let is_reused = earlier.is_some();
         let mut kept = match earlier {
             Some(kept) => kept,
-            None => self.open(destination).await?,
+            None => {
+                let usage = if self.opened.is_some() { Usage::Tunnel } else { Usage::PlainHttp };
+                self.greet(self.network.dial(self.rules, destination, usage).await?, destination).await?
+            }
         };
-        let inner = upgrade::on(&mut request);
-        address(&mut request, destination, kept.proxy.as_ref())?;
+        let (inner, is_tls) = (upgrade::on(&mut request), self.is_tls());
+        // Without TLS nothing shows that a server of the session's has not taken the service's place.
+        let may_be_own = !is_tls && kept.is_local && self.network.own.has_listened_on(destination.port);
+        let tokens = self.network.tokens.filter(|tokens| tokens.go_to(destination, is_tls) && !may_be_own);
+        let Admitted { mut request, destination, scrubber, uses } = match tokens {
+            Some(tokens) => tokens.admit(request, destination, is_tls).await.map_err(Failure::Denied)?,
+            None => Admitted {
+                request: request.map(Replayed::from),
+                destination: destination.clone(),
+                scrubber: Scrubber::default(),
+                uses: Vec::new(),
+            },
+        };
+        let has_token = !uses.is_empty();
+        uses.into_iter().for_each(|used| self.network.log.report.token_used(used));
+        address(&mut request, &destination, is_tls, kept.proxy.as_ref())?;
         let mut reply = match kept.sender.send_request(request).await {
             Err(error) if is_reused => return Err(Failure::HungUp(error)),
             reply => reply?,
         };
+        if has_token && is_compressed(&reply) {
+            let why = "it compressed its answer unasked, which then cannot be searched for the token";
+            return Err(Failure::Unreachable(why.into()));
+        }
         let switches = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         strip(reply.headers_mut(), switches);
         if switches {
-            self.tunnel.set(Some((inner, Onward::Upgraded(upgrade::on(&mut reply)))));
+            let scrubber = (tokens.is_some() || self.opened.is_some()).then(|| scrubber.clone());
+            self.tunnel.set(Some((inner, Onward::Upgraded(upgrade::on(&mut reply), scrubber))));
         } else {
             self.kept.set(Some(kept));
         }
-        Ok(reply.map(Either::Left))
+        Ok(scrubber.answer(reply).map(Either::Left))
     }
 
-    async fn open(&self, destination: &Destination) -> Result<Kept, Failure> {
-        let Dialed { stream, proxy } = self.network.dial(self.rules, destination, Usage::PlainHttp).await?;
-        let mut http = http1::Builder::new();
-        http.preserve_header_case(true).title_case_headers(true).max_buf_size(HTTP_BUFFER);
-        let (sender, connection) = http.handshake(TokioIo::new(stream)).await?;
-        tokio::task::spawn_local(connection.with_upgrades());
-        Ok(Kept { destination: destination.clone(), sender, proxy })
+    fn is_tls(&self) -> bool {
+        self.opened.as_ref().is_some_and(|opened| opened.is_tls)
     }
+
+    /// Starts HTTP on a new connection, over TLS if the client's is.
+    pub async fn greet(
+        &self,
+        Dialed { stream, proxy }: Dialed,
+        destination: &Destination,
+    ) -> Result<Kept, Failure> {
+        let peer = stream.peer_addr()?.ip();
+        let is_local = peer.is_loopback() || peer == stream.local_addr()?.ip();
+        let sender = match self.network.tokens.filter(|_| self.is_tls()) {
+            Some(tokens) => {
+                start_http(timeout(TIMEOUT, tokens.tls.connect(&destination.host, stream)).await??).await?
+            }
+            None => start_http(stream).await?,
+        };
+        Ok(Kept { destination: destination.clone(), sender, is_local, proxy })
+    }
+}
+
+async fn start_http(
+    stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
+) -> hyper::Result<SendRequest<Replayed>> {
+    let mut http = http1::Builder::new();
+    http.preserve_header_case(true).title_case_headers(true).max_buf_size(HTTP_BUFFER);
+    let (sender, connection) = http.handshake(TokioIo::new(stream)).await?;
+    tokio::task::spawn_local(connection.with_upgrades());
+    Ok(sender)
+}
+
+fn is_compressed(reply: &Response<Incoming>) -> bool {
+    let mut codings =
+        [CONTENT_ENCODING, TRANSFER_ENCODING].into_iter().flat_map(|name| reply.headers().get_all(name));
+    let is_plain = |it: &HeaderValue| {
+        ["", "identity", "chunked"].iter().any(|plain| it.as_bytes().eq_ignore_ascii_case(plain.as_bytes()))
+    };
+    !reply.body().is_end_stream() && !codings.all(is_plain)
 }
 
 /// The request names the host that was judged and no other, whatever its Host header said.
 fn address(
-    request: &mut Request<Incoming>,
+    request: &mut Request<Replayed>,
     destination: &Destination,
+    is_tls: bool,
     proxy: Option<&Intercept>,
 ) -> Result<(), Failure> {
     let place = destination.to_string();
-    let place = place.strip_suffix(":80").unwrap_or(&place);
+    let place = place.strip_suffix(if is_tls { ":443" } else { ":80" }).unwrap_or(&place);
     let query = request.uri().query().map(|query| format!("?{query}")).unwrap_or_default();
     let origin = proxy.map(|_| format!("http://{place}")).unwrap_or_default();
     *request.uri_mut() = Uri::try_from(format!("{origin}{}{query}", request.uri().path()))?;

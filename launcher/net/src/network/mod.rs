@@ -3,6 +3,7 @@
 mod dial;
 mod direct;
 mod forward;
+mod opened;
 mod proxy;
 
 use std::net::IpAddr;
@@ -17,11 +18,13 @@ use crate::lookup::{self, Names};
 use crate::own_servers::OwnServers;
 use crate::port::Port;
 use crate::refusal::Refusal;
+use crate::tokens::Tokens;
 
 pub struct Network {
     port: &'static Port,
     /// For the remedy in a refusal.
     policy_file: PathBuf,
+    tokens: Option<&'static Tokens>,
     own: OwnServers,
     admission: Admission,
     names: Names,
@@ -29,9 +32,22 @@ pub struct Network {
 }
 
 impl Network {
-    pub fn new(port: &'static Port, policy_file: &Path, report: &'static dyn Reporter) -> Self {
+    pub fn new(
+        port: &'static Port,
+        policy_file: &Path,
+        tokens: Option<&'static Tokens>,
+        report: &'static dyn Reporter,
+    ) -> Self {
         let (own, admission, names) = Default::default();
-        Self { port, policy_file: policy_file.into(), own, admission, names, log: HostLog::new(report) }
+        Self {
+            port,
+            policy_file: policy_file.into(),
+            tokens,
+            own,
+            admission,
+            names,
+            log: HostLog::new(report),
+        }
     }
 }
 

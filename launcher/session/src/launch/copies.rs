@@ -5,16 +5,16 @@ use std::fs;
 
 use anyhow::Result;
 
-use crate::plan::Plan;
-use crate::session_dir::SessionDir;
+use crate::shared::Launch;
 
 /// Where no mount can put a copy in a file's place.
-pub fn without_logins(plan: &Plan, dir: &SessionDir) -> Result<Vec<(&'static str, OsString)>> {
+pub fn without_logins(launch: &Launch) -> Result<Vec<(&'static str, OsString)>> {
+    let Launch { plan, dir, .. } = launch;
     let mut variables = Vec::new();
     for file in plan.files.mixed.iter().filter(|_| !plan.kernel.has_seals()) {
         let Some(variable) = file.variable else { continue };
         let copy = dir.copies().join(variable);
-        fs::write(&copy, &file.without_login)?;
+        fs::write(&copy, launch.shown(&file.path, &file.without_login))?;
         variables.push((variable, copy.into()));
     }
     Ok(variables)

@@ -26,6 +26,7 @@ use crate::plan::caches;
 use crate::secrets::excludes;
 use crate::session_dir::SessionDir;
 use crate::shared::{Launch, Walled};
+use crate::tokens::trust;
 use crate::{logins, report, session_dir};
 
 pub fn become_agent(launch: &Launch, channel: UnixStream) -> ! {
@@ -57,7 +58,10 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
     let Launch { plan, dir, .. } = launch;
 
     let wrappers = wrappers::install(plan)?;
-    variables.extend(copies::without_logins(plan, dir)?);
+    if plan.has_tokens() {
+        _ = launch.placeholders.set(wire::receive(channel)?);
+    }
+    variables.extend(copies::without_logins(launch)?);
     let mut sealed = Guarded::default();
     let guarded = || Ok(wire::receive(channel).inspect(|it: &Guarded| sealed.clone_from(it))?);
     let (walled, listener) = walls::raise(launch, guarded)?;
@@ -129,10 +133,14 @@ pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<S
         plugin: dir.plugin(agent.name()),
         briefing,
         tmp: dir.tmp(),
-        proxy_variables: variables::for_session(proxy),
+        proxy_variables: proxy_variables(dir, proxy),
         variable_names: own.into_iter().chain(caches::variable_names()).collect(),
         withheld: Vec::new(),
     }
+}
+
+fn proxy_variables(dir: &SessionDir, proxy: Option<SocketAddr>) -> Vec<(&'static str, String)> {
+    [variables::for_session(proxy), proxy.map(|_| trust::variables(dir)).unwrap_or_default()].concat()
 }
 
 pub fn agent_command(
@@ -180,7 +188,12 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     // These two do not look at TMPDIR. zsh needs its place for every here-document.
     command.env("TMPPREFIX", dir.tmp().join("zsh")).envs(plan.tmux_dir().map(|_| ("TMUX_TMPDIR", dir.tmp())));
 
-    command.envs(variables::for_session(launch.proxy_address()));
+    if let Some(placeholders) = launch.placeholders.get() {
+        command.envs(&placeholders.variables);
+        placeholders.git_settings.iter().for_each(|(key, value)| add_git_setting(command, key, value));
+        trust::java_options(dir).iter().for_each(|it| add_options(command, variables::JAVA_OPTIONS, it));
+    }
+    command.envs(proxy_variables(dir, launch.proxy_address()));
     if let Some(proxy) = launch.proxy_address() {
         add_git_setting(command, "http.proxy", &variables::url(proxy));
         add_options(command, variables::JAVA_OPTIONS, &variables::java_options(proxy));

@@ -75,14 +75,29 @@ fn prepare(options: Options, report: Option<&mut Report>) -> Result<Launch> {
     let slot = slot.with_context(|| format!("cannot use {}", plan.files.caches.project.display()))?;
     let (id, proxy) = (
         SessionId::random()?,
-        plan.has_network_wall().then(|| Port::open(&plan.needs.variables)).transpose()?,
+        plan.has_proxy().then(|| Port::open(&plan.needs.variables, plan.has_network_wall())).transpose()?,
     );
     let (probe, (dir, gate)) = (Registration::new()?, SessionDir::create(id, &plan)?);
     let caps = [(Controller::Memory, plan.limits().memory), (Controller::Pids, plan.limits().processes)];
     let cgroups =
         caps.into_iter().filter_map(|(controller, max)| Cgroup::create(controller, id, max?)).collect();
     let places = Places::make(&plan, &dir).inspect_err(|_| _ = dir.remove())?;
-    Ok(Launch { places, probe, dir, gate, plan, id, proxy, program, slot, _caches, cgroups })
+    let (tokens, placeholders) = Default::default();
+    Ok(Launch {
+        tokens,
+        placeholders,
+        places,
+        probe,
+        dir,
+        gate,
+        plan,
+        id,
+        proxy,
+        program,
+        slot,
+        _caches,
+        cgroups,
+    })
 }
 
 /// Returns only if no second process can be had.

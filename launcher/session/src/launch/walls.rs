@@ -13,7 +13,9 @@ use agent_shim_policy::Guard;
 use agent_shim_sweep::Guarded;
 use agent_shim_wall::{self as wall, Access, Bind, Calls, DEVICES, Ruleset, Sealed, Seals, StandIn};
 use anyhow::{Context, Result};
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 
+use super::input;
 use crate::caches::Slot;
 use crate::logins::ssh;
 use crate::own_copy::Kind;
@@ -48,7 +50,14 @@ pub fn raise(
         .id
         .join()
         .context("cannot mark the session's processes; lift the hard limit with `ulimit -H -x unlimited`")?;
-    let calls = Calls { connections: plan.watcher_connects(), network: plan.has_network_wall() };
+    let calls = Calls {
+        connections: plan.watcher_connects(),
+        servers: plan.has_proxy(),
+        network: plan.has_network_wall(),
+    };
+    if input::needs_closing(plan) {
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    }
     let listener = wall::raise(&plan.kernel, ruleset, calls)?;
     let caches = plan.files.caches.each.iter().enumerate();
     let redirected =
@@ -93,7 +102,7 @@ fn seal<'l>(launch: &'l Launch, slot: &Slot, own_copies: &mut Vec<(Bind, &'l Pat
     let holes: Vec<_> = hidden.holes().collect();
     for path in hidden.starts().flat_map(|start| around(start, holes.iter().copied())) {
         if let Some(file) = plan.files.mixed.iter().find(|file| file.path == path) {
-            wall::cover(&path, &file.without_login, &dir.tmp())?;
+            wall::cover(&path, launch.shown(&path, &file.without_login), &dir.tmp())?;
         // Landlock already refuses a file outside the grants, with an error that says more than emptiness.
         } else if plan.judge.granted.covers(&path)
             || lies_in(&path, &sealed.copies)
@@ -205,7 +214,7 @@ fn seal_worktree(
             && !plan.sealed.iter().any(|(guard, it)| *guard == Guard::Secret && path.starts_with(it))
     };
     for (path, shown) in plan.files.in_worktree.iter().filter(|(path, _)| is_open(path)) {
-        wall::cover(path, shown, &dir.tmp())?;
+        wall::cover(path, launch.shown(path, shown), &dir.tmp())?;
     }
     // The old working folder lies beneath the new mounts.
     let cwd = &plan.options.call.cwd;

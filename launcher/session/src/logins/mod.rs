@@ -1,8 +1,9 @@
-//! Readies ssh, gpg and gh for a session that was granted them, before its walls rise.
+//! Readies ssh and gpg for a session that was granted them, and finds the logins of gh and package managers.
 
 pub mod gh;
 pub mod gpg;
 pub mod outside;
+pub mod registries;
 pub mod ssh;
 
 use std::ffi::OsString;
@@ -17,8 +18,7 @@ pub(crate) fn equip(plan: &Plan, dir: &SessionDir) -> Result<Vec<(&'static str, 
     if plan.is_upkeep() {
         return Ok(Vec::new());
     }
-    let mut variables = gh::tokens_from_keyring(plan);
-    variables.extend(ssh::path(plan, dir));
+    let mut variables = Vec::from_iter(ssh::path(plan, dir));
     variables.extend(gpg::make_home(plan, dir).context("cannot set up gpg for the session")?);
     Ok(variables)
 }

@@ -6,6 +6,8 @@ use super::tmp::Tmp;
 
 const NETWORK: &str = " Only listed hosts can be reached, and only through the proxy in $HTTPS_PROXY, which answers \
      403 for others. There is no DNS or UDP. TCP servers that you start on localhost work.";
+const TOKENS: &str = " These tokens read as placeholders, which work as they are in an authorization header, \
+     through the proxy in $HTTPS_PROXY: ";
 
 impl Plan {
     pub fn briefing(&self) -> String {
@@ -28,6 +30,10 @@ impl Plan {
             Tmp::AsGranted => "",
         };
         let network = if self.has_network_wall() { NETWORK } else { "" };
+        let tokens: Vec<_> =
+            self.policy.placeholders().map(|it| format!("{} at {}", it.name, it.hosts[0])).collect();
+        let tokens =
+            if tokens.is_empty() { String::new() } else { format!("{TOKENS}{}.", tokens.join(", ")) };
         format!(
             "You run inside agent-shim's walls. {writes}{only} $TMPDIR is discarded at the end.{tmp}\n\
              Secrets such as .env files, ~/.ssh and credential variables are hidden: they read as empty or as \
@@ -35,10 +41,11 @@ impl Plan {
              do not recreate them or change code to do without.\n\
              Leave agent settings and the policy files as they are. Git hooks that you install, and git settings that \
              name a program, hold in this session and wait for the operator's `agent-shim ack`. Some commands and hosts \
-             are denied.{network}\n\
+             are denied.{network}{tokens}\n\
              If the task needs something that is refused, do not work around it. Ask the operator to run \
              `agent-shim allow read|write|host|command|env NAME` outside this session. \
-             Pushing over ssh and signing need `agent-shim allow git-ssh`, and gh needs `agent-shim allow gh`."
+             Pushing over ssh and signing need `agent-shim allow git-ssh`, gh needs `agent-shim allow gh`, \
+             a private registry `agent-shim allow registry`, and any other token `agent-shim allow token NAME --host HOST`."
         )
     }
 }

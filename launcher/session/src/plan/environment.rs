@@ -6,10 +6,9 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 
 use agent_shim_fs::links::real;
-use agent_shim_policy::redact::{Syntax, redact};
 
 use super::Plan;
-use crate::secrets::PLACEHOLDER;
+use crate::secrets::{self, StandIns};
 
 impl Plan {
     pub fn removed_variables(&self) -> Vec<OsString> {
@@ -31,9 +30,7 @@ impl Plan {
     /// A value that holds a secret, such as a URL with a password, with a placeholder for that part.
     /// Without the variable a program would fall back to some default.
     pub fn masked(&self, name: &str, value: &OsStr) -> Option<OsString> {
-        let masked = redact(value.as_bytes(), Syntax::Value, PLACEHOLDER, |name| {
-            name.eq_ignore_ascii_case("password").then_some(true)
-        })?;
+        let masked = secrets::masked(value.as_bytes(), StandIns::default())?;
         let mut profiles = self
             .options
             .agent

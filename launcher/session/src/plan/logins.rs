@@ -1,5 +1,6 @@
 //! Other tools' logins, which no entry of a policy spells out.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use agent_shim_agents::Agent;
@@ -10,7 +11,7 @@ use agent_shim_policy::{Origin, Reason, Regions};
 
 use super::Plan;
 use crate::secrets::places::{self, Finder, Treatment};
-use crate::secrets::{self, includes};
+use crate::secrets::{self, StandIns, includes};
 
 const PROJECT_SETTINGS: [&str; 3] = [".npmrc", ".yarnrc.yml", ".bundle/config"];
 pub const GIT_VARIABLE: &str = "GIT_CONFIG_GLOBAL";
@@ -96,7 +97,8 @@ impl Plan {
                     treatment: listed.treatment,
                     variable: variable.or(of_git),
                 };
-                let without_login = secrets::read(&path).and_then(|text| self.without_logins(&file, &text));
+                let without_login = secrets::read(&path)
+                    .and_then(|text| self.without_logins(&file, &text, StandIns::default()));
                 settings.push(file);
                 let Some(without_login) = without_login else { continue };
                 if self.kernel.has_seals() || listed.fallback.is_some() {
@@ -129,17 +131,40 @@ impl Plan {
         Usual { hidden, mixed, readable, settings }
     }
 
-    fn without_logins(&self, file: &SettingsFile, text: &[u8]) -> Option<Vec<u8>> {
-        match file.treatment {
-            Treatment::Shell => redact(text, Syntax::Script, "", |name| self.is_secret_variable(name)),
-            _ => secrets::without_logins(text),
+    fn without_logins(&self, file: &SettingsFile, text: &[u8], stand_ins: StandIns) -> Option<Vec<u8>> {
+        if file.treatment != Treatment::Shell {
+            return secrets::with_placeholders(text, stand_ins);
         }
+        let mut clean = redact(text, Syntax::Script, "", |name| self.is_secret_variable(name));
+        // A login shell must not overwrite the placeholder that it inherits.
+        for name in self.policy.placeholders().map(|it| &it.name) {
+            let (script, export) =
+                (String::from_utf8_lossy(clean.as_deref().unwrap_or(text)), format!("export {name}="));
+            if script.contains(&export) {
+                clean = Some(script.replace(&export, &format!(": {name}=")).into());
+            }
+        }
+        clean
     }
 
     /// What a session may see of the file as it is now.
-    pub fn shown_settings(&self, file: &SettingsFile) -> Vec<u8> {
+    pub fn shown_settings(&self, file: &SettingsFile, stand_ins: StandIns) -> Vec<u8> {
         let text = secrets::read(&file.path).unwrap_or_default();
-        self.without_logins(file, &text).filter(|_| !self.judge.is_revealed(&file.path)).unwrap_or(text)
+        self.without_logins(file, &text, stand_ins)
+            .filter(|_| !self.judge.is_revealed(&file.path))
+            .unwrap_or(text)
+    }
+
+    /// The copies of the files with a login, once their placeholders are known.
+    pub fn files_with_placeholders(&self, stand_ins: StandIns) -> BTreeMap<PathBuf, Vec<u8>> {
+        let mixed =
+            self.files.settings.iter().filter(|file| self.files.mixed.iter().any(|it| it.path == file.path));
+        let in_worktree = self.files.in_worktree.iter().filter(|(_, shown)| !shown.is_empty());
+        let copy = |path: &PathBuf| {
+            Some((path.clone(), secrets::with_placeholders(&secrets::read(path)?, stand_ins)?))
+        };
+        let mixed = mixed.map(|file| (file.path.clone(), self.shown_settings(file, stand_ins)));
+        mixed.chain(in_worktree.filter_map(|(path, _)| copy(path))).collect()
     }
 
     /// As in `export NPM_TOKEN=$(cat ~/.npm-token)`.

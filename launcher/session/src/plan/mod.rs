@@ -256,9 +256,17 @@ impl Plan {
         self.network == NetworkMode::Allowlist
     }
 
+    pub fn has_tokens(&self) -> bool {
+        !self.is_upkeep() && self.policy.placeholders().next().is_some()
+    }
+
+    pub fn has_proxy(&self) -> bool {
+        self.has_network_wall() || self.has_tokens()
+    }
+
     /// Whether Landlock alone cannot judge the session's connections.
     pub fn watcher_connects(&self) -> bool {
-        !self.kernel.landlock_stops_sockets() || self.has_network_wall()
+        !self.kernel.landlock_stops_sockets() || self.has_proxy()
     }
 
     pub fn extent<'a>(&'a self, session: &'a str) -> Extent<'a> {

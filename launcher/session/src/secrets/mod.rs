@@ -2,6 +2,7 @@
 
 pub mod excludes;
 pub mod includes;
+mod placeholders;
 pub mod places;
 pub mod stand_in;
 
@@ -10,7 +11,8 @@ use std::path::{Component, Path, PathBuf};
 use agent_shim_fs::disk;
 use agent_shim_fs::git::index::Tracked;
 use agent_shim_fs::git::{Repo, config};
-use agent_shim_policy::redact::{Syntax, redact};
+use agent_shim_policy::redact::{Syntax, redact, redact_but};
+pub use placeholders::StandIns;
 
 /// What a hidden value reads as. It needs no quoting in a shell, a URL or a settings file.
 pub const PLACEHOLDER: &str = "hidden-by-agent-shim";
@@ -52,7 +54,27 @@ fn index_above<'p>(path: &'p Path, home: &Path) -> Option<(Tracked, &'p Path)> {
 }
 
 pub fn without_logins(text: &[u8]) -> Option<Vec<u8>> {
-    redact(text, Syntax::Settings, "", |_| None)
+    with_placeholders(text, StandIns::default())
+}
+
+/// Settings without their logins, but for those that have a placeholder.
+pub fn with_placeholders(text: &[u8], stand_ins: StandIns) -> Option<Vec<u8>> {
+    redact_but(text, Syntax::Settings, "", |_| None, |secret| stand_ins.for_secret(secret))
+}
+
+/// A variable's value that holds a secret, such as a URL with a password, without that part.
+pub fn masked(value: &[u8], stand_ins: StandIns) -> Option<Vec<u8>> {
+    let is_secret = |name: &str| name.eq_ignore_ascii_case("password").then_some(true);
+    redact_but(value, Syntax::Value, PLACEHOLDER, is_secret, |secret| stand_ins.for_secret(secret))
+}
+
+/// The lines of the form `KEY = VALUE`.
+pub fn settings(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let pairs = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with(['#', ';']))
+        .flat_map(|it| it.split_once('='));
+    pairs.map(|(key, value)| (key.trim(), value.trim().trim_matches(['"', '\''])))
 }
 
 pub fn is_in_file(path: &Path) -> bool {

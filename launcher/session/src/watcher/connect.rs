@@ -53,8 +53,9 @@ type Target = (Vec<u8>, Option<OwnedFd>);
 
 impl Connections {
     pub fn new(watch: &'static Watch) -> Self {
-        let crate::shared::Launch { plan, proxy, .. } = watch.launch;
-        let network = proxy.as_ref().map(|port| Network::new(port, &plan.policy_file, &watch.recorder));
+        let crate::shared::Launch { plan, proxy, tokens, .. } = watch.launch;
+        let network =
+            proxy.as_ref().map(|port| Network::new(port, &plan.policy_file, tokens.get(), &watch.recorder));
         Self {
             watch,
             network: network.map(|network| &*Box::leak(network.into())),
@@ -69,7 +70,7 @@ impl Connections {
     /// Whether a call to `socket` is one for the watcher to make. The others are the network wall's to refuse.
     pub fn makes(&self, caller: &Caller) -> bool {
         let [family, kind, ..] = caller.call.args.map(|argument| argument as i32);
-        self.network.is_none() || family == libc::AF_UNIX || kind & 0xf == libc::SOCK_STREAM
+        !self.plan.has_network_wall() || family == libc::AF_UNIX || kind & 0xf == libc::SOCK_STREAM
     }
 
     pub fn socket(&mut self, caller: &Caller) -> Result<Reply> {
@@ -134,7 +135,7 @@ impl Connections {
         let timeout = sockopt::socket_timeout(&socket, sockopt::Timeout::Send)?;
         let domain = sockopt::socket_domain(&socket)?;
         caller.confirm()?;
-        let mut connect = match (domain, self.network) {
+        let mut connect = match (domain, self.network.filter(|network| network.takes(&socket, &address))) {
             (AddressFamily::UNIX, _) => as_given(socket, self.unix_target(caller, address)?),
             // A peer other than the kernel takes a capability, which the watcher may have.
             (AddressFamily::NETLINK, _) if address.iter().skip(4).take(8).any(|&byte| byte != 0) => {
@@ -174,7 +175,11 @@ impl Connections {
         let (plan, is_command) = (self.plan, caller.role()? == Role::Command);
         caller.confirm()?;
         Ok(self.hosts[usize::from(is_command)].get_or_insert_with(|| {
-            Box::leak(if is_command { plan.commands_host_rules() } else { plan.host_rules() }.into())
+            Box::leak(Box::new(match is_command {
+                _ if !plan.has_network_wall() => HostRules::everything(),
+                true => plan.commands_host_rules(),
+                false => plan.host_rules(),
+            }))
         }))
     }
 

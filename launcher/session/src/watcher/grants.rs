@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Mutex;
 
+use agent_shim_net::tokens::Token;
 use agent_shim_policy::{
-    Document, Facts, GRANTS_FILE, Grant, Guard, Judge, Kind, Lift, PathPattern, Policy, Reason,
+    Credential, Document, Facts, GRANTS_FILE, Grant, Guard, Judge, Kind, Lift, PathPattern, Policy, Reason,
 };
 use agent_shim_sys::sync::locked;
 use agent_shim_wall as wall;
@@ -93,9 +94,28 @@ impl Watch {
                 }
             }
             Grant::Env { .. } => bail!("its variables are fixed at launch"),
-            Grant::GitSsh | Grant::Gh => bail!("its files and variables are fixed at launch"),
+            Grant::Gh(_) | Grant::Token { .. } | Grant::Registry(_)
+                if change.is_revoked && self.revoke_tokens(&policy) =>
+            {
+                true
+            }
+            Grant::GitSsh | Grant::Gh(_) | Grant::Token { .. } | Grant::Registry(_) => {
+                bail!("its files and variables are fixed at launch")
+            }
         };
         Ok(has_changed || had_once || !change.is_revoked)
+    }
+
+    /// Ends the use of those that `policy` no longer grants as they were. Returns whether there are any.
+    fn revoke_tokens(&self, policy: &Policy) -> bool {
+        let is_granted = |token: &&Token| {
+            let origin = &token.credential.origin;
+            policy
+                .credentials
+                .iter()
+                .any(|it| Credential { origin: origin.clone(), ..it.clone() } == *token.credential)
+        };
+        self.launch.stand_ins().0.iter().filter(|token| !is_granted(token)).map(Token::revoke).count() > 0
     }
 
     fn check_socket(&self, path: &Path, is_revoked: bool) -> Result<()> {

@@ -118,6 +118,13 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     let trail = Trail::open(&plan.dirs.state)?;
     lost::settle(&trail, &plan.dirs, &plan.repo.worktree)?;
     blocks::refuse_while_any(&trail, &plan.dirs, &plan.repo.worktree)?;
+    let mut notices = Vec::new();
+    if plan.has_tokens() {
+        let (tokens, placeholders) = crate::tokens::prepare(plan, &launch.dir, &mut notices)
+            .context("cannot set up the session's tokens")?;
+        tokens.into_iter().for_each(|tokens| _ = launch.tokens.set(tokens));
+        _ = wire::send(channel, &placeholders);
+    }
     // If the inside has failed, its own message follows.
     let (mut seals, mut hidden) = (dropped::SealedFiles::default(), Vec::new());
     let (session, mut unchangeable) = (launch.id.to_string(), Vec::new());
@@ -178,7 +185,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         Outcome::Failure(reason) => unwatched = Some(reason),
         Outcome::Silence => {}
     }
-    watch.open_row(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched).collect())?;
+    notices.extend(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched));
+    watch.open_row(notices)?;
     limits::enforce(watch)?;
     watch.own_copies.serve(agent)?;
     job.start()?;

@@ -66,7 +66,11 @@ impl Replaced {
     fn show(&mut self, caller: &Caller, file: &'static SettingsFile, index: usize) -> Result<()> {
         let Launch { plan, dir, .. } = self.launch;
         if let Some(variable) = file.variable.filter(|_| !plan.kernel.has_seals()) {
-            let text = if variable == GIT_VARIABLE { self.all_of_gits() } else { plan.shown_settings(file) };
+            let text = if variable == GIT_VARIABLE {
+                self.all_of_gits()
+            } else {
+                plan.shown_settings(file, self.launch.stand_ins())
+            };
             let copy = dir.copies().join(variable);
             files::replace(&copy, &text, 0o400)?;
             self.variables.insert(variable, (&file.path, copy));
@@ -74,7 +78,11 @@ impl Replaced {
         }
         let name = format!("settings-{index}");
         let copy = dir.copies().join(&name);
-        files::replace(&dir.open_copies(plan).join(name), &plan.shown_settings(file), 0o400)?;
+        files::replace(
+            &dir.open_copies(plan).join(name),
+            &plan.shown_settings(file, self.launch.stand_ins()),
+            0o400,
+        )?;
         match mounts::seen(&caller.resolve(Path::new("/"))?, &file.path) {
             Some((FileType::RegularFile, _)) => mounts::change(self.launch, caller.call.thread, || {
                 wall::link_over(&file.path, &copy, &dir.tmp())
@@ -87,7 +95,9 @@ impl Replaced {
     fn all_of_gits(&self) -> Vec<u8> {
         let (plan, home) = (&self.launch.plan, &self.launch.plan.dirs.home);
         let part = |path: PathBuf| match self.files.iter().find(|(file, _)| file.path == path) {
-            Some((file, _)) => includes::from_anywhere(&plan.shown_settings(file), &path, home),
+            Some((file, _)) => {
+                includes::from_anywhere(&plan.shown_settings(file, self.launch.stand_ins()), &path, home)
+            }
             None => format!("[include]\npath = {path:?}\n").into(),
         };
         [Xdg::Config.dir(home).join("git/config"), home.join(".gitconfig")].map(part).concat()

@@ -3,7 +3,6 @@
 mod agents;
 mod day;
 mod forge;
-mod gh;
 mod git;
 mod grants;
 mod own_copy;
@@ -21,7 +20,7 @@ pub const GRANTS: &str = "~/.config/agent-shim/AGENT_GRANTS.yaml";
 
 /// `agent-shim allow WORDS`.
 #[track_caller]
-fn allow(m: &Machine, words: &str) -> Outcome {
+pub fn allow(m: &Machine, words: &str) -> Outcome {
     m.shim(["allow"]).args(words.split_whitespace()).finish()
 }
 
@@ -38,14 +37,14 @@ fn has_tools() -> bool {
 
 /// [`with_test_hosts`], if the tools are installed.
 #[track_caller]
-fn with_tools(test: impl FnOnce()) {
+pub fn with_tools(test: impl FnOnce()) {
     if has_tools() {
         with_test_hosts(test);
     }
 }
 
 /// Puts an installed tool on the machine's PATH under `name`.
-fn put_on_path(m: &Machine, name: &str, tool: &str) -> PathBuf {
+pub fn put_on_path(m: &Machine, name: &str, tool: &str) -> PathBuf {
     m.symlink(downloads().join(tool), m.root.join("bin").join(name))
 }
 
