@@ -12,6 +12,8 @@ environment:
 network:
   mode: allowlist                       # or open
   allow: ["*.example.com", "localhost:5432"]
+credentials:                            # tokens that sessions use without reading them
+  NPM_TOKEN: {hosts: [npm.example.com], methods: [GET, HEAD]}
 probe:
   socket: /run/agent-shim/probe.sock
   required: false

@@ -76,7 +76,8 @@ impl fmt::Display for CredentialHost {
 pub fn gh_hosts(host: &str) -> Vec<String> {
     let has_subdomains = host == GITHUB || host.ends_with(".ghe.com");
     let more = ["api", "uploads"].into_iter().filter(|_| has_subdomains).map(|name| format!("{name}.{host}"));
-    [host.to_owned()].into_iter().chain(more).collect()
+    let with_port = |host: String| if host.contains(':') { host } else { host + ":443" };
+    [host.to_owned()].into_iter().chain(more).map(with_port).collect()
 }
 
 impl Credential {

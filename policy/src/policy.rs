@@ -6,8 +6,8 @@ use crate::command::{self, Command};
 use crate::layers::Bounds;
 use crate::rule::restricting;
 use crate::{
-    AgentRule, CommandPattern, Credential, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern, Rules,
-    RunMode, Trust,
+    AgentRule, CommandPattern, Credential, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern,
+    Rules, RunMode, Trust,
 };
 
 /// All layers merged, for one agent in one worktree.

@@ -1,6 +1,7 @@
 //! Adding the `credentials` of one section to a policy.
 
 use super::Layer;
+use super::bounds::Noted;
 use crate::credential::{GITHUB, LOGIN_TOOLS, gh_hosts};
 use crate::error::Fault;
 use crate::format::{CredentialKeys, Entries, Section};
@@ -12,7 +13,7 @@ use crate::{Credential, CredentialHost, HostPattern, Origin, Policy};
 const METHODS: [&str; 7] = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS"];
 
 impl Layer<'_> {
-    /// It replaces an earlier one of its name.
+    /// It replaces an earlier one of its name, unless that is the machine's.
     pub(super) fn add_credential(
         &self,
         name: &Located<String>,
@@ -20,9 +21,14 @@ impl Layer<'_> {
         policy: &mut Policy,
     ) -> Result<(), Fault> {
         let credential = self.credential(name, keys)?;
+        let is_fixed = |earlier: &Credential| earlier.name == credential.name && earlier.origin.is_machine();
+        if !credential.origin.is_machine() && policy.credentials.iter().any(is_fixed) {
+            policy.overruled.push(credential.origin);
+            return Ok(());
+        }
         let here = |value: String| Located { line: name.line, value };
         let hosts = credential.hosts.iter().map(|host| here(host.to_string())).collect();
-        self.add(CREDENTIALS, &hosts, &mut policy.allowed_hosts, HostPattern::parse)?;
+        self.add_hosts(CREDENTIALS, &hosts, policy)?;
         if credential.login().is_none() {
             self.add(CREDENTIALS, &vec![here(name.value.clone())], &mut policy.removed_variables, checked)?;
         }
@@ -34,6 +40,14 @@ impl Layer<'_> {
         policy.credentials.retain(|earlier| earlier.name != credential.name);
         policy.credentials.push(credential);
         Ok(())
+    }
+
+    /// As far as the machine's policy lets hosts be granted.
+    fn add_hosts(&self, key: &str, hosts: &Entries, policy: &mut Policy) -> Result<(), Fault> {
+        let mut noted = Noted::default();
+        let hosts = self.admitted("network.allow", hosts, &mut noted)?;
+        policy.overruled.extend(noted.overruled);
+        self.add(key, &hosts, &mut policy.allowed_hosts, HostPattern::parse)
     }
 
     fn credential(&self, name: &Located<String>, keys: &CredentialKeys) -> Result<Credential, Fault> {
@@ -77,7 +91,7 @@ impl Layer<'_> {
     /// `allow gh` used to save entries that make the login readable. Its hosts stand, and it gets placeholders.
     pub(super) fn apply_readable_gh(&self, grant: &Section, policy: &mut Policy) -> Result<(), Fault> {
         let allowed = &grant.network.allow;
-        self.add("network.allow", allowed, &mut policy.allowed_hosts, HostPattern::parse)?;
+        self.add_hosts("network.allow", allowed, policy)?;
         allowed.iter().try_for_each(|entry| {
             let host = entry.strip_suffix(":443").filter(|it| *it == GITHUB).unwrap_or(entry);
             if CredentialHost::parse(host).is_err() {

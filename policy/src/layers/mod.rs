@@ -2,8 +2,8 @@
 
 mod adopt;
 mod bounds;
-mod floor;
 mod credentials;
+mod floor;
 mod section;
 mod tighten;
 
@@ -21,8 +21,8 @@ use crate::pattern::Root;
 use crate::rule::BASELINE;
 use crate::yaml::{self, Located};
 use crate::{
-    AgentKeys, Context, Document, Error, GRANTS_FILE, Grant, MACHINE_FILE, MachinePolicy, Origin, POLICY_FILE,
-    PathPattern, Policy,
+    AgentKeys, Context, Document, Error, GRANTS_FILE, Grant, MACHINE_FILE, MachinePolicy, Origin,
+    POLICY_FILE, PathPattern, Policy,
 };
 
 /// Stands in for the operator's file on a machine whose policy makes that optional.

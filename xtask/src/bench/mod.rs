@@ -40,6 +40,7 @@ const BENCHMARKS: &[(&str, Benchmark)] = &[
     ("trail", trail::run),
     ("dashboard", dashboard::on_a_long_session),
     ("network", network::run),
+    ("tokens", network::with_tokens),
     ("probe-syscalls", probe::on_syscalls),
     ("probe-work", probe::on_work),
     ("probe-launch", probe::on_launch),

@@ -18,10 +18,8 @@ use crate::session_dir::SessionDir;
 const ALL: &str = "certificates.pem";
 /// Node has the public authorities built in, and is slow to read them again.
 const ADDED: &str = "added-certificates.pem";
-/// npm reads it for each connection, so it is there only if the operator's settings replace Node's list.
-const FOR_NPM: &str = "npm-certificates.pem";
 const FOR_JAVA: &str = "certificates.jks";
-const VARIABLES: [(&str, &str); 9] = [
+const VARIABLES: [(&str, &str); 10] = [
     ("SSL_CERT_FILE", ALL),
     ("AWS_CA_BUNDLE", ALL),
     ("CARGO_HTTP_CAINFO", ALL),
@@ -30,7 +28,8 @@ const VARIABLES: [(&str, &str); 9] = [
     ("PIP_CERT", ALL),
     ("REQUESTS_CA_BUNDLE", ALL),
     ("NODE_EXTRA_CA_CERTS", ADDED),
-    ("npm_config_cafile", FOR_NPM),
+    ("NPM_CONFIG_CAFILE", ALL),
+    ("npm_config_cafile", ALL),
 ];
 /// The keys by which npm, cargo, pip and git name such a file in their settings.
 const KEYS: [&str; 4] = ["cafile", "cainfo", "cert", "sslcainfo"];
@@ -53,7 +52,6 @@ pub fn java_options(dir: &SessionDir) -> Option<String> {
 #[derive(Default)]
 pub struct Roots {
     files: Vec<RootFile>,
-    has_npm_list: bool,
 }
 
 struct RootFile {
@@ -75,24 +73,25 @@ impl Roots {
         let variable = |name: &str| plan.needs.variables.get(name).map(PathBuf::from).or(from_variable(name));
         let system = openssl_probe::probe().cert_file.map(|file| real(&file));
         let mut added: Vec<_> = VARIABLES.iter().flat_map(|(name, _)| variable(name)).collect();
-        let of_npm = ["npm_config_cafile", "NPM_CONFIG_CAFILE"].map(variable);
-        let mut has_npm_list = of_npm.iter().any(Option::is_some);
-        added.extend(of_npm.into_iter().flatten());
         let folders = env::var_os("SSL_CERT_DIR").unwrap_or_default();
         added.extend(
             env::split_paths(&folders).flat_map(|dir| entries(&dir).map(|it| it.path()).collect::<Vec<_>>()),
         );
-        for text in plan.files.settings.iter().flat_map(|file| secrets::read(&file.path)) {
+        let shared = ["/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf"].map(PathBuf::from);
+        let shared = shared.into_iter().chain(home_of("node").map(|prefix| prefix.join("etc/npmrc")));
+        let own = plan.files.settings.iter().map(|file| file.path.clone());
+        let reach = AgentWritable::of([plan]);
+        for text in
+            shared.chain(own).filter(|file| !lies_in(file, &reach.0)).flat_map(|file| secrets::read(&file))
+        {
             for (key, file) in secrets::settings(&String::from_utf8_lossy(&text)) {
                 if KEYS.contains(&&*key.rsplit('.').next().unwrap_or(key).to_lowercase()) {
                     added.push(typed(Path::new(file), Path::new("/"), &plan.dirs.home));
-                    has_npm_list |= key == "cafile";
                 }
             }
         }
         let added: BTreeSet<_> = added.into_iter().filter(|file| Some(real(file)) != system).collect();
 
-        let reach = AgentWritable::of([plan]);
         let has_maven = plan.policy.placeholders().any(|it| it.name.starts_with("maven:"));
         let read = |(file, source): (PathBuf, Source)| {
             let (target, is_java) = (real(&file), source == Source::Java);
@@ -111,10 +110,7 @@ impl Roots {
         };
         let files = system.map(|file| (file, Source::System)).into_iter();
         let files = files.chain(added.into_iter().map(|file| (file, Source::Added)));
-        Self {
-            files: files.chain(java_store().map(|file| (file, Source::Java))).flat_map(read).collect(),
-            has_npm_list,
-        }
+        Self { files: files.chain(java_store().map(|file| (file, Source::Java))).flat_map(read).collect() }
     }
 
     pub fn for_servers(&self) -> Vec<Vec<u8>> {
@@ -131,9 +127,6 @@ impl Roots {
             |is_taken: fn(&RootFile) -> bool| [vec![authority.to_vec()], self.those(is_taken)].concat();
         fs::write(dir.join(ALL), to_pem(&with_ours(|file| file.source != Source::Java)))?;
         fs::write(dir.join(ADDED), to_pem(&with_ours(|file| file.source == Source::Added)))?;
-        if self.has_npm_list {
-            std::os::unix::fs::symlink(ALL, dir.join(FOR_NPM))?;
-        }
         fs::write(dir.join(FOR_JAVA), to_java_store(&with_ours(|_| true)))
     }
 }
@@ -143,11 +136,12 @@ fn java_store() -> Option<PathBuf> {
     let options =
         ["JAVA_TOOL_OPTIONS", "MAVEN_OPTS"].map(|name| env::var(name).unwrap_or_default()).join(" ");
     let named = options.split(' ').find_map(|it| it.strip_prefix("-Djavax.net.ssl.trustStore="));
-    let on_path = || {
-        let java = search_path().into_iter().map(|dir| dir.join("java")).find(|java| java.exists())?;
-        real(&java).ancestors().nth(2).map(Path::to_owned)
-    };
-    named
-        .map(Into::into)
-        .or_else(|| Some(from_variable("JAVA_HOME").or_else(on_path)?.join("lib/security/cacerts")))
+    let home = || from_variable("JAVA_HOME").or_else(|| home_of("java"));
+    named.map(Into::into).or_else(|| Some(home()?.join("lib/security/cacerts")))
+}
+
+/// The folder above the `bin` that a program on PATH really lies in.
+fn home_of(program: &str) -> Option<PathBuf> {
+    let found = search_path().into_iter().map(|dir| dir.join(program)).find(|path| path.exists())?;
+    real(&found).ancestors().nth(2).map(Path::to_owned)
 }

@@ -78,7 +78,9 @@ fn a_revoked_token_stops_working_in_a_running_session() {
             .finish()
             .prints("a placeholder, which works as API_KEY_1 at listed.test");
         let ask = format!("curl -sS -u me:$API_KEY_1 {API}/echo");
-        let mut session = exported(&m, &site, &mut m.walled(&format!("{ask}; read line; {ask}"))).start();
+        let mut session = exported(&m, &site, &mut m.walled(&format!("{ask}; read line; {ask}")))
+            .stdin(std::process::Stdio::piped())
+            .start();
         session.expect("known Basic");
         allow(&m, "revoke token API_KEY_1").succeeds().prints("lacks it now");
         session.send("\n");

@@ -9,8 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::{assert_has, exported, recorded, run, search};
 use crate::week::{put_on_path, with_tools};
 
-pub const NPM_INSTALL: &str =
-    "npm install --no-fund --no-update-notifier @own/dep && cat node_modules/@own/dep/index.js";
+pub const NPM_INSTALL: &str = "npm install --fetch-retries=0 --no-fund --no-update-notifier @own/dep && cat node_modules/@own/dep/index.js";
 pub const PIP_INSTALL: &str = "python3 -m pip install -q --disable-pip-version-check --target $TMPDIR/pip dep && cat $TMPDIR/pip/dep.py";
 
 /// Puts a package named `dep` into `/npm` and into `/pypi`.

@@ -1,6 +1,7 @@
 //! The network wall beside `nono` and `srt`, in a network namespace that has only loopback.
 
 mod load;
+mod tokens;
 
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
@@ -23,11 +24,21 @@ const LAUNCHES: usize = 100;
 pub enum Part {
     /// The benchmark itself, once inside the namespace
     Measure { programs: PathBuf },
+    /// The same for the benchmark of tokens
+    Tokens { programs: PathBuf },
     /// The client, which runs behind each wall
     Client { load: Load, server: String },
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
+    in_namespace(bench, "measure")
+}
+
+pub fn with_tokens(bench: &Bench) -> Result<()> {
+    in_namespace(bench, "tokens")
+}
+
+fn in_namespace(bench: &Bench, part: &str) -> Result<()> {
     let script = format!(
         r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip address add {ADDRESS}/32 dev lo &&
            ulimit -n "$(ulimit -Hn)" && exec setpriv --inh-caps=-all -- "$@""#
@@ -37,12 +48,13 @@ pub fn run(bench: &Bench) -> Result<()> {
         command.args(["--map-current-user", "--keep-caps"]);
     }
     command.args(["--net", "sh", "-c", &script, "sh"]).arg(env::current_exe()?);
-    workspace::run(command.args(["network", "measure"]).arg(&bench.programs))
+    workspace::run(command.args(["network", part]).arg(&bench.programs))
 }
 
 pub fn run_part(part: Part) -> Result<()> {
     match part {
         Part::Measure { programs } => measure(&Bench { programs }),
+        Part::Tokens { programs } => tokens::measure(&Bench { programs }),
         Part::Client { load, server } => load.apply(&server),
     }
 }
