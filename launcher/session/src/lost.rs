@@ -100,7 +100,7 @@ pub(crate) fn recover(
         trail.log(Some(lost.id), &Event::SessionLost { verdict })?;
         trail.finish_session(lost.id)
     })?;
-    probe::history::tell(&probe::configured_socket(dirs), trail, dirs, lost.id, Some(worst));
+    probe::history::tell(&probe::configured_socket(dirs), Some(trail), dirs, lost.id, Some(worst));
     say(format_args!(
         "session {} in {} lost its watcher, and has been swept now",
         session.id, session.worktree

@@ -143,7 +143,7 @@ impl Report {
             self.edits.push(format!("events of session {id} were deleted, and passed off as pruned"));
         }
         let edit = match trail.find_session(id) {
-            Ok(row) if row.verdict < kept.verdict => {
+            Ok(row) if row.verdict < kept.trails_verdict => {
                 format!("session {id} has another verdict than the probe's, `{verdict}`")
             }
             Err(_) if !is_pruned && !trail.may_be_pruned(0, started)? => {

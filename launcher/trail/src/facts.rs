@@ -100,6 +100,12 @@ impl Trail {
         check.edits.extend(texts(
             "SELECT 'the head of the chain was deleted' WHERE NOT EXISTS (SELECT 1 FROM head)",
         )?);
+        check.edits.extend(texts(
+            "SELECT 'the alert in event ' || seq || ' was closed, and nobody acknowledged it' FROM events
+             WHERE session IS NULL AND event = 'unshimmed-agent' AND seq NOT IN (SELECT event FROM open_alerts)
+             AND seq NOT IN (SELECT coalesce(iif(json_valid(detail), detail ->> 'alert', 0), 0) FROM events
+                             WHERE session IS NULL AND event = 'alert-acknowledged')",
+        )?);
         check.unchained =
             self.number("SELECT count(*) FROM events WHERE hash IS NULL", [])?.unwrap_or(0) as usize;
         Ok(check)

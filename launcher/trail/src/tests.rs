@@ -128,6 +128,8 @@ fn each_alert_is_recorded_once_though_the_clock_goes_back_or_the_probe_counts_an
     }
     let pids: Vec<_> = trail.open_alerts(10).unwrap().iter().map(|it| it.detail["pid"].clone()).collect();
     assert_eq!(pids, [2, 1, 9, 8, 7]);
+    assert_eq!(trail.acknowledge_alerts(2, 3).unwrap(), 2);
+    assert!(trail.check_rows().unwrap().edits.is_empty());
 }
 
 #[test]

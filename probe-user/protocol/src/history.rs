@@ -33,7 +33,8 @@ pub enum Fact {
     /// The launcher's word on what it has just put in the trail of this state folder.
     Recorded {
         state_folder: String,
-        head: Head,
+        /// `None` if the trail could not take it.
+        head: Option<Head>,
         verdict: Option<String>,
     },
     /// Its last process and its watcher have gone.

@@ -80,6 +80,8 @@ fn add_programs(root: &Path) -> Result<()> {
         let message: Value = serde_json::from_str(line)?;
         let Some(program) = message["executable"].as_str().map(Path::new) else { continue };
         let copy = match message["target"]["name"].as_str().context("a nameless program")? {
+            // The policy crate has a test of that name too.
+            "it" if !message["package_id"].to_string().contains("agent-shim-tests") => continue,
             "it" => root.join(TEST_BINARY),
             name => root.join(PROGRAMS).join(name),
         };

@@ -37,7 +37,7 @@ const AS_DEBIAN_SHIPS_IT: &[&str] = &[
     "sweep::undo::undo_never_follows_a_link",
     "steps::rewind::a_step_that_breaks",
     "probe::writes::a_forbidden_file_that_is_put_back",
-    "probe::writes::a_refused_",
+    "probe::writes::a_refused_write",
     "probe::alerts::each_layout",
     "queue::limits::a_cgroup",
 ];

@@ -28,16 +28,19 @@ pub struct Kept {
     pub ended: Option<Timestamp>,
     /// The worst that it was told.
     pub verdict: Option<Verdict>,
+    /// The worst that came with a head, and so reached the trail.
+    #[serde(skip)]
+    pub trails_verdict: Option<Verdict>,
     /// `None` for a launch that was refused.
     pub state_folder: Option<String>,
     /// Oldest first.
     pub heads: Vec<Head>,
 }
 
-/// Hands the probe the trail's head, and a verdict. `verify` says what the probe lacks.
-pub(crate) fn tell(socket: &Path, trail: &Trail, dirs: &Dirs, id: SessionId, verdict: Option<Verdict>) {
+/// Hands the probe a verdict, and the head of the trail if that has taken it. `verify` says what the probe lacks.
+pub(crate) fn tell(socket: &Path, trail: Option<&Trail>, dirs: &Dirs, id: SessionId, verdict: Option<Verdict>) {
     let attempt = || -> Result<()> {
-        let (state_folder, head) = (dirs.state.to_string_lossy().into(), trail.head()?);
+        let (state_folder, head) = (dirs.state.to_string_lossy().into(), trail.and_then(|it| it.head().ok()));
         let fact = Fact::Recorded { state_folder, head, verdict: verdict.map(|it| <&str>::from(it).into()) };
         let mut connection = Connection::ask(socket, &Request::Record { session: id.to_string(), fact })?;
         if verdict.is_some() {
@@ -69,8 +72,10 @@ pub fn sessions(socket: &Path, everyone: bool) -> Result<Vec<Kept>> {
             Fact::Started { .. } => {}
             Fact::Recorded { state_folder, head, verdict } => {
                 kept.state_folder.get_or_insert(state_folder);
-                kept.verdict = kept.verdict.max(verdict.and_then(|it| it.parse().ok()));
-                kept.heads.push(head);
+                let verdict = verdict.and_then(|it| it.parse().ok());
+                kept.verdict = kept.verdict.max(verdict);
+                kept.trails_verdict = kept.trails_verdict.max(head.as_ref().and(verdict));
+                kept.heads.extend(head);
             }
             Fact::Ended => _ = kept.ended.get_or_insert(time),
         }

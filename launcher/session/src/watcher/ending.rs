@@ -78,12 +78,12 @@ pub fn follow(watch: &Watch, mounts: Option<File>) -> ! {
         let verdict = verdict::of(&findings).max(verdict::of(&later));
         later.violations.retain(|new| !findings.violations.iter().any(|old| old.path == new.path));
         let trail = watch.recorder.trail();
-        let _ = trail.write(|| {
+        let recorded = trail.write(|| {
             watch.subject().record(&trail, &later, verdict)?;
             trail.log(Some(watch.launch.id), &Event::SweptAgain { verdict })?;
             trail.finish_session(watch.launch.id)
         });
-        watch.tell_probe(&trail, Some(verdict));
+        watch.tell_probe(recorded.is_ok().then_some(&trail), Some(verdict));
         findings = later;
     }
     watch.clean_up(&findings, true);
@@ -165,8 +165,8 @@ impl Watch {
             trail.log(Some(id), &Event::SessionEnded { exit, verdict })?;
             if is_last_sweep { trail.finish_session(id) } else { Ok(()) }
         });
+        self.tell_probe(recorded.is_ok().then_some(&trail), Some(verdict));
         findings.incomplete.extend(recorded.err().map(|error| format!("{error:#}")));
-        self.tell_probe(&trail, Some(verdict::of(findings)));
         self.subject().tell(findings);
         verdict::of(findings)
     }

@@ -199,7 +199,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
 }
 
 impl Watch {
-    fn tell_probe(&self, trail: &Trail, verdict: Option<Verdict>) {
+    fn tell_probe(&self, trail: Option<&Trail>, verdict: Option<Verdict>) {
         let Launch { plan, id, .. } = self.launch;
         if self.client.get().is_some() {
             probe::history::tell(probe::socket(&plan.policy), trail, &plan.dirs, *id, verdict);
@@ -236,7 +236,7 @@ impl Watch {
             let mut texts = notices().cloned().chain(plan.unhooked());
             texts.try_for_each(|text| trail.log(Some(*id), &Event::Notice { text }))
         })?;
-        self.tell_probe(&trail, None);
+        self.tell_probe(Some(&trail), None);
         notices().for_each(terminal::say);
         Ok(())
     }
