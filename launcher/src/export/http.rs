@@ -70,3 +70,13 @@ fn pause_in(header: &str) -> Option<Duration> {
     };
     Some(Duration::from_secs(header.parse().ok().or_else(|| until()?.try_into().ok())?))
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_pause_is_given_in_seconds_or_as_a_date() {
+        let seconds = |header| super::pause_in(header).map(|pause| pause.as_secs());
+        assert_eq!(["120", "soon", "Sun, 06 Nov 1994 08:49:37 GMT"].map(seconds), [Some(120), None, None]);
+        assert!(seconds("Fri, 31 Dec 2100 23:59:59 GMT") > Some(120));
+    }
+}

@@ -16,6 +16,8 @@ use rusqlite::{Connection, ErrorCode, Row, Transaction, TransactionBehavior};
 use serde::de::DeserializeOwned;
 
 pub(crate) const LOCK_FILE: &str = "live";
+/// Beyond the bytes of all sessions.
+const OPENING_BYTE: u64 = 1 << 51;
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Every opening reads the whole log, so it is kept short.
 const LOG_PAGES: i64 = 64;
@@ -43,11 +45,15 @@ impl Trail {
             fs::set_permissions(state, Permissions::from_mode(0o700))?;
         }
         let locks = ByteLocks::open(&state.join(LOCK_FILE))?;
+        // Two that had the write-ahead log open would keep each other from ending it.
+        let (is_shared, mut attempts) = (is_shared(state), 0);
+        while is_shared && !locks.try_take(OPENING_BYTE)? && wait_for_turn(attempts) {
+            attempts += 1;
+        }
         let mut db = Connection::open(file)?;
         db.busy_handler(Some(wait_for_turn))?;
         // Closing would otherwise fold the log into the file and wait for the disk, at every launch.
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-        let is_shared = is_shared(state);
         let sync = if is_shared { "FULL" } else { "NORMAL" };
         db.execute_batch(&format!("PRAGMA synchronous = {sync}; PRAGMA wal_autocheckpoint = {LOG_PAGES}"))?;
         let trail = Self { db, locks, file: file.to_owned(), is_shared, blocks_changed: false.into() };
@@ -58,6 +64,7 @@ impl Trail {
             let remedy = "it is on a shared file system, and its first use there must be its only one; \
                           end the sessions, dashboard and export that have it open";
             trail.set_journal("TRUNCATE").context(remedy)?;
+            trail.locks.release(OPENING_BYTE)?;
         } else if format == 0 {
             trail.set_journal("WAL")?;
         }

@@ -73,7 +73,9 @@ fn a_trail_that_was_once_opened_over_the_network_has_no_write_ahead_log_from_the
     assert!(has_log());
     drop(local);
 
-    let remote = Trail::connect(state.path(), &state.path().join("trail.db"), |_| true).unwrap();
+    let open = || Trail::connect(state.path(), &state.path().join("trail.db"), |_| true).unwrap();
+    let [remote, ..] =
+        std::thread::scope(|scope| [(); 8].map(|()| scope.spawn(open)).map(|it| it.join().unwrap()));
     let local = Trail::open(state.path()).unwrap();
     let all = [first, finished(&remote, 0, 1), finished(&local, 0, 1)];
     assert!(!has_log());

@@ -54,7 +54,11 @@ fn a_trail_of_format_1_is_chained_and_a_watcher_of_that_format_may_finish_its_se
     );
     m.shim(["verify"]).finish().succeeds().prints("1 event from an older agent-shim");
     write("UPDATE sessions SET verdict = 'clean'; DELETE FROM open_alerts");
-    m.shim(["verify"]).finish().exits(2).prints("`verdict` of session 0123456789ab").prints("alert in event 6");
+    m.shim(["verify"])
+        .finish()
+        .exits(2)
+        .prints("`verdict` of session 0123456789ab")
+        .prints("alert in event 6");
     write(&end("0123456789ab"));
     m.shim(["verify"]).finish().exits(2).prints("event 11 was added");
 }

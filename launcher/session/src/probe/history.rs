@@ -38,7 +38,13 @@ pub struct Kept {
 }
 
 /// Hands the probe a verdict, and the head of the trail if that has taken it. `verify` says what the probe lacks.
-pub(crate) fn tell(socket: &Path, trail: Option<&Trail>, dirs: &Dirs, id: SessionId, verdict: Option<Verdict>) {
+pub(crate) fn tell(
+    socket: &Path,
+    trail: Option<&Trail>,
+    dirs: &Dirs,
+    id: SessionId,
+    verdict: Option<Verdict>,
+) {
     let attempt = || -> Result<()> {
         let (state_folder, head) = (dirs.state.to_string_lossy().into(), trail.and_then(|it| it.head().ok()));
         let fact = Fact::Recorded { state_folder, head, verdict: verdict.map(|it| <&str>::from(it).into()) };
