@@ -133,7 +133,13 @@ function alertsHead({ count, newest }) {
 function alertItem(alert) {
   const parents = alert.parents?.map(({ program, pid }) => `${program} (${pid})`).join(" ← ");
   const details = facts([
-    ["Agent", h("strong", {}, `${alert.agent}`)],
+    [
+      "Agent",
+      [
+        h("strong", {}, `${alert.agent} `),
+        Boolean(alert.stopped) && h("span", "badge", "stopped by the probe"),
+      ],
+    ],
     ["User", `${alert.user}`],
     ["Pid", `${alert.pid}`],
     [alert.already_running ? "Found running" : "Started", date(alert.time)],

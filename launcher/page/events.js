@@ -33,6 +33,7 @@ const SHOWN_ELSEWHERE = [
   "time",
   "session",
   "event",
+  "hash",
   "cause",
   "through",
   "rule",

@@ -61,6 +61,11 @@ export function violationsPanel(id) {
   };
 }
 
+/** @param {TrailEvent} event */
+function tokenUse({ token, method, host, path }) {
+  return `${token} for ${method} ${host}${path}`;
+}
+
 /**
  * @param {Running} session
  * @param {Refusal} refusal
@@ -70,7 +75,7 @@ export function refusalLine(session, refusal, isGranted = false) {
     "div",
     "line refusal",
     h("span", "kind warn", refusal.event.replace("-denied", "")),
-    h("code", "path", describe(refusal).subject),
+    h("code", "path", refusal.token ? tokenUse(refusal) : describe(refusal).subject),
     refusal.times > 1 && h("span", "faint whole", `${refusal.times.toLocaleString()}×`),
     isGranted ? h("span", "badge good", "granted") : button("Allow…", () => allow(session, refusal), "small"),
   );
