@@ -23,6 +23,8 @@ pub struct MachinePolicy {
     /// Whether it requires the probe or has it stop agents.
     pub needs_probe: bool,
     pub export: Exports,
+    /// The agents' real programs, as they are written.
+    pub programs: Vec<PathBuf>,
 }
 
 /// What the probe does about an agent that starts outside a session.
@@ -71,6 +73,7 @@ impl MachinePolicy {
         Ok(Self {
             document: Document { name: MACHINE_FILE.into(), text },
             account_home: None,
+            programs: keys.agents.into_values().filter_map(|it| Some(it.real?.value.into())).collect(),
             contact: keys.contact.map(|it| it.value),
             unshimmed,
             needs_probe: unshimmed == Unshimmed::Stop || keys.probe.required.is_some_and(|it| it.value),

@@ -37,6 +37,8 @@ impl Args {
 
 pub fn install(args: &Args) -> Result<()> {
     let root = args.root()?;
+    // A folder that is made on the way, such as /usr/local, is everyone's.
+    rustix::process::umask(0o022.into());
     if args.root.is_none() && is_packaged() {
         // The package's own files are used, so that an upgrade reaches the service.
         remove_copies(root)?;

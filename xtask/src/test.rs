@@ -43,7 +43,7 @@ pub fn run(args: &Args) -> Result<()> {
 
 fn build(args: &Args) -> Result<()> {
     crate::ebpf::build()?;
-    if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("packages")) {
+    if args.filters.is_empty() || args.filters.iter().any(|filter| filter.contains("package")) {
         build_packages()?;
     }
     workspace::run(cargo().args(["build", "--workspace", "--locked"]))

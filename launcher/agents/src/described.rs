@@ -35,7 +35,9 @@ impl Adapter for Described {
         let configured = configured.with_context(|| {
             format!("the policy describes no agent `{name}`; add `agents: {{{name}: {{real: PATH}}}}` to it")
         })?;
-        let is_displaced = in_real_dir(configured) == dirs.bin.join(name) && real::is_shim(configured);
+        let mut places = [&*dirs.bin].into_iter().chain(real::SYSTEM_DIRS.map(Path::new));
+        let is_displaced =
+            places.any(|dir| in_real_dir(configured) == dir.join(name)) && real::is_shim(configured);
         real::find(name, dirs, Some(configured).filter(|_| !is_displaced), || None)
     }
 

@@ -10,7 +10,7 @@ use agent_shim_policy::Exemption;
 use crate::adapter::Adapter;
 use crate::described::Described;
 use crate::profile::{Anchors, Profile};
-use crate::real::is_shim_link;
+use crate::real::{SYSTEM_DIRS, is_shim_link};
 use crate::{claude, codex, generic};
 
 const ADAPTERS: [&dyn Adapter; 4] = [&claude::Claude, &codex::Codex, &generic::OPENCODE, &generic::PI];
@@ -35,10 +35,13 @@ impl Agent {
 
     /// Those that always get a shim, and all others that have one, with a profile or without.
     pub fn shimmed(dirs: &Dirs) -> Vec<Self> {
-        let links = entries(&dirs.bin).filter(|entry| is_shim_link(&entry.path()));
+        let links = entries(&dirs.bin)
+            .chain(entries(SYSTEM_DIRS[0].as_ref()))
+            .filter(|entry| is_shim_link(&entry.path()));
         let mut more: Vec<_> = links.flat_map(|entry| entry.file_name().into_string()).collect();
         more.retain(|name| Self::named(name).is_none_or(|agent| agent.profile().is_optional));
         more.sort();
+        more.dedup();
         let usual = Self::all().filter(|agent| !agent.profile().is_optional);
         usual.chain(more.iter().map(|name| Self::any(name))).collect()
     }

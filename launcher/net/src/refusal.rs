@@ -16,7 +16,8 @@ impl Refusal {
     pub fn new(policy_file: &std::path::Path, destination: &Destination, why: HostRefusal) -> Self {
         let (reason, missing) = match why {
             HostRefusal::Excepted(origin) => {
-                let rule = format!("{origin} takes it out; remove that entry");
+                let remedy = if origin.is_machine() { "ask the administrator" } else { "remove that entry" };
+                let rule = format!("{origin} takes it out; {remedy}");
                 return Self { destination: destination.clone(), rule, allow: None };
             }
             HostRefusal::Unlisted => ("not in network.allow".into(), destination.clone()),

@@ -23,6 +23,8 @@ use agent_shim_sys::kernel::Kernel;
 use agent_shim_sys::terminal::{detail, say};
 use anyhow::{Context, Result, ensure};
 
+/// Where the Debian package has the launcher.
+const PACKAGED: &str = "/usr/bin/agent-shim";
 const STARTER_POLICY: &str = include_str!("starter.yaml");
 
 pub fn install(names: &[String]) -> Result<()> {
@@ -68,7 +70,7 @@ pub fn uninstall() -> Result<()> {
     }
     let (launcher, policy) = (launcher(&dirs), policy_file(&dirs));
     if launcher.symlink_metadata().is_ok_and(|found| found.is_file())
-        || launcher.read_link().is_ok_and(|it| is_systems(&it))
+        || launcher.read_link().is_ok_and(|it| it == Path::new(PACKAGED))
     {
         fs::remove_file(&launcher).with_context(|| format!("cannot remove {}", launcher.display()))?;
     }
@@ -94,10 +96,6 @@ fn tell_probe(agent: Agent, program: Option<&Path>, dirs: &Dirs) {
 
 fn launcher(dirs: &Dirs) -> PathBuf {
     dirs.bin.join(LAUNCHER)
-}
-
-fn is_systems(launcher: &Path) -> bool {
-    SYSTEM_DIRS.iter().any(|dir| launcher == Path::new(dir).join(LAUNCHER))
 }
 
 /// With `bin` as the folder whose shims count: the user's own, or else the system's.
@@ -142,7 +140,7 @@ fn write_policy(dirs: &Dirs) -> io::Result<()> {
 fn copy_launcher(dirs: &Dirs) -> io::Result<()> {
     let (target, this) = (launcher(dirs), std::env::current_exe()?);
     // A package's launcher is linked, so that an upgrade reaches the shims.
-    if is_systems(&this) {
+    if this == Path::new(PACKAGED) {
         let new = target.with_added_extension(std::process::id().to_string());
         fs::create_dir_all(&dirs.bin)?;
         return symlink(this, &new).and_then(|()| fs::rename(new, target));

@@ -1,16 +1,18 @@
 //! Which agents get a shim.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use agent_shim_agents::real::SYSTEM_DIRS;
 use agent_shim_agents::{Agent, Call};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::links::real;
+use agent_shim_policy::MACHINE_FILE;
 use agent_shim_session::plan::{RUN, policy_anywhere, policy_file};
 use anyhow::{Context, Result, ensure};
 
 /// Those that have one, those that are found, and those in `names`.
 pub fn wanted(names: &[String], dirs: &Dirs) -> Result<Vec<Agent>> {
-    let file = policy_file(dirs);
+    let file = if dirs.bin == Path::new(SYSTEM_DIRS[0]) { MACHINE_FILE.into() } else { policy_file(dirs) };
     let described = match policy_anywhere(dirs, RUN) {
         Err(error) if file.exists() && !names.is_empty() => return Err(error),
         policy => policy.unwrap_or_default().described,

@@ -8,7 +8,8 @@ use crate::command::wild;
 use crate::error::Fault;
 use crate::pattern::{Root, USUAL_FOLDERS};
 use crate::{
-    Context, MACHINE_FILE, MachinePolicy, NetworkMode, PathPattern, Policy, Rule, Rules, RunMode, Trust,
+    Context, Limit, MACHINE_FILE, MachinePolicy, NetworkMode, Origin, PathPattern, Policy, Rule, Rules,
+    RunMode, Trust,
 };
 
 /// What the machine's policy says by itself.
@@ -67,10 +68,10 @@ impl Floor {
     }
 }
 
-/// The exceptions that plainly aim at one of the machine's entries.
+/// The settings and exceptions that plainly aim at one of the machine's entries.
 fn note_overruled(floor: &Policy, policy: &mut Policy) {
     let lifted = std::mem::take(&mut policy.exceptions);
-    let is_overruled = |(origin, sample): &(crate::Origin, Option<std::path::PathBuf>)| {
+    let is_overruled = |(origin, sample): &(Origin, Option<std::path::PathBuf>)| {
         let text = origin.text.trim_start_matches(['!', ' ']);
         let covers = |rules: &Rules<PathPattern>| {
             sample.as_ref().is_some_and(|path| rules.deciding(|it| it.covers(path, true)).is_some())
@@ -82,6 +83,20 @@ fn note_overruled(floor: &Policy, policy: &mut Policy) {
             _ => floor.denied_line(text).is_some(),
         }
     };
+    let (wanted, capped) = (policy.limits, policy.limits.lowered_by(floor.limits));
+    let raised = Limit::ALL.into_iter().filter(|it| wanted.describe(*it) != capped.describe(*it));
+    let settings = [
+        (
+            floor.network_mode == Some(NetworkMode::Allowlist) && policy.network_mode != floor.network_mode,
+            "network.mode: open",
+        ),
+        (floor.probe_required && !policy.probe_required, "probe.required: false"),
+    ];
+    let settings = settings.into_iter().filter(|(is_lifted, _)| *is_lifted).map(|(_, text)| text.to_owned());
+    for setting in settings.chain(raised.filter_map(|limit| wanted.describe(limit))) {
+        let (key, text) = setting.split_once(": ").unwrap_or_default();
+        policy.overruled.push(Origin { file: "your policy".into(), ..Origin::built_in(key, text) });
+    }
     policy.overruled.extend(lifted.into_iter().filter(is_overruled).map(|(origin, _)| origin));
 }
 

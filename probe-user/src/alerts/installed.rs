@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use agent_shim_policy::MachinePolicy;
 use uzers::os::unix::UserExt;
 
 use super::agents::Agent;
@@ -16,7 +17,7 @@ const IN_HOME: [&str; 2] = [".local/share/claude/versions", ".codex/packages"];
 const MAX_FOLDERS: usize = 64;
 const MAX_ENTRIES: usize = 2000;
 
-/// Those of the system, and those in the home and on the PATH of a process. Each with its agent and its user.
+/// Those of the system and of its policy, and those in the home and on the PATH of a process. Each with its agent and its user.
 pub fn programs(process: Process, uid: u32) -> Vec<(&'static Agent, PathBuf, Option<u32>)> {
     let environment = process.read("environ").unwrap_or_default();
     let variable =
@@ -34,6 +35,8 @@ pub fn programs(process: Process, uid: u32) -> Vec<(&'static Agent, PathBuf, Opt
         let files = names.map(|name| dir.join(name)).filter(|file| file.is_absolute() && file.exists());
         places.extend(files.filter_map(|file| Some((package_of(resolve(&file, user.unwrap_or(0))?), user))));
     }
+    let named = MachinePolicy::read().ok().flatten().into_iter().flat_map(|policy| policy.programs);
+    places.extend(named.filter_map(|file| Some((package_of(resolve(&file, 0)?), None))));
     places.sort();
     places.dedup();
     let named = |(place, user)| {

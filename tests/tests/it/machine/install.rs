@@ -59,10 +59,24 @@ fn every_user_is_governed_from_any_path_and_uninstall_undoes_just_that() {
         for start in [&format!("{CRON} claude -p go"), "sh -lc 'claude -p go'", "bash -lc 'claude -p go'"] {
             m.sh(start).succeeds().prints("2.1.10 session=/");
         }
+        m.sh(&format!("{CRON} agent-shim doctor"))
+            .prints("`codex` starts the shim")
+            .never_shows("agent-shim install`");
         m.sh(&format!("{CRON} agent-shim check")).succeeds().prints(MACHINE_POLICY);
         assert!(!m.exists("~/.config"));
 
+        // An agent that only the machine's policy describes, where the shim takes its place.
+        fs::rename(MACHINE_POLICY, "/etc/starter").unwrap();
+        m.script("/usr/local/bin/acme", "#!/bin/sh\necho \"session=$AGENT_SHIM_SESSION\"\n");
+        as_root("agent-shim install --system acme").exits(1).says(MACHINE_POLICY);
+        machine_policy("agents: {acme: {real: /usr/local/bin/acme}}");
+        as_root("agent-shim install --system").succeeds();
+        m.sh(&format!("{CRON} acme")).succeeds().prints("session=/");
+        fs::rename("/etc/starter", MACHINE_POLICY).unwrap();
+
         as_root("agent-shim uninstall --system").succeeds();
+        assert_eq!(m.sh("/usr/local/bin/acme").stdout, "session=\n");
+        fs::remove_file("/usr/local/bin/acme").unwrap();
         assert_eq!(changes(), before);
         assert_eq!(m.sh("/usr/local/bin/codex").stdout, "session=\n");
     });

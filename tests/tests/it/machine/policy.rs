@@ -48,6 +48,8 @@ fn no_exception_grant_flag_or_variable_lifts_an_entry() {
             ] {
                 let outcome = run(command)
                     .says("\"!uname\" (")
+                    .says("network.mode: \"open\"")
+                    .says("limits.time: \"9h\"")
                     .says("has no effect on this machine; ask the help desk");
                 assert_eq!(outcome.stdout, "text\n", "{outcome}");
             }
