@@ -75,6 +75,7 @@ pub(crate) struct Grantable {
     pub host: Option<Entries>,
     pub command: Option<Entries>,
     pub env: Option<Entries>,
+    pub token: Option<Entries>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]

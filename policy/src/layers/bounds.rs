@@ -7,7 +7,7 @@ use crate::error::Fault;
 use crate::format::{Entries, Section};
 use crate::pattern::checked;
 use crate::yaml::{self, Located};
-use crate::{Effect, HostPattern, Origin, PathPattern, Policy, Rules};
+use crate::{Credential, Effect, HostPattern, Origin, PathPattern, Policy, Rules};
 
 /// `None` is no bound.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +18,7 @@ pub struct Bounds {
     hosts: Option<Rules<HostPattern>>,
     commands: Option<Rules<String>>,
     variables: Option<Rules<String>>,
+    tokens: Option<Rules<String>>,
 }
 
 /// What the bounds refused, and the exceptions that they let pass.
@@ -48,7 +49,14 @@ impl Bounds {
             })?,
             commands: list(keys.command, globs)?,
             variables: list(keys.env, globs)?,
+            tokens: list(keys.token, globs)?,
         })
+    }
+
+    pub(super) fn admit_token(&self, token: &Credential) -> bool {
+        let names = |glob: &String| wild(glob, &token.name);
+        admits(&self.tokens, names, names)
+            && token.hosts.iter().all(|host| admits_host(&self.hosts, &host.to_string()))
     }
 
     /// Whether a rule of an agent's own settings lies within the bounds.

@@ -22,7 +22,8 @@ impl Layer<'_> {
     ) -> Result<(), Fault> {
         let credential = self.credential(name, keys)?;
         let is_fixed = |earlier: &Credential| earlier.name == credential.name && earlier.origin.is_machine();
-        if !credential.origin.is_machine() && policy.credentials.iter().any(is_fixed) {
+        let is_beyond = self.bounds.is_some_and(|bounds| !bounds.admit_token(&credential));
+        if is_beyond || !credential.origin.is_machine() && policy.credentials.iter().any(is_fixed) {
             policy.overruled.push(credential.origin);
             return Ok(());
         }

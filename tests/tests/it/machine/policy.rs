@@ -117,11 +117,17 @@ fn grantable_bounds_grants_a_users_policy_and_an_agents_own_settings() {
         m.write(".env", "KEY=1\n");
         machine_policy(&format!(
             "network: {{mode: allowlist}}\ngrantable:\n  host: ['*.example.com', '!vault.example.com']\n  write: [{}/builds]\n  \
-             read: [./]\n  command: []\n  env: [NPM_*]",
+             read: [./]\n  command: []\n  env: [NPM_*]\n  token: [CI_*]",
             m.root.display()
         ));
         m.sh("rm -r ~/.config").succeeds();
-        for grant in ["host git.example.com", "write ~/../builds/one", "read .env", "env NPM_TOKEN"] {
+        for grant in [
+            "host git.example.com",
+            "write ~/../builds/one",
+            "read .env",
+            "env NPM_TOKEN",
+            "token CI_TOKEN --host ci.example.com",
+        ] {
             allow(&m, grant).succeeds();
         }
         let beyond = [
@@ -132,6 +138,8 @@ fn grantable_bounds_grants_a_users_policy_and_an_agents_own_settings() {
             "read ~/.aws",
             "command 'sudo ls'",
             "env GH_TOKEN",
+            "token PAY_TOKEN --host ci.example.com",
+            "token CI_KEY --host example.org",
         ];
         for grant in beyond {
             allow(&m, grant).exits(1).says("does not let users add").says("ask this machine's administrator");
