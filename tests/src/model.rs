@@ -8,6 +8,7 @@ use std::io::{self, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
+use std::time::Instant;
 
 use serde_json::{Value, json};
 
@@ -32,6 +33,7 @@ impl Step {
 struct Conversation {
     script: Vec<Step>,
     requests: Vec<Value>,
+    arrivals: Vec<Instant>,
     is_held: bool,
 }
 
@@ -65,6 +67,7 @@ impl Model {
     pub fn script(&self, steps: impl IntoIterator<Item = Step>) {
         let mut conversation = self.conversation.lock().unwrap();
         (conversation.script, conversation.requests) = (steps.into_iter().collect(), Vec::new());
+        conversation.arrivals.clear();
     }
 
     /// Keeps the agent waiting for its answers, with no command running.
@@ -74,6 +77,11 @@ impl Model {
 
     pub fn release(&self) {
         self.conversation.lock().unwrap().is_held = false;
+    }
+
+    /// When each request came.
+    pub fn arrivals(&self) -> Vec<Instant> {
+        self.conversation.lock().unwrap().arrivals.clone()
     }
 
     /// What each step returned so far, as text.
@@ -94,7 +102,7 @@ impl Model {
 }
 
 fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Result<()> {
-    let asked = crate::http::Request::read(&mut BufReader::new(&stream))?;
+    let asked = super::http::Request::read(&mut BufReader::new(&stream))?;
     let events = match asked.target() {
         "/v1/messages" => messages_events,
         "/v1/responses" => responses_events,
@@ -109,9 +117,10 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
     if offers_tools(&request) {
         let mut conversation = conversation.lock().unwrap();
         step = conversation.script.get(tool_results(&request).len()).cloned();
+        conversation.arrivals.push(Instant::now());
         conversation.requests.push(request.clone());
     }
-    crate::wait_until("the test to release the model", || !conversation.lock().unwrap().is_held);
+    super::wait::wait_until("the test to release the model", || !conversation.lock().unwrap().is_held);
     let mut reply =
         String::from("HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\nconnection: close\r\n\r\n");
     for event in events(&request, step, &format!("{:032x}", fastrand::u128(..))) {

@@ -49,11 +49,14 @@ fn build(args: &Args) -> Result<()> {
     workspace::run(cargo().args(["build", "--workspace", "--locked"]))
 }
 
-fn install_agents() -> Result<()> {
-    let agents: Vec<_> = AGENTS.lines().collect();
-    // The tests find the folder by the same name, so checkouts with other pins can share a machine.
-    let versions: Vec<_> = agents.iter().filter_map(|package| package.rsplit('@').next()).collect();
-    install_from_npm(&format!("agents-{}", versions.join("-")), &agents)
+/// The tests find the folder by the same name, so checkouts with other pins can share a machine.
+pub fn agents_dir() -> String {
+    let versions: Vec<_> = AGENTS.lines().filter_map(|package| package.rsplit('@').next()).collect();
+    format!("agents-{}", versions.join("-"))
+}
+
+pub fn install_agents() -> Result<()> {
+    install_from_npm(&agents_dir(), &AGENTS.lines().collect::<Vec<_>>())
 }
 
 /// Installs packages in a prefix of their own that is on nobody's PATH.

@@ -1,6 +1,6 @@
 //! Covering a folder but for some holes. Landlock can only allow, so keeping one folder out means granting its siblings.
 
-use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,7 @@ fn cover(path: &Path, holes: &[&Path], covering: &mut Vec<PathBuf>) {
         Some(hole) if hole.as_os_str() == path.as_os_str() => return,
         Some(_) => {}
     }
-    let mut names = BTreeSet::new();
+    let mut names = Vec::<std::ffi::OsString>::new();
     match fs::read_dir(path) {
         Ok(entries) => {
             let real =
@@ -37,9 +37,15 @@ fn cover(path: &Path, holes: &[&Path], covering: &mut Vec<PathBuf>) {
         }
         Err(_) => {}
     }
-    let mut rest = holes;
-    for child in names.into_iter().map(|name| path.join(name)) {
-        rest = &rest[rest.iter().take_while(|hole| !is_within(hole, &child) && **hole < &*child).count()..];
-        cover(&child, &rest[..rest.iter().take_while(|hole| is_within(hole, &child)).count()], covering);
+    names.sort_unstable();
+    names.dedup();
+    let step = |hole: &Path| hole.strip_prefix(path).ok()?.iter().next().map(OsStr::to_owned);
+    let (steps, mut at): (Vec<_>, _) = (holes.iter().map(|hole| step(hole).unwrap_or_default()).collect(), 0);
+    for name in names {
+        at += steps[at..].iter().take_while(|step| **step < name).count();
+        match steps[at..].iter().take_while(|step| **step == name).count() {
+            0 => covering.push(path.join(name)),
+            count => cover(&path.join(name), &holes[at..at + count], covering),
+        }
     }
 }

@@ -23,7 +23,7 @@ pub fn keeps_faithful_times(dir: BorrowedFd) -> bool {
 }
 
 /// A reading of the clock that stamps files, taken before any of them is looked at.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default, serde::Serialize, serde::Deserialize)]
 pub struct Moment(i64);
 
 impl Moment {

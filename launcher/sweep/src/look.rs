@@ -29,6 +29,8 @@ pub struct Scanner {
 pub struct OpenDir<'f> {
     fd: BorrowedFd<'f>,
     pub meta: Meta,
+    /// The moment of the launch, if that is past.
+    pub launch: Option<Moment>,
     faithful: bool,
     moment: Moment,
     numbers: &'f SpareNumbers,
@@ -54,7 +56,7 @@ impl Scanner {
         let known = self.device.filter(|(device, _)| *device == meta.device);
         let (_, faithful) =
             *self.device.insert(known.unwrap_or_else(|| (meta.device, clock::keeps_faithful_times(fd))));
-        Ok(OpenDir { fd, meta, faithful, moment, numbers, reader: &mut self.reader })
+        Ok(OpenDir { fd, meta, launch: None, faithful, moment, numbers, reader: &mut self.reader })
     }
 }
 
@@ -64,10 +66,27 @@ impl OpenDir<'_> {
         self.faithful && self.meta.device == meta.device && self.moment.settled(meta)
     }
 
+    /// Whether the file is as `known` has it, or has been as it is since before the launch.
+    fn is_same(&self, known: &Entry, meta: &Meta) -> bool {
+        let old = &known.node.meta;
+        let is_older = |launch: Moment| {
+            (old.device, old.inode) == (meta.device, meta.inode)
+                && meta.is_file()
+                && old.changed < meta.changed
+                && launch.is_after(meta.changed)
+        };
+        known.settled && old == meta || known.may_be_stale() && self.launch.is_some_and(is_older)
+    }
+
     /// The entries of a folder that holds the same names as before. Usually they are the same entries.
-    pub fn look_again(&mut self, known: &Entries) -> io::Result<Entries> {
-        let changed =
-            |entry: &Entry| !entry.settled || disk::stat(self.fd, &entry.name).ok() != Some(entry.node.meta);
+    pub fn look_again(
+        &mut self,
+        known: &Entries,
+        is_trusted: impl Fn(&Entry) -> bool,
+    ) -> io::Result<Entries> {
+        let is_same =
+            |entry: &Entry| disk::stat(self.fd, &entry.name).is_ok_and(|meta| self.is_same(entry, &meta));
+        let changed = |entry: &Entry| !is_trusted(entry) && !is_same(entry);
         let Some(first) = known.iter().position(changed) else { return Ok(known.clone()) };
         let (same, rest) = known.split_at(first);
         let placed =
@@ -97,8 +116,8 @@ impl OpenDir<'_> {
 
     pub fn look(&self, name: &CStr, known: Option<&Entry>) -> io::Result<Node> {
         let meta = disk::stat(self.fd, name)?;
-        let content = match known.filter(|known| known.settled && known.node.meta == meta) {
-            Some(known) => known.node.content.clone(),
+        let content = match known.filter(|known| self.is_same(known, &meta)) {
+            Some(known) => return Ok(known.node.clone()),
             None if meta.kind() == FileType::Symlink => {
                 Content::Link(rustix::fs::readlinkat(self.fd, name, Vec::new())?)
             }

@@ -22,8 +22,12 @@ const COMPILED: [&str; 6] = [".o", ".o.cmd", ".obj.d", ".ko", ".pyc", ".class"];
 /// Whether this folder is the top of one, or anywhere within one.
 pub fn is_dir(listing: &Listing) -> bool {
     listing.place.is_scratch()
-        && (DIRS.split(' ').any(|name| name.as_bytes() == listing.name.to_bytes())
-            || MARKERS.iter().any(|name| listing.get(name.as_bytes()).is_some()))
+        && (has_name(listing) || MARKERS.iter().any(|name| listing.get(name.as_bytes()).is_some()))
+}
+
+/// Whether it is one whatever it holds.
+pub fn has_name(listing: &Listing) -> bool {
+    DIRS.split(' ').any(|name| name.as_bytes() == listing.name.to_bytes())
 }
 
 pub fn is_file(name: &[u8], place: Place) -> bool {

@@ -12,7 +12,7 @@ use agent_shim_policy::Place;
 use gix::bstr::ByteSlice;
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::node::Node;
+use crate::node::{Content, Node};
 
 /// The listing whose entries are the roots, each named by its absolute path.
 pub const ROOTS: u32 = 0;
@@ -105,6 +105,17 @@ pub struct Entry {
     /// Equal metadata proves equal content.
     pub settled: bool,
     pub node: Node,
+}
+
+impl Entry {
+    /// Whether a launch may have taken it from the cache unseen. Nothing is kept of such a file, so all that
+    /// matters is whether it changes later, and its change time will tell.
+    pub fn may_be_stale(&self) -> bool {
+        self.settled
+            && self.place.is_scratch()
+            && self.node.meta.is_file()
+            && self.node.content == Content::Unread
+    }
 }
 
 impl Listing {

@@ -16,6 +16,19 @@ pub fn landlock_abi() -> io::Result<u32> {
     checked(abi).map(|abi| abi as u32)
 }
 
+/// Unlike the `landlock` crate it does not ask first what kind of file this is, so `access` must suit it.
+pub fn add_landlock_rule(ruleset: BorrowedFd, file: BorrowedFd, access: u64) -> io::Result<()> {
+    const PATH_BENEATH: u32 = 1;
+    #[repr(C, packed)]
+    struct PathBeneath(u64, i32);
+    let rule = PathBeneath(access, file.as_raw_fd());
+    // SAFETY: the structure is the kernel's `landlock_path_beneath_attr`, which that type of rule reads.
+    checked(unsafe {
+        libc::syscall(libc::SYS_landlock_add_rule, ruleset.as_raw_fd(), PATH_BENEATH, &raw const rule, 0u32)
+    })
+    .map(drop)
+}
+
 pub fn unshare(namespaces: UnshareFlags) -> io::Result<()> {
     // SAFETY: callers pass namespace flags only, so the descriptor table stays as it is.
     Ok(unsafe { rustix::thread::unshare_unsafe(namespaces) }?)

@@ -1,5 +1,6 @@
 //! Opening what a description names.
 
+use std::ffi::OsStr;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -16,6 +17,11 @@ pub fn handle(path: &Path) -> Result<Option<OwnedFd>> {
 /// The same, as a process with this root folder sees it.
 pub fn handle_within(root: BorrowedFd, path: &Path) -> Result<Option<OwnedFd>> {
     open(root, path, ResolveFlags::NO_SYMLINKS | ResolveFlags::IN_ROOT)
+}
+
+/// The same for one name in an open folder.
+pub fn handle_in(dir: BorrowedFd, name: &OsStr) -> Result<Option<OwnedFd>> {
+    open(dir, Path::new(name), ResolveFlags::NO_SYMLINKS)
 }
 
 fn open(dir: BorrowedFd, path: &Path, resolve: ResolveFlags) -> Result<Option<OwnedFd>> {

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
+use agent_shim_sys::sandbox::add_landlock_rule;
 use anyhow::{Context, Result, ensure};
 use landlock::{
     ABI, Access as _, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, RulesetAttr, RulesetCreated,
@@ -11,7 +12,7 @@ use landlock::{
 use rustix::fs::{FileType, OFlags, fcntl_getfl, fstat};
 use rustix::stdio::{stderr, stdin, stdout};
 
-use crate::handle::{handle, handle_within};
+use crate::handle::{handle, handle_in, handle_within};
 
 /// The rest of /dev stays closed: it holds the disks, with every secret on them.
 pub const DEVICES: [&str; 9] = [
@@ -62,7 +63,7 @@ impl Ruleset {
         let mut rules = Self::new(abi, AccessFs::ReadFile | AccessFs::ResolveUnix, true)?;
         let read = BitFlags::from(AccessFs::ReadFile);
         access.writable.iter().try_for_each(|path| rules.allow(path, read | writes(abi)))?;
-        access.readable.iter().try_for_each(|path| rules.allow(path, read))?;
+        rules.allow_reading(&access.readable)?;
         access.sockets.iter().try_for_each(|path| rules.allow(path, AccessFs::ResolveUnix.into()))?;
         rules.allow_standard_streams()?;
         Ok(rules)
@@ -103,6 +104,36 @@ impl Ruleset {
 
     fn allow(&mut self, path: &Path, access: BitFlags<AccessFs>) -> Result<()> {
         handle(path)?.map_or(Ok(()), |fd| self.allow_opened(fd.as_fd(), access))
+    }
+
+    /// Each entry of a folder that holds a secret needs a rule, and HOME can have thousands.
+    fn allow_reading(&self, paths: &[PathBuf]) -> Result<()> {
+        const FOR_ONE_THREAD: usize = 1000;
+        let (ruleset, read) = (self.descriptor()?, BitFlags::from(AccessFs::ReadFile).bits());
+        let allow = |paths: &[PathBuf]| -> Result<()> {
+            let mut folder = (None, None);
+            for path in paths {
+                let parent = path.parent().map(Path::as_os_str);
+                if parent != folder.0 {
+                    folder = (parent, path.parent().map(handle).transpose()?.flatten());
+                }
+                let file = match (&folder.1, path.file_name()) {
+                    (Some(dir), Some(name)) => handle_in(dir.as_fd(), name)?,
+                    _ => handle(path)?,
+                };
+                let added =
+                    file.map_or(Ok(()), |file| add_landlock_rule(ruleset.as_fd(), file.as_fd(), read));
+                added.with_context(|| format!("cannot allow reading {}", path.display()))?;
+            }
+            Ok(())
+        };
+        let (ours, theirs) =
+            paths.split_at(if paths.len() > FOR_ONE_THREAD { paths.len() / 2 } else { paths.len() });
+        std::thread::scope(|scope| {
+            let start = || std::thread::Builder::new().spawn_scoped(scope, || allow(theirs)).ok();
+            let helper = (!theirs.is_empty()).then(start).flatten();
+            allow(ours).and(helper.map_or_else(|| allow(theirs), |it| it.join().expect("no panic")))
+        })
     }
 
     fn allow_opened(&mut self, fd: BorrowedFd, access: BitFlags<AccessFs>) -> Result<()> {

@@ -54,7 +54,20 @@ pub fn attach(mount: &OwnedFd, path: &Path) -> Result<()> {
     {
         target = handle(path)?;
     }
+    target.map_or(Ok(()), |target| attach_to(mount, &target, path))
+}
+
+/// `target` is a handle on `path`.
+pub fn attach_to(mount: &OwnedFd, target: &OwnedFd, path: &Path) -> Result<()> {
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
-    let moved = target.map_or(Ok(()), |target| move_mount(mount, "", target, "", flags));
-    moved.with_context(|| format!("cannot mount on {}", path.display()))
+    move_mount(mount, "", target, "", flags).with_context(|| format!("cannot mount on {}", path.display()))
+}
+
+pub fn bind_onto_itself(path: &Path, is_read_only: bool) -> Result<()> {
+    let Some(target) = handle(path)? else { return Ok(()) };
+    let mount = clone_tree(&target).with_context(|| format!("cannot bind {}", path.display()))?;
+    if is_read_only {
+        make_read_only(mount.as_fd())?;
+    }
+    attach_to(&mount, &target, path)
 }

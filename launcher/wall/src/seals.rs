@@ -16,7 +16,7 @@ use rustix::stdio::{stderr, stdin, stdout};
 use rustix::thread::{LinkNameSpaceType, UnshareFlags, move_into_link_name_space};
 
 use crate::handle::handle;
-use crate::mounts::{attach, clone_tree, copy_of, new_mount, read_only_copy_of};
+use crate::mounts::{attach, attach_to, bind_onto_itself, clone_tree, copy_of, new_mount, read_only_copy_of};
 use crate::stand_ins::StandIn;
 
 /// Each detached mount takes a descriptor, and a glob may have more matches than a process has descriptors.
@@ -177,13 +177,13 @@ pub fn unseal(path: &Path) -> Result<()> {
 }
 
 pub fn freeze(path: &Path) -> Result<()> {
-    read_only_copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
+    bind_onto_itself(path, true)
 }
 
 impl Sealed {
     /// Binds a folder onto itself, so that it cannot be renamed away with the seals in it.
     pub fn pin(&self, path: &Path) -> Result<()> {
-        copy_of(path)?.map_or(Ok(()), |mount| attach(&mount, path))
+        bind_onto_itself(path, false)
     }
 
     pub fn hide(&self, path: &Path) -> Result<()> {
@@ -195,6 +195,6 @@ impl Sealed {
         };
         let mount = clone_tree(cover)?;
         make_read_only(mount.as_fd())?;
-        attach(&mount, path)
+        attach_to(&mount, &target, path)
     }
 }

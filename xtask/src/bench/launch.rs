@@ -10,11 +10,17 @@ use super::{Bench, Contender, Scratch, Table, Target, median_times};
 
 const ROUNDS: usize = 100;
 
-pub fn run(bench: &Bench) -> Result<()> {
+/// With a `claude` shim in front of `true`.
+pub fn small_repository(bench: &Bench) -> Result<Scratch> {
     let scratch = Scratch::new(bench)?;
     scratch.commit_files(200, 4096)?;
     symlink("agent-shim", scratch.bin.join("claude"))?;
     symlink("/bin/true", scratch.bin.join("claude-real"))?;
+    Ok(scratch)
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let scratch = small_repository(bench)?;
     let worktree = &*scratch.worktree.to_string_lossy();
 
     let bwrap = ["--ro-bind", "/", "/", "--dev", "/dev", "--bind", worktree, worktree, "/bin/true"];

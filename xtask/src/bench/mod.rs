@@ -5,6 +5,7 @@
 mod commands;
 mod dashboard;
 mod gate;
+mod growth;
 mod launch;
 mod linux;
 pub mod network;
@@ -14,6 +15,7 @@ mod scratch;
 mod steps;
 mod sweep;
 mod table;
+mod task;
 mod timing;
 mod trail;
 
@@ -31,6 +33,12 @@ type Benchmark = fn(&Bench) -> Result<()>;
 const BENCHMARKS: &[(&str, Benchmark)] = &[
     // In the order they run.
     ("launch", launch::run),
+    ("growth-ignored", growth::ignored_files),
+    ("growth-refs", growth::loose_refs),
+    ("growth-nested", growth::nested_repositories),
+    ("growth-home", growth::crowded_home),
+    ("growth-env", growth::secret_files),
+    ("task", task::run),
     ("gate", gate::run),
     ("sweep-linux", sweep::on_linux),
     ("sweep-shapes", sweep::on_shapes),
@@ -60,6 +68,8 @@ pub struct Args {
 pub struct Bench {
     /// The folder with the built `agent-shim`.
     pub programs: PathBuf,
+    /// Large inputs are this many times smaller, where a run only checks that a benchmark works.
+    pub divisor: usize,
 }
 
 pub fn run(args: &Args) -> Result<()> {
@@ -76,6 +86,6 @@ pub fn run(args: &Args) -> Result<()> {
     } else {
         workspace::build_release("agent-shim")?
     };
-    let bench = Bench { programs };
+    let bench = Bench { programs, divisor: if args.debug { 20 } else { 1 } };
     chosen.iter().try_for_each(|(_, benchmark)| benchmark(&bench))
 }

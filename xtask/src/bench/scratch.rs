@@ -83,6 +83,11 @@ impl Scratch {
         Some(command)
     }
 
+    /// Returns once no detached watcher is at work.
+    pub fn wait_for_sweeps(&self) -> Result<()> {
+        self.sh(r#"while agent-shim sessions --json | grep -q '"state":"active"'; do sleep 0.05; done"#)
+    }
+
     pub fn sh(&self, script: &str) -> Result<()> {
         workspace::run(self.command("sh").args(["-c", script]))
     }

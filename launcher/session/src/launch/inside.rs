@@ -1,5 +1,6 @@
 //! Inside the wall: raise it, wait for the row, exec the real agent.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::net::SocketAddr;
 use std::os::fd::AsFd;
@@ -107,13 +108,13 @@ fn excludes_file(Launch { plan, dir, .. }: &Launch, sealed: Guarded) -> Result<O
     let is_secret_anywhere = |name: &&OsStr| {
         plan.judge.secret_by_name(&plan.repo.worktree.join("any").join(name), false).is_some()
     };
-    let names: Vec<_> = sealed
-        .hidden
-        .iter()
-        .filter(|path| path.is_file())
-        .filter_map(|path| path.file_name())
-        .filter(is_secret_anywhere)
-        .collect();
+    let mut names = BTreeSet::new();
+    for (path, name) in sealed.hidden.iter().filter_map(|path| Some((path, path.file_name()?))) {
+        if !names.contains(name) && is_secret_anywhere(&name) && path.is_file() {
+            names.insert(name);
+        }
+    }
+    let names = Vec::from_iter(names);
     // Behind the second wall, more may be hidden later.
     let is_needed = !paths.is_empty() || !names.is_empty() || plan.second_wall.is_some();
     Ok(is_needed

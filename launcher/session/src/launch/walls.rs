@@ -197,9 +197,15 @@ fn seal_worktree(
     for place in places.all.iter().filter(|place| matches!(place.kind, Kind::GitConfig | Kind::Settings)) {
         place.copy.iter().try_for_each(|(_, seen)| wall::link_over(&place.path, seen, &dir.tmp()))?;
     }
+    // A file in memory is made and removed many times faster.
+    let memory = Some(real(Path::new(SHARED_MEMORY))).filter(|it| sealed.copies.contains(it));
+    let scratch = memory.filter(|it| {
+        !plan.judge.granted.covers(it) && !plan.judge.frozen.covers(it) && !plan.judge.hidden.covers(it)
+    });
+    let scratch = scratch.unwrap_or_else(|| dir.tmp());
     for path in &guarded.hidden {
         match stand_in::of(path) {
-            Some(keys) => wall::cover(path, &keys, &dir.tmp())?,
+            Some(keys) => wall::cover(path, &keys, &scratch)?,
             None => sealed.hide(path)?,
         }
     }

@@ -1,6 +1,7 @@
 //! The session's `core.excludesFile`: the operator's, and the sealed files, so that `git add -A` commits no
 //! stand-in and `git stash -u` does not fail on a mount.
 
+use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -40,8 +41,12 @@ pub fn add<'p>(home: &Path, tmp: &Path, hidden: impl Iterator<Item = &'p PathBuf
 }
 
 fn lines<'p>(paths: impl Iterator<Item = &'p PathBuf>, home: &Path) -> Vec<u8> {
-    let anchored = |path: &PathBuf| {
-        let root = Repo::discover(path.parent().unwrap_or(path), home).worktree;
+    let mut roots = HashMap::new();
+    let anchored = |path: &'p PathBuf| {
+        // Most folders are no repository, and share the answer for the one above.
+        let dir = path.parent().unwrap_or(path);
+        let dir = dir.parent().filter(|_| dir.join(".git").symlink_metadata().is_err()).unwrap_or(dir);
+        let root = roots.entry(dir).or_insert_with(|| Repo::discover(dir, home).worktree);
         line("/", path.strip_prefix(root).unwrap_or(path).as_os_str())
     };
     paths.flat_map(anchored).collect()

@@ -47,6 +47,9 @@ pub fn listed() -> impl Iterator<Item = Listed> {
     })
 }
 
+/// In a larger folder it is quicker to ask for each file.
+const MAX_NAMES: usize = 500;
+
 /// A folder, and the names in it if it can be listed.
 type Start = (PathBuf, Option<HashSet<OsString>>);
 
@@ -74,9 +77,12 @@ impl Finder {
             let mut dirs: Vec<_> =
                 env::split_paths(&moved).filter(|dir| dir.is_absolute()).chain(usual).collect();
             dirs.dedup();
-            let names = |dir: &Path| entries(dir).map(|entry| entry.file_name()).collect::<HashSet<_>>();
+            let names = |dir: &Path| {
+                entries(dir).take(MAX_NAMES).map(|entry| entry.file_name()).collect::<HashSet<_>>()
+            };
             // No names may mean that it cannot be listed.
-            let listed = |dir: PathBuf| (Some(names(&dir)).filter(|names| !names.is_empty()), dir);
+            let listed =
+                |dir: PathBuf| (Some(names(&dir)).filter(|names| (1..MAX_NAMES).contains(&names.len())), dir);
             dirs.into_iter().filter(|dir| dir.exists()).map(listed).map(|(names, dir)| (dir, names)).collect()
         });
         let first = Path::new(rest).iter().next();

@@ -15,11 +15,14 @@ use crate::clock::Moment;
 use crate::format::{Stored, Tag, Writer};
 use crate::node::Hash;
 use crate::store::{Area, Store};
-use crate::{clock, format};
+use crate::{clock, format, pool};
 
 const TAG: Tag = b"agent-shim git folder 1\n";
 /// A pass that overlaps `git pack-refs` can miss a ref in both its places, so passes go on until two agree.
 const MAX_PASSES: usize = 8;
+
+/// With more folders than this, all threads read their caches and find those that have not changed.
+const FEW: usize = 16;
 
 /// Git folders at one moment. All that they held is in the store.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -60,34 +63,66 @@ struct Folder {
     /// The bytes that are kept, and those that are not.
     sizes: [u64; 2],
     is_saved: bool,
+    /// During a capture: a look has found that already.
+    is_unchanged: bool,
 }
 
 impl Keeper {
     /// `folders` are common git folders, which need not exist. The first has the first claim on `max_size`.
     pub fn open(store: &Store, folders: impl IntoIterator<Item = Vec<u8>>, max_size: u64) -> Self {
-        let open = |path: Vec<u8>| {
-            let seen = load(store, &cache_of(store, &path)).unwrap_or_else(|_| unseen(&path));
-            Folder { sizes: seen.sizes(), path, seen, is_saved: true }
-        };
-        Self { folders: folders.into_iter().map(open).collect(), max_size, last_capture: None }
+        let mut keeper = Self { folders: Vec::new(), max_size, last_capture: None };
+        folders.into_iter().for_each(|path| keeper.add(&path));
+        keeper.for_each(|folder| {
+            if let Ok(seen) = load(store, &cache_of(store, &folder.path)) {
+                (folder.sizes, folder.seen) = (seen.sizes(), seen);
+            }
+        });
+        keeper
+    }
+
+    /// The same after a time in which other keepers may have captured.
+    pub(super) fn resumed(self) -> Self {
+        Self { last_capture: None, ..self }
+    }
+
+    pub(super) fn state(&self) -> State {
+        State {
+            folders: self.folders.iter().map(|it| (it.path.clone(), it.root())).collect(),
+            is_late: false,
+        }
+    }
+
+    fn for_each(&mut self, work: impl Fn(&mut Folder) + Sync) {
+        pool::map(self.folders.chunks_mut(FEW).collect(), |some, _: &mut ()| some.iter_mut().for_each(&work));
     }
 
     pub(super) fn add(&mut self, path: &[u8]) {
-        self.folders.push(Folder { path: path.into(), seen: unseen(path), sizes: [0, 0], is_saved: true });
+        self.folders.push(Folder {
+            path: path.into(),
+            seen: unseen(path),
+            sizes: [0, 0],
+            is_saved: true,
+            is_unchanged: false,
+        });
     }
 
     pub fn capture(&mut self, store: &mut Store, care: Care) -> Result<State> {
-        let (began, mut state, mut allowance) = (Moment::now(), State::default(), self.max_size);
+        let (began, mut is_late, mut allowance) = (Moment::now(), false, self.max_size);
+        if self.folders.len() > FEW {
+            self.for_each(|folder| folder.is_unchanged = folder.look(store, care).is_ok());
+        }
         for folder in &mut self.folders {
-            let earliest = folder.capture(store, care, allowance).inspect_err(|_| folder.forget());
+            let earliest = match std::mem::take(&mut folder.is_unchanged) {
+                true => Ok(i64::MAX),
+                false => folder.capture(store, care, allowance).inspect_err(|_| folder.forget()),
+            };
             let earliest =
                 earliest.with_context(|| format!("cannot keep {}", disk::as_path(&folder.path).display()))?;
-            state.is_late |= self.last_capture.is_some_and(|last| last.is_after(earliest));
-            state.folders.push((folder.path.clone(), folder.root()));
+            is_late |= self.last_capture.is_some_and(|last| last.is_after(earliest));
             allowance = allowance.saturating_sub(folder.sizes[0]);
         }
         self.last_capture = Some(began);
-        Ok(state)
+        Ok(State { is_late, ..self.state() })
     }
 
     /// How many bytes found no room at the last capture.
@@ -116,6 +151,14 @@ impl Folder {
 
     fn forget(&mut self) {
         (self.seen, self.sizes) = (unseen(&self.path), [0, 0]);
+    }
+
+    /// Fails unless a capture would find nothing new.
+    fn look(&mut self, store: &Store, care: Care) -> io::Result<()> {
+        let (parent, _) = disk::parent_of(&self.path)?;
+        let mut scan = Scan::new(store, care, Some(Moment::now()), 0);
+        scan.only_looks = true;
+        scan.run(parent.as_fd(), &mut self.seen).map(drop)
     }
 
     /// Returns the time of the earliest change that it found.

@@ -100,6 +100,12 @@ impl GitRecord {
         Ok((record, keeper))
     }
 
+    /// The keeper that made the first capture, if no later one has found anything else. Otherwise a new one.
+    pub fn resume(&self, first: Option<Keeper>, store: &Store) -> Keeper {
+        let is_current = |keeper: &Keeper| keeper.state() == self.last;
+        first.filter(is_current).map_or_else(|| self.keeper(store), Keeper::resumed)
+    }
+
     pub fn follows(&self, folder: &[u8]) -> bool {
         self.first.folders.iter().any(|(path, _)| path == folder)
     }

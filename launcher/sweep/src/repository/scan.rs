@@ -12,6 +12,7 @@ use super::listing::{Content, EMPTY, Entry, MAX_READ};
 use crate::clock::Moment;
 use crate::hashing::Reader;
 use crate::node::Hash;
+use crate::pool;
 use crate::progress::Progress;
 use crate::store::{Batch, Pack, Room, Store};
 
@@ -20,6 +21,8 @@ const MAX_DEPTH: usize = 64;
 const MAX_NAMES: usize = 4_000_000;
 /// A quick pass looks at the files of an unchanged folder only if they are this few.
 const FEW: usize = 24;
+/// The files of a larger folder are looked at by all threads, this many at a time.
+const STRETCH: usize = 1000;
 /// Git touches a pack whenever it would have written one of its objects. A larger one is not read again for that.
 const LARGE_PACK: u64 = 16 << 20;
 /// After this many files the rest go into a pack of the store's.
@@ -125,6 +128,8 @@ pub struct Scan<'s> {
     names: usize,
     written: usize,
     stored: u64,
+    /// It stops with an error at the first difference, and leaves all as it was.
+    pub only_looks: bool,
     /// Whether anything was not as the last pass left it.
     pub is_stirred: bool,
     /// The earliest change time of the files, other than objects, that now hold something else.
@@ -145,6 +150,7 @@ impl<'s> Scan<'s> {
             names: 0,
             written: 0,
             stored: 0,
+            only_looks: false,
             is_stirred: false,
             earliest_change: i64::MAX,
         }
@@ -173,6 +179,9 @@ impl<'s> Scan<'s> {
         let is_touched = is_object && (meta.inode, meta.size) == (seen.meta.inode, seen.meta.size);
         if !meta.is_dir() && (is_same || is_touched && self.care < trust) {
             return Ok(false);
+        }
+        if self.only_looks && !is_same {
+            return Err(io::ErrorKind::Other.into());
         }
         self.is_stirred |= !is_same;
         (seen.meta, seen.settled) = (meta, self.moment.is_some_and(|moment| moment.settled(&meta)));
@@ -212,8 +221,10 @@ impl<'s> Scan<'s> {
             return Ok(seen.entry.content.clone());
         }
         let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let Ok(dir) = rustix::fs::openat(parent, &seen.entry.name[..], flags, Mode::empty()) else {
-            return Ok(Content::Unread);
+        let dir = match rustix::fs::openat(parent, &seen.entry.name[..], flags, Mode::empty()) {
+            Err(error) if self.only_looks => return Err(error.into()),
+            Err(_) => return Ok(Content::Unread),
+            Ok(dir) => dir,
         };
         let mut is_changed = seen.entry.dir().is_none();
         if !is_same {
@@ -229,8 +240,11 @@ impl<'s> Scan<'s> {
         let follows = |inner: &Seen| {
             zone == Zone::Top && matches!(&inner.entry.name[..], b"objects" | b"lfs" | b"logs" | b"hooks")
         };
+        let is_large = seen.inside.len() > STRETCH && !(is_same && is_trusted);
+        let unchanged = if is_large { unchanged_files(dir.as_fd(), &seen.inside) } else { Vec::new() };
         for is_later in [false, true] {
-            for inner in seen.inside.iter_mut().filter(|inner| follows(inner) == is_later && is_due(inner)) {
+            let rest = seen.inside.iter_mut().enumerate().filter(|(at, _)| unchanged.get(*at) != Some(&true));
+            for (_, inner) in rest.filter(|(_, inner)| follows(inner) == is_later && is_due(inner)) {
                 if !is_later || self.is_stirred || self.care > Care::Quick {
                     let zone = zone.of(&inner.entry.name).unwrap_or(Zone::Other);
                     is_changed |= self.visit(dir.as_fd(), inner, zone, depth + 1)?;
@@ -292,6 +306,26 @@ impl<'s> Scan<'s> {
         }
         Ok(hash)
     }
+}
+
+/// For each name, whether it is a file that is as the last pass found it.
+fn unchanged_files(dir: BorrowedFd, inside: &[Seen]) -> Vec<bool> {
+    let mut unchanged = vec![false; inside.len()];
+    pool::map(
+        inside.chunks(STRETCH).zip(unchanged.chunks_mut(STRETCH)).collect(),
+        |(files, answers), _: &mut ()| {
+            // Threads that share a descriptor contend for its count.
+            let Ok(dir) = rustix::fs::openat(dir, c".", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()) else {
+                return;
+            };
+            for (seen, answer) in files.iter().zip(answers) {
+                *answer = seen.settled
+                    && seen.meta.is_file()
+                    && disk::stat(&dir, &seen.entry.name[..]).ok() == Some(seen.meta);
+            }
+        },
+    );
+    unchanged
 }
 
 /// Makes `inside` hold these sorted names, with what is known of each. Returns whether any came or went.

@@ -13,6 +13,7 @@ use agent_shim_policy::Exemption;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::clock::Moment;
 use crate::format::{Stored, Tag, Writer};
 use crate::pool;
 use crate::rules::{Root, SessionRules};
@@ -32,6 +33,8 @@ pub struct Saved {
     /// Tracked paths that were not on disk.
     pub absent: Tracked,
     pub history: Option<History>,
+    /// When the walk began.
+    pub moment: Moment,
 }
 
 /// Some of a tree's listings. The parts of a file are in no order.

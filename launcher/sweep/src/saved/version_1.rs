@@ -56,6 +56,14 @@ impl Saved {
             undo_max_size,
             probe_required,
         };
-        super::Saved { tree: Tree::default(), rules, roots, global, absent, history }
+        super::Saved {
+            tree: Tree::default(),
+            rules,
+            roots,
+            global,
+            absent,
+            history,
+            moment: Default::default(),
+        }
     }
 }

@@ -7,6 +7,7 @@ use agent_shim_fs::disk;
 use agent_shim_fs::git::history::History;
 use agent_shim_fs::git::objects::Objects;
 use agent_shim_policy::Reason;
+use agent_shim_sys::sync::locked;
 use anyhow::Result;
 
 use super::Snapshot;
@@ -43,13 +44,14 @@ impl Snapshot {
             let size = indicatif::DecimalBytes(keeper.unkept());
             format!("undo cannot restore {size} of git's history; raise undo.max_size or free some space")
         }));
+        self.keeper = Some(keeper).into();
         Ok(())
     }
 
     /// `was_idle` says that the session has done nothing since the last capture.
     pub(super) fn sweep_git(&self, store: &mut Store, was_idle: bool) -> Result<Option<GitRecord>> {
         let Some(mut record) = GitRecord::load(store, &self.session)? else { return Ok(None) };
-        let mut keeper = record.keeper(store);
+        let mut keeper = record.resume(locked(&self.keeper).take(), store);
         record.finish(store, &mut keeper, Evidence { was_idle, judge: &self.saved.rules.judge })?;
         Ok(Some(record))
     }

@@ -130,8 +130,8 @@ pub(super) fn survey(
     // Git reads and runs these, so they are guarded wherever the session can write, in the worktree or not.
     let is_in_reach = |path: &Vec<u8>| extent.judge.rule_outside(disk::as_path(path)).grant.is_ok();
     settings.referenced.retain(|path| disk::beneath(worktree, path).is_some() || is_in_reach(path));
-    let (mut tree, roots) =
-        record(&Walk::new(&rules, &tracked, &known, pass), first_roots(extent), settings.referenced);
+    let walk = Walk::new(&rules, &tracked, &known, pass);
+    let (moment, (mut tree, roots)) = (walk.moment, record(&walk, first_roots(extent), settings.referenced));
     tree.store = known.store;
     drop(known);
     let unlistable = guarded::unlistable(&tree, extent.has_seals)?;
@@ -143,6 +143,7 @@ pub(super) fn survey(
     let saved = Saved {
         absent: absent(&tracked, &tree, &rules),
         history: git.map(|(git_dir, common_dir)| History::read(git_dir, common_dir, settings.object_hash)),
+        moment,
         tree,
         rules,
         roots,
@@ -154,7 +155,7 @@ pub(super) fn survey(
         session: extent.session.to_owned(),
         notices,
         is_late: false,
-
+        keeper: Default::default(),
         _in_use: None,
     })
 }

@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use agent_shim_fs::disk;
 use agent_shim_policy::{Author, Exemption, Ruling};
@@ -20,6 +21,7 @@ pub use observer::{Observer, Standing};
 use crate::need::{Allowance, Need};
 use crate::node::Content;
 use crate::record::Record;
+use crate::repository::Keeper;
 use crate::review::Review;
 use crate::saved::Saved;
 use crate::steps::{Entry as Line, Journal, Seal, Timeline, lifts};
@@ -40,6 +42,8 @@ pub struct Snapshot {
     pub(crate) is_late: bool,
     /// Its lock keeps the saved snapshot from being pruned.
     pub(crate) _in_use: Option<File>,
+    /// What the launch read of git's folders, which spares the sweep reading it back.
+    keeper: Mutex<Option<Keeper>>,
 }
 
 impl Snapshot {
@@ -55,7 +59,7 @@ impl Snapshot {
             session: session.to_owned(),
             notices: Vec::new(),
             is_late: true,
-
+            keeper: Mutex::default(),
             _in_use: Some(file),
         })
     }
@@ -188,9 +192,9 @@ impl Snapshot {
     }
 
     fn record_again(&self, store: &mut Store) -> Tree {
-        let Saved { tree: known, rules, roots, absent, .. } = &self.saved;
+        let Saved { tree: known, rules, roots, absent, moment, .. } = &self.saved;
         let mut tree = Tree::default();
-        Walk::new(rules, absent, known, Pass::Sweep).record(roots, &mut tree);
+        Walk::new(rules, absent, known, Pass::Sweep(*moment)).record(roots, &mut tree);
 
         let unread = |entry: &Entry| entry.node.content == Content::Unread;
         let all = tree.numbers();

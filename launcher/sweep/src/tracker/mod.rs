@@ -187,7 +187,8 @@ impl<'s> Tracker<'s> {
         let saved = &self.launch.saved;
         let only = changed.map(|changed| Revisit::of(&self.tree, changed));
         let mut roots = Vec::new();
-        let walk = Walk::new(&saved.rules, &self.tracked, &self.tree, Pass::Sweep).only(only.as_ref());
+        let walk =
+            Walk::new(&saved.rules, &self.tracked, &self.tree, Pass::Sweep(saved.moment)).only(only.as_ref());
         let mut listings = walk.listings(&saved.roots, &mut roots);
         listings.push((ROOTS, Listing { entries: roots.into(), ..Listing::default() }));
         let numbers: Vec<_> = listings.iter().map(|(number, _)| *number).collect();

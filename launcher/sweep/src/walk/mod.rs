@@ -23,14 +23,14 @@ use crate::node::Node;
 use crate::progress::Counter;
 use crate::rules::{Root, SessionRules};
 use crate::tree::{Closure, Entry, Gap, InOrder, Listing, ROOTS, SpareNumbers, Tree};
-use crate::{need, pool};
+use crate::{need, pool, remakeable};
 
 /// Four times `PATH_MAX`. A folder with a longer path is not looked into, and the sweep is incomplete.
 const MAX_PATH: usize = 16 << 10;
 /// A folder is one thread's work, so the files of a larger one are better hashed later, by all.
 const MAX_HASHED_AT_ONCE: usize = 2000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 pub enum Pass {
     /// Reads the ignore files and indexes. `known` is only a cache.
     Launch {
@@ -39,8 +39,14 @@ pub enum Pass {
         /// Files are to be hashed, and no allowance has to wait for their sizes.
         hashes_only: bool,
     },
-    /// Takes them from `known`, the record from launch.
-    Sweep,
+    /// Takes them from `known`, the record from a launch at this moment.
+    Sweep(Moment),
+}
+
+impl Pass {
+    fn launch(self) -> Option<Moment> {
+        if let Self::Sweep(moment) = self { Some(moment) } else { None }
+    }
 }
 
 pub struct Walk<'w> {
@@ -49,7 +55,7 @@ pub struct Walk<'w> {
     known: &'w Tree,
     pass: Pass,
     numbers: SpareNumbers,
-    moment: Moment,
+    pub moment: Moment,
     only: Option<&'w Revisit>,
 }
 
@@ -83,6 +89,10 @@ struct Job<'w> {
     known: Option<&'w Listing>,
     /// Its entries are taken from `known` unseen.
     is_passed: bool,
+    /// `known` has the same names.
+    is_proven: bool,
+    /// It is, or lies in, a folder that a tool can make again.
+    is_remakeable: bool,
 }
 
 impl<'w> Job<'w> {
@@ -131,7 +141,7 @@ impl<'w> Walk<'w> {
             let Some(entry) = self.root(&mut worker, root, known) else { continue };
             if entry.node.meta.is_dir() {
                 let frame = Arc::new(Frame::above(self.rules, &root.path, self.tracked, digest));
-                jobs.extend(self.descend(&entry, known, (ROOTS, b""), &frame));
+                jobs.extend(self.descend(&entry, known, (ROOTS, b"", false), &frame));
             }
             entries.push(entry);
         }
@@ -178,8 +188,20 @@ impl<'w> Walk<'w> {
             self.descend_all(job, listing, &Arc::new(frame), jobs);
             return Ok(());
         }
+        let is_taken_on_trust =
+            |entry: &Entry| job.is_remakeable && self.pass.launch().is_none() && entry.may_be_stale();
+        // Most folders are leaves, and the look at one from above then says all.
+        if let Some(known) = job.known.filter(|known| {
+            let adds_no_rules = !known.marks.ignore_file && !known.marks.has_dot_git();
+            let same_rules = self.pass.launch().is_some() || known.digest == job.frame.digest;
+            job.is_proven && adds_no_rules && same_rules && known.entries.iter().all(is_taken_on_trust)
+        }) {
+            listing.clone_from(known);
+            return Ok(());
+        }
         let fd = worker.cursor.list(&job.path)?;
         let mut dir = worker.scanner.dir(fd.as_fd(), self.moment, &self.numbers)?;
+        dir.launch = self.pass.launch();
         let unchanged = job.known.filter(|known| known.proof == Some(dir.meta));
         let fresh = if unchanged.is_some() { None } else { Some(disk::names(fd.as_fd())?) };
         listing.proof = dir.settled(&dir.meta).then_some(dir.meta);
@@ -187,17 +209,19 @@ impl<'w> Walk<'w> {
             unchanged.map_or_else(|| Marks::of(fresh.as_deref().unwrap_or(&[])), |known| known.marks);
         let (setting, index) = match (self.pass, job.known) {
             (Pass::Launch { .. }, _) => job.frame.survey(self.rules, &job.path, job.place, listing.marks),
-            (Pass::Sweep, Some(known)) => (known.setting.clone(), None),
-            (Pass::Sweep, None) => (setting_of_new(self.rules, &job.path, listing.marks, self.known), None),
+            (Pass::Sweep(_), Some(known)) => (known.setting.clone(), None),
+            (Pass::Sweep(_), None) => {
+                (setting_of_new(self.rules, &job.path, listing.marks, self.known), None)
+            }
         };
         let frame = Arc::new(job.frame.enter(self.rules, &job.path, job.place, &setting, index));
         (listing.place, listing.digest, listing.setting) = (job.place, frame.digest, setting);
 
         let same_rules = |known: &&Listing| {
-            known.place == job.place && (self.pass == Pass::Sweep || known.digest == frame.digest)
+            known.place == job.place && (self.pass.launch().is_some() || known.digest == frame.digest)
         };
         listing.entries = match (unchanged.filter(same_rules), fresh) {
-            (Some(known), _) => dir.look_again(&known.entries)?,
+            (Some(known), _) => dir.look_again(&known.entries, is_taken_on_trust)?,
             (None, fresh) => {
                 let names = fresh.map_or_else(|| disk::names(fd.as_fd()), Ok)?;
                 let placed = self.place_all(job, listing, &frame, names);
@@ -215,7 +239,12 @@ impl<'w> Walk<'w> {
     fn descend_all(&self, job: &Job<'w>, listing: &Listing, frame: &Arc<Frame<'w>>, jobs: &mut Vec<Job<'w>>) {
         let mut known = InOrder(job.known_entries());
         for entry in listing.entries.iter().filter(|entry| entry.node.meta.is_dir()) {
-            jobs.extend(self.descend(entry, known.get(&entry.name), (job.number, &job.path), frame));
+            jobs.extend(self.descend(
+                entry,
+                known.get(&entry.name),
+                (job.number, &job.path, job.is_remakeable),
+                frame,
+            ));
         }
     }
 
@@ -229,7 +258,7 @@ impl<'w> Walk<'w> {
     ) -> Vec<Placed> {
         let hashes =
             matches!(self.pass, Pass::Launch { hashes_only: true, .. }) && names.len() <= MAX_HASHED_AT_ONCE;
-        let mut at_launch = InOrder(if self.pass == Pass::Sweep { job.known_entries() } else { &[] });
+        let mut at_launch = InOrder(if self.pass.launch().is_some() { job.known_entries() } else { &[] });
         let (mut path, tracked) = (job.path.clone(), frame.tracked_in(&job.path));
         let placed = names.into_iter().filter_map(|(name, kind)| {
             path.truncate(job.path.len());
@@ -239,7 +268,7 @@ impl<'w> Walk<'w> {
                 Some(entry) => entry.place.tracked,
                 None => tracked.cover(name.to_bytes(), kind),
             };
-            let was = (self.pass == Pass::Sweep).then(|| before.map(|entry| entry.place).unwrap_or_default());
+            let was = self.pass.launch().map(|_| before.map(|entry| entry.place).unwrap_or_default());
             let place = frame.place(self.rules, listing.marks, (&path, kind), tracked, was);
             let hash_at_once = hashes && kind == FileType::RegularFile && need::follows_the_allowance(place);
             (before.is_some() || self.rules.records(place, (job.place, listing.marks), name.to_bytes(), kind))
@@ -253,7 +282,7 @@ impl<'w> Walk<'w> {
         &self,
         entry: &Entry,
         known: Option<&'w Entry>,
-        (parent, parent_path): (u32, &[u8]),
+        (parent, parent_path, is_remakeable): (u32, &[u8], bool),
         frame: &Arc<Frame<'w>>,
     ) -> Option<Job<'w>> {
         let number = entry.node.listing()?;
@@ -262,7 +291,14 @@ impl<'w> Walk<'w> {
         if only.is_some_and(|only| !only.on_the_way.contains(&number)) {
             return None;
         }
+        let known = known.and_then(|known| self.known.inside(known));
+        let is_still_remakeable = |it: &Listing| {
+            remakeable::is_dir(it) && (it.proof == Some(entry.node.meta) || remakeable::has_name(it))
+        };
         Some(Job {
+            is_proven: known.is_some_and(|it| it.proof == Some(entry.node.meta) && it.place == entry.place),
+            is_remakeable: entry.place.is_scratch()
+                && (is_remakeable || known.is_some_and(is_still_remakeable)),
             is_passed: only.is_some_and(|only| !only.changed.contains(&number)),
             number,
             parent,
@@ -270,7 +306,7 @@ impl<'w> Walk<'w> {
             path: disk::join(parent_path, entry.name.to_bytes()),
             place: entry.place,
             frame: Arc::clone(frame),
-            known: known.and_then(|known| self.known.inside(known)),
+            known,
         })
     }
 }

@@ -7,6 +7,7 @@ mod commits;
 mod diff;
 mod git;
 mod git_config;
+mod growth;
 mod judge;
 pub mod random;
 mod repository;

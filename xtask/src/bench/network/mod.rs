@@ -23,22 +23,21 @@ const LAUNCHES: usize = 100;
 #[derive(clap::Subcommand)]
 pub enum Part {
     /// The benchmark itself, once inside the namespace
-    Measure { programs: PathBuf },
-    /// The same for the benchmark of tokens
-    Tokens { programs: PathBuf },
+    Measure { benchmark: String, programs: PathBuf, divisor: usize },
     /// The client, which runs behind each wall
     Client { load: Load, server: String },
 }
 
 pub fn run(bench: &Bench) -> Result<()> {
-    in_namespace(bench, "measure")
+    offline(bench, "network")
 }
 
 pub fn with_tokens(bench: &Bench) -> Result<()> {
-    in_namespace(bench, "tokens")
+    offline(bench, "tokens")
 }
 
-fn in_namespace(bench: &Bench, part: &str) -> Result<()> {
+/// Runs `benchmark` in a new process, within the namespace.
+pub fn offline(bench: &Bench, benchmark: &str) -> Result<()> {
     let script = format!(
         r#"PATH=$PATH:/usr/sbin:/sbin; ip link set lo up && ip address add {ADDRESS}/32 dev lo &&
            ulimit -n "$(ulimit -Hn)" && exec setpriv --inh-caps=-all -- "$@""#
@@ -48,13 +47,21 @@ fn in_namespace(bench: &Bench, part: &str) -> Result<()> {
         command.args(["--map-current-user", "--keep-caps"]);
     }
     command.args(["--net", "sh", "-c", &script, "sh"]).arg(env::current_exe()?);
-    workspace::run(command.args(["network", part]).arg(&bench.programs))
+    workspace::run(
+        command.args(["network", "measure", benchmark]).arg(&bench.programs).arg(bench.divisor.to_string()),
+    )
 }
 
 pub fn run_part(part: Part) -> Result<()> {
     match part {
-        Part::Measure { programs } => measure(&Bench { programs }),
-        Part::Tokens { programs } => tokens::measure(&Bench { programs }),
+        Part::Measure { benchmark, programs, divisor } => {
+            let measure = match &*benchmark {
+"task" => super::task::measure,
+"tokens" => tokens::measure,
+_ => measure,
+};
+            measure(&Bench { programs, divisor })
+        }
         Part::Client { load, server } => load.apply(&server),
     }
 }
