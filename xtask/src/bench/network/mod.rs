@@ -56,10 +56,10 @@ pub fn run_part(part: Part) -> Result<()> {
     match part {
         Part::Measure { benchmark, programs, divisor } => {
             let measure = match &*benchmark {
-"task" => super::task::measure,
-"tokens" => tokens::measure,
-_ => measure,
-};
+                "task" => super::task::measure,
+                "tokens" => tokens::measure,
+                _ => measure,
+            };
             measure(&Bench { programs, divisor })
         }
         Part::Client { load, server } => load.apply(&server),

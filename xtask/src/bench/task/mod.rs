@@ -2,6 +2,7 @@
 //!
 //! The tests' scripted model drives the tests' copies of them, in a network namespace that has only loopback.
 
+#[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../../../../tests/src/http.rs"]
 mod http;
 #[expect(dead_code, reason = "the tests use the rest")]
