@@ -114,7 +114,8 @@ fn serve(mut stream: TcpStream, conversation: &Mutex<Conversation>) -> io::Resul
     };
     let request: Value = serde_json::from_slice(&asked.body)?;
     let mut step = None;
-    if offers_tools(&request) {
+    // Codex's request for a title offers some, but not the script's.
+    if offers_tools(&request) && !tool_results(&request).iter().any(|it| it.starts_with("unsupported call")) {
         let mut conversation = conversation.lock().unwrap();
         step = conversation.script.get(tool_results(&request).len()).cloned();
         conversation.arrivals.push(Instant::now());

@@ -69,7 +69,7 @@ pub trait Adapter: Sync {
         Ok(Vec::new())
     }
 
-    /// The hook's output that runs this call with no question, if the agent's own sandbox would have.
+    /// The hook's output that runs this call with no question.
     fn approval(&self, _hook_input: &Value) -> Option<Value> {
         None
     }
@@ -186,6 +186,10 @@ pub struct Needs {
     pub guard_hooks: Vec<String>,
     /// Where its own process keeps its cache, since commands can write the usual one.
     pub own_cache: Option<PathBuf>,
+    /// Whether an editor's extension works with it. It deletes the lock file of one that it cannot signal.
+    pub has_editor: bool,
+    /// Whether it asks the operator even before a command that only reads, which the gate then approves.
+    pub asks_before_reading: bool,
     /// Scripts, by name, that go on PATH in place of programs that cannot work inside the walls.
     pub stand_ins: &'static [(&'static str, &'static str)],
 }
@@ -258,6 +262,8 @@ pub enum Action {
     Write(PathBuf),
     /// The agent's own sandbox would not have held the call: the operator is being asked, or has a rule for it.
     Escalation,
+    /// The same, where the operator is being asked about this shell line and no rule of theirs calls for that.
+    Question(String),
 }
 
 pub struct HookQuery {

@@ -44,6 +44,14 @@ pub fn telling(hook_input: &Value, text: &str) -> Value {
     json!({"hookSpecificOutput": {"hookEventName": hook_input["hook_event_name"], "additionalContext": text}})
 }
 
+/// What a shell call that has just ended printed.
+pub fn shell_output(hook_input: &Value) -> String {
+    let response = &hook_input["tool_response"];
+    let parts = [response, &response["stdout"], &response["stderr"], &hook_input["error"]];
+    let texts = parts.into_iter().filter_map(Value::as_str).filter(|_| hook_input["tool_name"] == "Bash");
+    texts.collect::<Vec<_>>().join("\n")
+}
+
 /// A resumed conversation keeps it.
 fn conversation(hook_input: &Value) -> String {
     hook_input["session_id"].as_str().unwrap_or_default().chars().take(200).collect()

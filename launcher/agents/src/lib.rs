@@ -4,6 +4,7 @@ mod adapter;
 mod claude;
 mod codex;
 mod described;
+pub mod desktop;
 mod endpoint;
 mod flags;
 mod generic;
@@ -18,5 +19,6 @@ mod source;
 pub use adapter::{
     Action, Adapter, Call, InputFilter, Invocation, McpServer, Needs, Purpose, Request, SessionInfo,
 };
+pub use endpoint::endpoint;
 pub use profile::{Anchors, Profile};
 pub use registry::{Agent, every_exemption};

@@ -21,6 +21,8 @@ pub(crate) enum Request {
     /// These paths are about to be put back.  An empty message follows when they are.
     Rewind(Vec<Vec<u8>>),
     Grant(GrantChange),
+    /// Asks for the names of the grants that are not saved.
+    ListOnce,
 }
 
 /// The grants file is up to date by the time that this is sent.
@@ -88,6 +90,12 @@ pub fn look(state: &Path, id: SessionId, is_full: bool) -> Result<bool> {
 pub fn change_grant(state: &Path, id: SessionId, change: &GrantChange) -> Result<Option<GrantOutcome>> {
     let stream = ask(state, id, &Request::Grant(change.clone()))?;
     Ok(stream.map(|stream| wire::receive(&stream)).transpose()?)
+}
+
+/// The names of what the session was granted `--once`. One that is not quite running has none.
+pub fn granted_once(state: &Path, id: SessionId) -> Result<Vec<String>> {
+    let stream = ask(state, id, &Request::ListOnce)?;
+    Ok(stream.map(|stream| wire::receive(&stream)).transpose()?.unwrap_or_default())
 }
 
 /// While it lasts, the agent's next call and next command wait.

@@ -20,6 +20,7 @@ use crate::plan::tmp::{SHARED_MEMORY, TMP};
 pub const VARIABLE: &str = "AGENT_SHIM_SESSION";
 /// Even headless, Chromium needs a profile that it can write.
 pub const BROWSER_VARIABLE: &str = "CHROME_CONFIG_HOME";
+pub const GRADLE_VARIABLE: &str = "GRADLE_OPTS";
 pub const RUNTIME_VARIABLE: &str = "XDG_RUNTIME_DIR";
 /// Among the copies: the settings of git's that hold in this session alone, where no mount can be had.
 pub const HELD_CONFIG: &str = "git-config";

@@ -28,6 +28,7 @@ impl Subject<'_> {
     pub fn record(&self, trail: &Trail, findings: &Findings, verdict: Verdict) -> Result<()> {
         let violations = findings.violations.iter().map(|it| Event::Violation {
             path: it.path.to_string_lossy().into(),
+            change: it.kind.and_then(|kind| serde_json::json!(kind).as_str().map(Into::into)),
             rule: it.rule.clone().into(),
             author: it.author.clone(),
         });
@@ -68,7 +69,7 @@ impl Subject<'_> {
             findings
                 .violations
                 .iter()
-                .for_each(|it| detail(format_args!("{}{}: {}", it.path.display(), it.author, it.rule)));
+                .for_each(|it| detail(format_args!("{}{}: {}", it.path.display(), it.author, it.reason())));
         }
     }
 }

@@ -174,6 +174,12 @@ impl Project {
             );
             Ok(taken.iter().map(|name| format!("revoked {name} from {worktree}")).collect())
         })?;
+        if grant.is_none() {
+            let mut once = running::granted_once(&self.dirs, &self.worktree)?;
+            once.retain(|name| !taken.contains(name));
+            once.iter().try_for_each(|name| print(format_args!("revoked {name}, which was granted `--once`")))?;
+            taken.extend(once);
+        }
         let mut was_granted = !taken.is_empty();
         // One that is not saved may have been granted `--once`.
         let revoked = if was_granted {

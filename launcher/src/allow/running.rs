@@ -1,5 +1,6 @@
 //! Taking a grant, or its revocation, to the project's running sessions.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -41,6 +42,15 @@ pub fn tell(dirs: &Dirs, project: &Path, only: Option<&str>, change: &GrantChang
         }
     }
     Ok(holds)
+}
+
+/// The names of what the sessions in this worktree were granted `--once`.
+pub fn granted_once(dirs: &Dirs, project: &Path) -> Result<BTreeSet<String>> {
+    let mut names = BTreeSet::new();
+    for session in Trail::open(&dirs.state)?.open_sessions()?.iter().filter(|it| Path::new(&it.worktree) == project) {
+        names.extend(live::granted_once(&dirs.state, session.id.parse()?)?);
+    }
+    Ok(names)
 }
 
 /// `None` if the project's grants are not the session's. In a linked worktree, a path means that worktree's own.

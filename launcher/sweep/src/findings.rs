@@ -43,6 +43,8 @@ pub struct Violation {
     pub author: Author,
     /// What broke the rule is the change to the file at that path, and not, say, a commit of it.
     pub is_change: bool,
+    /// What became of the file.
+    pub kind: Option<ChangeKind>,
 }
 
 /// Where the session's own repository went, as the report has it.
@@ -76,7 +78,12 @@ impl Findings {
 
 impl Violation {
     pub fn new(path: impl Into<PathBuf>, rule: Reason, was: Option<Fingerprint>) -> Self {
-        Self { path: path.into(), rule, was, author: Author::Unknown, is_change: false }
+        Self { path: path.into(), rule, was, author: Author::Unknown, is_change: false, kind: None }
+    }
+
+    /// The rule, and what became of the file.
+    pub fn reason(&self) -> String {
+        format!("{}{}", self.rule, self.kind.map(|kind| format!("; {kind}")).unwrap_or_default())
     }
 }
 

@@ -112,6 +112,18 @@ pub fn wait_status(pidfd: BorrowedFd) -> Option<i32> {
     (info.mask & u64::from(libc::PIDFD_INFO_EXIT) != 0).then_some(info.exit_code)
 }
 
+/// Waits until a child of this thread has ended or stopped, and leaves that to be collected.
+/// `None` if it has stopped for a tracer.
+pub fn peek_at_children() -> io::Result<Option<Pid>> {
+    // SAFETY: `siginfo_t` is plain data, for which zero is valid.
+    let mut info: libc::siginfo_t = unsafe { std::mem::zeroed() };
+    let options = libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT | libc::__WNOTHREAD;
+    // SAFETY: the pointer is to a live local.
+    checked(unsafe { libc::waitid(libc::P_ALL, 0, &mut info, options) })?;
+    // SAFETY: a `waitid` that has succeeded has set `si_pid`.
+    Ok(Pid::from_raw(unsafe { info.si_pid() }).filter(|_| info.si_code != libc::CLD_TRAPPED))
+}
+
 /// Another process's open file, to write a message to. Docker's filter refuses `pidfd_getfd`, so there it
 /// is opened anew, which a socket cannot be.
 pub fn output_of(pid: Pid, pidfd: BorrowedFd, number: RawFd) -> io::Result<OwnedFd> {

@@ -10,7 +10,7 @@ use crate::checked;
 
 /// A `prctl` option that no kernel has. The filter answers it with [`WALLED`].
 pub const ASK_IF_WALLED: u32 = 0x5348_494d;
-const ERESTARTSYS: i32 = 512;
+pub(crate) const ERESTARTSYS: i32 = 512;
 pub const WALLED: Errno = Errno::ISCONN;
 
 /// Whether this process runs under the shim's filter. No variable can fake that.

@@ -138,6 +138,17 @@ pub fn restore_sigpipe(command: &mut Command) -> &mut Command {
     unsafe { command.pre_exec(restore) }
 }
 
+/// For a program that may outlive the watcher: a session of its own, and none of the watcher's signals blocked.
+pub fn detach(command: &mut Command) -> &mut Command {
+    let none = Signals::of(&[]);
+    let detach = move || {
+        none.mask(libc::SIG_SETMASK);
+        Ok(rustix::process::setsid().map(drop)?)
+    };
+    // SAFETY: the closure makes two calls, which are async-signal-safe.
+    unsafe { command.pre_exec(detach) }
+}
+
 /// Dies or stops as that signal does by default. After a stop it returns with the signal blocked.
 pub fn raise_default(signal: i32) {
     set_ignored(signal, false);

@@ -48,6 +48,9 @@ pub enum Event {
     /// `program` and `foreign` are the probe's word on who made the change.
     Violation {
         path: String,
+        /// What became of the file.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        change: Option<String>,
         #[serde(flatten)]
         rule: Cited,
         #[serde(flatten, serialize_with = "Author::fields")]

@@ -57,6 +57,8 @@ pub struct Calls {
     pub servers: bool,
     /// Also leaves the session no way to send a packet unasked.
     pub network: bool,
+    /// The null signal, by which a program asks whether a process lives.
+    pub liveness: bool,
 }
 
 /// Those of IPv4, IPv6 and `sockaddr_storage`. A filter sees the size of an address, and not its family.
@@ -103,6 +105,9 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
     }
     if calls.connections {
         filter.each(&[SYS_connect, SYS_bind], SECCOMP_RET_USER_NOTIF);
+        if agent_shim_sys::inject::CAN_RESTART_CALLS {
+            filter.each(&[SYS_setitimer], SECCOMP_RET_USER_NOTIF);
+        }
     }
     if listener && !calls.connections && kernel.can_take_descriptors {
         // Landlock is the wall here. The watcher is asked only so that a socket can be granted later.
@@ -114,6 +119,9 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
     }
     if calls.servers {
         filter.each(&[SYS_listen], SECCOMP_RET_USER_NOTIF);
+    }
+    if listener && calls.liveness && kernel.landlock_stops_signals() {
+        filter.when(SYS_kill, &[is(1, 0), masked(0, 1 << 31, 0)], SECCOMP_RET_USER_NOTIF);
     }
     if calls.network {
         leave_only_checked_tcp(&mut filter);
@@ -184,9 +192,8 @@ fn leave_only_checked_tcp(filter: &mut Filter) {
     // Programs list the interfaces through this one.
     filter.when(SYS_socket, &[is(0, AF_NETLINK), not(is(2, NETLINK_ROUTE))], fail(EPROTONOSUPPORT));
     for family in [is(0, AF_INET), is(0, AF_INET6)] {
-        // A resolver's socket. The watcher refuses it too, and notes who asked.
-        let resolver = masked(1, SOCKET_KIND | SOCK_NONBLOCK as u32, SOCK_DGRAM | SOCK_NONBLOCK);
-        filter.when(SYS_socket, &[family, resolver], SECCOMP_RET_USER_NOTIF);
+        // The watcher refuses it too and notes who asked, or makes one that cannot send.
+        filter.when(SYS_socket, &[family, masked(1, SOCKET_KIND, SOCK_DGRAM)], SECCOMP_RET_USER_NOTIF);
         filter.when(SYS_socket, &[family, not(masked(1, SOCKET_KIND, SOCK_STREAM))], fail(EACCES));
         // As from a kernel without MPTCP or SCTP, so that programs go on to TCP.
         filter.when(SYS_socket, &[family, not(is(2, 0)), not(is(2, IPPROTO_TCP))], fail(EPROTONOSUPPORT));
@@ -195,7 +202,7 @@ fn leave_only_checked_tcp(filter: &mut Filter) {
     for (call, flags) in [(SYS_sendto, 3), (SYS_sendmsg, 2), (SYS_sendmmsg, 3)] {
         filter.when(call, &[not(masked(flags, MSG_FASTOPEN as u32, 0))], fail(EOPNOTSUPP));
     }
-    // These put off the connection, or send its packets by another hop or interface.
+    // These put off the connection, send its packets by another hop or interface, or announce a multicast group.
     for (level, option) in [
         (IPPROTO_TCP, TCP_FASTOPEN_CONNECT),
         (IPPROTO_IP, IP_OPTIONS),
@@ -203,6 +210,13 @@ fn leave_only_checked_tcp(filter: &mut Filter) {
         (IPPROTO_IPV6, IPV6_2292PKTOPTIONS),
         (SOL_SOCKET, SO_BINDTODEVICE),
         (SOL_SOCKET, SO_BINDTOIFINDEX),
+        (IPPROTO_IP, IP_ADD_MEMBERSHIP),
+        (IPPROTO_IP, IP_ADD_SOURCE_MEMBERSHIP),
+        (IPPROTO_IP, MCAST_JOIN_GROUP),
+        (IPPROTO_IP, MCAST_JOIN_SOURCE_GROUP),
+        (IPPROTO_IPV6, IPV6_ADD_MEMBERSHIP),
+        (IPPROTO_IPV6, MCAST_JOIN_GROUP),
+        (IPPROTO_IPV6, MCAST_JOIN_SOURCE_GROUP),
     ] {
         filter.when(SYS_setsockopt, &[is(1, level), is(2, option)], fail(ENOPROTOOPT));
     }

@@ -24,11 +24,21 @@ read, write = os.pipe2(0); os.set_blocking(write, False); signal.set_wakeup_fd(w
 if os.fork() == 0: os.read(read, 1); server.accept(); os._exit(0)
 signal.signal(signal.SIGALRM, lambda *_: None); signal.siginterrupt(signal.SIGALRM, False); signal.setitimer(signal.ITIMER_REAL, 0.1)
 client = socket.socket(socket.AF_UNIX); client.connect(address); client.getpeername()
+
+# Under an interval timer no call is lost, and one that blocks still gives way.
+signal.signal(signal.SIGALRM, lambda *_: None); signal.setitimer(signal.ITIMER_REAL, 0.0005, 0.0005)
+server = socket.create_server(("127.0.0.1", 0), backlog=0); address = server.getsockname()
+for _ in range(1000):
+    with socket.socket() as client: client.connect(address); client.getpeername(); server.accept()[0].close()
+first = socket.create_connection(address)
+signal.setitimer(signal.ITIMER_REAL, 0.1); signal.signal(signal.SIGALRM, ring)
+try: socket.socket().connect(address); assert False
+except Rang: pass
 print("as without the watcher")
 "#;
 
 #[test]
-fn a_blocked_connect_lets_signal_handlers_run_and_keeps_its_timeout() {
+fn connect_is_not_lost_to_a_timer_and_lets_signal_handlers_run_and_keeps_its_timeout() {
     offline(|| {
         on_each([Host::USER], |m| {
             m.policy("network: {mode: allowlist}");

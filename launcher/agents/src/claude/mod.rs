@@ -46,6 +46,8 @@ impl Adapter for Claude {
         if invocation.request.purpose == Purpose::Upkeep {
             needs.writable.extend(self.changed_by_upkeep(&cli, invocation));
         } else {
+            needs.endpoints.extend(editor_endpoints(&dir));
+            needs.has_editor = dir.join("ide").is_dir();
             let servers = state::server_entries(invocation.dirs, &invocation.repo.worktree);
             // Later launches run the scripts of a file that this one leaves out.
             let unread = cli.line.has(&["--setting-sources"]).then(|| read_own(&dir.join("settings.json")));
@@ -195,6 +197,12 @@ impl Claude {
             Vec::new()
         }
     }
+}
+
+/// Each open editor with Claude's extension listens on loopback, and leaves a lock file named after its port.
+fn editor_endpoints(state: &Path) -> Vec<String> {
+    let port = |lock: fs::DirEntry| lock.file_name().to_str()?.strip_suffix(".lock")?.parse::<u16>().ok();
+    agent_shim_fs::files::entries(&state.join("ide")).filter_map(port).map(|port| format!("localhost:{port}")).collect()
 }
 
 /// Where the native installer keeps its versions, downloads and locks.

@@ -138,6 +138,11 @@ impl<'a> Cli<'a> {
         matches!(self.subcommand(), "exec" | "e" | "review")
     }
 
+    /// Whether the operator may paste an image, which Codex has to ask the watcher for.
+    pub fn may_paste(&self) -> bool {
+        !self.is_unattended() && !self.subcommand().ends_with("-server") && crate::desktop::has_display()
+    }
+
     /// The file of `exec -o`.
     pub fn output(&self) -> Option<PathBuf> {
         self.line.last(&["-o", "--output-last-message"]).map(|file| self.call.cwd.join(file))

@@ -8,7 +8,7 @@ use agent_shim_fs::settings::{entries, merge};
 use agent_shim_policy::Trust;
 use serde_json::{Value, json};
 
-use super::cli::{CONFIG, Cli, PROFILE};
+use super::cli::{AUTO_REVIEW, BYPASS, CONFIG, Cli, PROFILE};
 use crate::adapter::Invocation;
 use crate::endpoint::endpoint;
 use crate::source::{COMMAND_LINE, Source};
@@ -83,6 +83,15 @@ impl Config {
     /// The trust that Codex runs with.
     pub fn trust(&self) -> Option<Trust> {
         self.trusts.last()?.shimmed
+    }
+
+    /// Whether the TUI asks before every command, only because the folder is not trusted.
+    pub fn asks_before_all(&self, cli: &Cli) -> bool {
+        let flags = [&["-a", "--ask-for-approval"], BYPASS, AUTO_REVIEW].concat();
+        self.trust() == Some(Trust::Untrusted)
+            && self.effective["approval_policy"].is_null()
+            && !cli.line.has(&flags)
+            && !cli.is_unattended()
     }
 
     /// The folders to which the operator has moved Codex's databases and logs.

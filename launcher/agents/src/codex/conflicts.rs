@@ -64,8 +64,12 @@ pub fn refuse_from_cloud(state: &Path) -> Result<()> {
     cloud::requirements(state).iter().try_for_each(|layer| refuse(layer, IN_REQUIREMENTS))
 }
 
+pub fn requirements() -> Source {
+    Source::read(Path::new("/etc/codex/requirements.toml"), Path::new("/etc/codex"), true)
+}
+
 pub fn refuse_at_launch(config: &Config) -> Result<()> {
-    let requirements = Source::read(Path::new("/etc/codex/requirements.toml"), Path::new("/etc/codex"), true);
+    let requirements = requirements();
     let managed =
         config.layers.iter().filter(|layer| layer.name == MANAGED).map(|it| (it, IN_MANAGED_CONFIG));
     managed

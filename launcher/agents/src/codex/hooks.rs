@@ -1,10 +1,11 @@
 //! The hooks that a governed Codex is started with: the gate, and what the model is told.
 
 use agent_shim_fs::settings::{items, merge};
-use agent_shim_policy::Trust;
+use agent_shim_policy::{Trust, quoted};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::cli::Cli;
 use super::config::Config;
 use super::instructions;
 use crate::adapter::{Invocation, SessionInfo};
@@ -34,7 +35,7 @@ pub fn told(config: &Config, invocation: &Invocation, session: &SessionInfo) -> 
 }
 
 /// The `hooks` table: the user's own from their flags, then ours.
-pub fn table(config: &Config, session: &SessionInfo) -> Value {
+pub fn table(config: &Config, cli: &Cli, invocation: &Invocation, session: &SessionInfo) -> Value {
     let mut hooks = config.flags["hooks"].clone();
     for event in [BEFORE_A_TOOL, BEFORE_A_QUESTION, AFTER_A_TOOL, PROMPT, STOP] {
         add(&mut hooks, event, json!({"command": session.gate}));
@@ -43,7 +44,26 @@ pub fn table(config: &Config, session: &SessionInfo) -> Value {
     let telling = json!({"command": format!(r#"printf %s "${TOLD}""#), "additionalContextLimit": 0});
     add(&mut hooks, SESSION_START, telling.clone());
     add(&mut hooks, SUBAGENT_START, telling);
+    if config.asks_before_all(cli) {
+        let shown = json!({"systemMessage": how_to_trust(config, invocation)}).to_string();
+        add(&mut hooks, SESSION_START, json!({"command": format!("printf %s {}", quoted(&shown))}));
+    }
     hooks
+}
+
+fn how_to_trust(config: &Config, invocation: &Invocation) -> String {
+    let remedy = match invocation.policy.trust {
+        Some(Trust::Untrusted) => "set `agents.codex.trust` to `trusted` in agent-shim's policy".into(),
+        _ => format!(
+            "put `trust_level = \"trusted\"` under `[projects.{}]` in {}",
+            json!(config.dir.to_string_lossy()),
+            super::home(invocation.dirs).join("config.toml").display()
+        ),
+    };
+    format!(
+        "agent-shim: this folder is untrusted, so commands that do more than read come to you first. \
+         To trust it from the next start, {remedy}. The walls stay."
+    )
 }
 
 /// Codex skips a hook unless its state holds the hash of the whole definition, with sorted keys.

@@ -23,14 +23,14 @@ use anyhow::Result;
 use cli::Cli;
 use config::Config;
 use sandbox::Sandboxes;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::adapter::{
     Action, Adapter, Call, HookQuery, InputFilter, Invocation, McpServer, Needs, Purpose, Request,
     SessionInfo, Start, is_gate,
 };
 use crate::hook::ToolCall;
-use crate::{output, real, scripts};
+use crate::{desktop, output, real, scripts};
 
 /// A profile that restricts nothing, so that Codex starts no sandbox. Unlike under `danger-full-access`,
 /// it still asks the operator when the model wants out.
@@ -66,6 +66,7 @@ impl Adapter for Codex {
         }
         needs.network_sandboxed = true;
         needs.stand_ins = &[("bwrap", conflicts::BWRAP)];
+        needs.asks_before_reading = config.asks_before_all(&cli);
         let sandboxes = Sandboxes::of(&config, &cli, invocation);
         (needs.read_only, needs.closes_tmp) = (sandboxes.read_only(), sandboxes.close_tmp());
 
@@ -128,7 +129,11 @@ impl Adapter for Codex {
         }
         args.extend_from_slice(cli.line.rest());
         let told = hooks::told(&config, invocation, session);
-        Ok(Start { args, environment: vec![(hooks::TOLD.into(), Some(told.into()))] })
+        let mut environment = vec![(hooks::TOLD.into(), Some(told.into()))];
+        if cli.may_paste() && !desktop::is_set(desktop::WSL_VARIABLE) {
+            environment.push((desktop::WSL_VARIABLE.into(), Some(OsString::new())));
+        }
+        Ok(Start { args, environment })
     }
 
     fn input_filter(&self, call: &Call) -> Option<InputFilter> {
@@ -141,10 +146,13 @@ impl Adapter for Codex {
 
     fn actions(&self, hook_input: &Value) -> Result<Vec<Action>> {
         let call = ToolCall::read(hook_input)?;
+        let state = self.profile().state_dir(&env::home_dir().unwrap_or_default());
         if hook_input["hook_event_name"] == "PermissionRequest" {
-            return Ok(vec![Action::Escalation]);
+            let line = call.text("command").ok().filter(|_| call.tool == "Bash");
+            let line = line.filter(|line| !prefix_rules::may_ask_about(&state, line));
+            return Ok(vec![line.map_or(Action::Escalation, |line| Action::Question(line.into()))]);
         }
-        conflicts::refuse_from_cloud(&self.profile().state_dir(&env::home_dir().unwrap_or_default()))?;
+        conflicts::refuse_from_cloud(&state)?;
         conflicts::refuse_own_sandbox(hook_input)?;
         Ok(match call.tool {
             "apply_patch" => call.patched(call.text("command")?),
@@ -156,7 +164,7 @@ impl Adapter for Codex {
                 let mut actions = if is_patch { call.patched(line) } else { Vec::new() };
                 actions.push(call.shell()?);
                 if line.contains("git") {
-                    let rules = self.profile().state_dir(&env::home_dir().unwrap_or_default()).join("rules");
+                    let rules = state.join("rules");
                     actions.extend(
                         prefix_rules::allow_git(&prefix_rules::in_dir(&rules), line)
                             .then_some(Action::Escalation),
@@ -167,6 +175,12 @@ impl Adapter for Codex {
             "view_image" => vec![Action::Read(call.path("path")?)],
             _ => Vec::new(),
         })
+    }
+
+    fn approval(&self, hook_input: &Value) -> Option<Value> {
+        let event = &hook_input["hook_event_name"];
+        (event == "PermissionRequest")
+            .then(|| json!({"hookSpecificOutput": {"hookEventName": event, "decision": {"behavior": "allow"}}}))
     }
 
     fn withholds(&self, invocation: &Invocation, name: &str) -> Option<Origin> {

@@ -30,9 +30,9 @@ pub fn for_session(
     // Their keys can hold dots, which a dotted flag cannot express. So each replaces a whole table
     // of the flags' layer, and has to repeat what the user's flags put there.
     for (key, ours) in [
-        ("hooks", hooks::table(config, session)),
+        ("hooks", hooks::table(config, cli, invocation, session)),
         ("projects", projects(config)),
-        ("shell_environment_policy", for_commands(config, session)),
+        ("shell_environment_policy", for_commands(config, cli, session)),
         ("mcp_servers", servers(config, session)),
     ] {
         let mut table = config.flags[key].clone();
@@ -86,18 +86,20 @@ fn projects(config: &Config) -> Value {
 }
 
 /// The operator's config may keep inherited variables from commands. The briefing is of no use to those.
-fn for_commands(config: &Config, session: &SessionInfo) -> Value {
+fn for_commands(config: &Config, cli: &Cli, session: &SessionInfo) -> Value {
     let set: Value = session.proxy_variables.iter().cloned().chain([(hooks::TOLD, String::new())]).collect();
     let (mut ours, theirs) = (json!({"set": set}), &config.effective["shell_environment_policy"]);
-    if session.withheld.is_empty() {
+    let withheld: Vec<_> =
+        session.withheld.iter().map(String::as_str).chain(cli.may_paste().then_some(crate::desktop::WSL_VARIABLE)).collect();
+    if withheld.is_empty() {
         return ours;
     }
     // Codex takes either form but not both, and a list replaces that of a lower layer.
     if theirs["filters"].is_object() {
-        ours["filters"] = session.withheld.iter().map(|name| (name.as_str(), "exclude")).collect();
+        ours["filters"] = withheld.iter().map(|name| (*name, "exclude")).collect();
     } else {
         ours["exclude"] =
-            strings(&theirs["exclude"]).chain(session.withheld.iter().map(String::as_str)).collect();
+            strings(&theirs["exclude"]).chain(withheld).collect();
     }
     ours
 }

@@ -1,5 +1,7 @@
 //! Which git commands change a repository otherwise than by committing.
 
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::git::Repo;
@@ -7,6 +9,7 @@ use agent_shim_fs::links::real;
 use agent_shim_policy::{Command, Origin};
 
 use crate::plan::Plan;
+use crate::secrets::excludes;
 
 const OPTIONS_WITH_VALUE: [&str; 6] = ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env"];
 const ALWAYS: &str = "am bisect checkout cherry-pick fetch filter-branch gc merge pack-refs prune pull rebase repack \
@@ -54,6 +57,26 @@ pub fn missing_option(
         }
         _ => None,
     }
+}
+
+/// For `git clean`, the options that have it pass over what the session may not remove, and where they go.
+pub fn sparing_options(
+    args: &[String],
+    mut dir: PathBuf,
+    home: &Path,
+    guarded: impl FnOnce() -> Vec<OsString>,
+) -> Option<(usize, Vec<OsString>)> {
+    let mut rest = args.iter().map(String::as_str);
+    subcommand(&mut rest, &mut dir).filter(|it| *it == "clean")?;
+    let (at, root) = (args.len() - rest.len(), Repo::discover(&real(&dir), home).worktree);
+    // With `-X` it removes just what is excluded.
+    let only_ignored = rest.any(|arg| arg.starts_with('-') && !arg.starts_with("--") && arg.contains('X'));
+    let option = |path: &OsString| {
+        let name = Path::new(path).strip_prefix(&root).ok().filter(|name| !name.starts_with(".git"))?;
+        let pattern = excludes::pattern(if only_ignored { "!/" } else { "/" }, name.as_os_str());
+        Some(OsString::from_vec([&b"--exclude="[..], &pattern].concat()))
+    };
+    Some((at, guarded().iter().filter_map(option).collect()))
 }
 
 /// Takes the arguments up to the subcommand, and moves `dir` to where they lead.

@@ -9,7 +9,7 @@ use agent_shim_sys::terminal;
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
 
-use super::{Door, Intent, Question, ask, shell};
+use super::{Door, Intent, Question, ask, failures, reading, shell};
 use crate::session_dir::SessionDir;
 
 const MAX_INPUT: u64 = 64 << 20;
@@ -18,7 +18,7 @@ const MAX_INPUT: u64 = 64 << 20;
 pub fn run(agent: Option<Agent>, dir: Option<SessionDir>) -> ! {
     let answer = super::bounded::run(move || read(agent)).flatten().and_then(|(input, question)| {
         // To refuse a report would drop the operator's prompt, or keep the model from stopping.
-        let is_report = matches!(question, Question::Notes(_));
+        let is_report = matches!(question, Question::Notes(..));
         put(agent, dir, &input, &question).or_else(|error| if is_report { Ok(()) } else { Err(error) })
     });
     match answer {
@@ -36,7 +36,9 @@ fn read(agent: Option<Agent>) -> Result<(Value, Question)> {
     ensure!((input.len() as u64) < MAX_INPUT, "the hook's input is over 64 MiB; make the call smaller");
     let input = settings::parse_json(&input).context("the hook's input is not JSON")?;
     if let Some(moment) = Moment::of(&input) {
-        return Ok((input, Question::Notes(moment)));
+        let (cwd, home) = (input["cwd"].as_str().unwrap_or("/"), std::env::home_dir().unwrap_or_default());
+        let failures = failures::in_output(&hook::shell_output(&input), cwd.as_ref(), &home);
+        return Ok((input, Question::Notes(moment, failures)));
     }
     // A program under `run` may speak Claude's or Codex's format. Where they share a tool's name, the fuller reading holds.
     let agents =
@@ -59,7 +61,7 @@ fn read(agent: Option<Agent>) -> Result<(Value, Question)> {
 
 fn put(agent: Option<Agent>, dir: Option<SessionDir>, input: &Value, question: &Question) -> Result<()> {
     let dir = dir.map_or_else(SessionDir::of_this_session, Ok)?;
-    let output = if let Question::Notes(_) = question {
+    let output = if let Question::Notes(..) = question {
         ask::<Option<String>>(&dir, question)?.map(|text| hook::telling(input, &text))
     } else {
         let needs_no_question =
@@ -78,6 +80,7 @@ fn intents_of(action: Action) -> Result<Vec<Intent>> {
         Action::Shell { line, cwd } => shell::intents(&line, &cwd),
         Action::Read(path) => vec![Intent::Read(real(&path)?)],
         Action::Write(path) => vec![Intent::Write(real(&path)?)],
-        Action::Escalation => vec![Intent::Escalation],
+        Action::Question(line) if reading::only_reads(&line) => vec![Intent::AskToRead],
+        Action::Escalation | Action::Question(_) => vec![Intent::Escalation],
     })
 }

@@ -3,11 +3,13 @@
 //! The third door is the watcher's own exec check. All three end in `Policy::denied_command`.
 
 pub mod bounded;
+pub mod failures;
 pub mod git;
 pub mod git_names;
 pub mod git_push;
 pub mod git_refs;
 pub mod hook;
+mod reading;
 pub mod shell;
 pub mod wrappers;
 
@@ -39,7 +41,9 @@ pub enum Question {
     /// The same for a tool call, which begins a step.
     MayCall(CallSummary, Vec<Intent>),
     /// Answered with `Option<String>`: what the model is to be told.
-    Notes(Moment),
+    Notes(Moment, Vec<failures::Failure>),
+    /// Answered with `Vec<OsString>`: the paths in the worktree that the session may not remove.
+    Guarded,
     /// Answered with `Result<Admission, String>`.
     MayStart(String),
 }
@@ -64,6 +68,8 @@ pub enum Intent {
     ChangeGit(Command, PathBuf),
     /// The tool call is one that the agent's own sandbox would have let out.
     Escalation,
+    /// The agent is about to ask the operator about a line that plainly only reads.
+    AskToRead,
 }
 
 /// What a nested shim needs to start its agent.

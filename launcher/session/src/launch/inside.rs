@@ -127,6 +127,7 @@ pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<S
         session_dir::VARIABLE,
         session_dir::RUNTIME_VARIABLE,
         session_dir::BROWSER_VARIABLE,
+        session_dir::GRADLE_VARIABLE,
         variables::JAVA_OPTIONS,
     ];
     SessionInfo {
@@ -208,6 +209,8 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
     if let Some((name, options)) = plan.files.caches.maven_options(redirected) {
         add_options(command, name, &options);
     }
+    // A daemon of the operator's would run the session's build outside the wall.
+    add_options(command, session_dir::GRADLE_VARIABLE, &format!("-Dorg.gradle.daemon.registry.base={}/gradle", dir.tmp().display()));
     if plan.judge.guards_git() {
         // Or `git status` would rewrite a protected index.
         command.env("GIT_OPTIONAL_LOCKS", "0");

@@ -53,7 +53,12 @@ fn lines<'p>(paths: impl Iterator<Item = &'p PathBuf>, home: &Path) -> Vec<u8> {
 }
 
 fn line(start: &str, name: &OsStr) -> Vec<u8> {
-    let mut text = format!("\n{start}").into_bytes();
+    pattern(&format!("\n{start}"), name)
+}
+
+/// One of git's that matches this name and no other.
+pub fn pattern(start: &str, name: &OsStr) -> Vec<u8> {
+    let mut text = Vec::from(start);
     for byte in name.as_bytes() {
         match byte {
             b'\n' => text.push(b'?'),

@@ -63,11 +63,20 @@ impl Watch {
                 }
                 sent
             }
-            Question::Notes(moment) => wire::send(stream, &self.note_moment(&moment)),
+            Question::Notes(moment, failures) => wire::send(stream, &self.note_moment(&moment, &failures)),
+            Question::Guarded => {
+                let own = self.launch.places.all.iter().map(|place| &place.path);
+                let all = self.hidden.iter().chain(&self.read_only).chain(own);
+                let is_guarded = |path: &&PathBuf| self.snapshot.rule(path).forbidden().is_some();
+                wire::send(stream, &Vec::from_iter(all.filter(is_guarded).map(|path| path.as_os_str())))
+            }
         }
     }
 
     fn may_do(&self, door: Door, intents: &[Intent]) -> Result<bool, String> {
+        if matches!(intents, [Intent::AskToRead]) && self.launch.plan.needs.asks_before_reading {
+            return Ok(true);
+        }
         if matches!(door, Door::Hook) {
             self.recorder.model_has_acted.store(true, Ordering::Relaxed);
             IS_ESCALATED.store(intents.iter().any(|it| matches!(it, Intent::Escalation)), Ordering::Relaxed);
@@ -84,7 +93,7 @@ impl Watch {
             Intent::Read(path) => self.judge_read(&self.launch.places.original(&normalize(path))),
             Intent::Write(path) => self.judge_write(&self.launch.places.original(&normalize(path))),
             Intent::ChangeGit(command, dir) => self.judge_git(command, dir, door),
-            Intent::Escalation => None,
+            Intent::Escalation | Intent::AskToRead => None,
         };
         refusal.map_or(Ok(()), |(event, reason)| {
             self.recorder.deny(event);
@@ -116,7 +125,7 @@ impl Watch {
     }
 
     /// No grant lifts a rule in the agent's own settings.
-    fn remedy(&self, rule: &Reason, grant: Grant) -> String {
+    pub(super) fn remedy(&self, rule: &Reason, grant: Grant) -> String {
         let mut adopted = self.launch.plan.policy.adopted.iter().filter(|it| !it.is_default());
         match adopted.find(|it| *rule == Reason::from(&it.origin)) {
             Some(setting) => format!("change {}", setting.origin.place()),

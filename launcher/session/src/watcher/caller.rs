@@ -119,7 +119,11 @@ impl Caller {
     }
 
     pub fn stderr(&self) -> Result<OwnedFd> {
-        output_of(self.call.thread, self.pidfd()?.as_fd(), 2).map_err(errno)
+        self.output(2)
+    }
+
+    pub fn output(&self, number: RawFd) -> Result<OwnedFd> {
+        output_of(self.call.thread, self.pidfd()?.as_fd(), number).map_err(errno)
     }
 
     /// Ends the call as one that has opened `file`. Returns its number in the caller.

@@ -4,18 +4,20 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
+use agent_shim_sys::members::Role;
 use agent_shim_sys::ready::is_ready;
 use agent_shim_sys::runtime::ask_for_quick_wakeups;
 use agent_shim_sys::seccomp::{Answer, Listener};
 use agent_shim_sys::sync::locked;
 use rustix::event::PollFlags;
 use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use super::Watch;
 use super::caller::Caller;
 use super::connect::Connections;
 use super::exec::Execs;
-use super::lookups::Lookups;
+use super::datagrams::Datagrams;
 use super::workers::{Work, Workers};
 
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
@@ -32,17 +34,17 @@ pub enum Reply {
 const RECEIVERS: usize = 3;
 
 pub fn serve(watch: &'static Watch, listener: &'static Listener) {
-    let checks = Mutex::new((Execs::new(watch), Connections::new(watch), Lookups::new(watch)));
+    let checks = Mutex::new((Execs::new(watch), Connections::new(watch), Datagrams::new(watch)));
     let workers = Workers::default();
     thread::scope(|scope| {
         for _ in 1..RECEIVERS {
-            let _ = thread::Builder::new().spawn_scoped(scope, || receive(listener, &checks, &workers));
+            let _ = thread::Builder::new().spawn_scoped(scope, || receive(watch, listener, &checks, &workers));
         }
-        receive(listener, &checks, &workers)
+        receive(watch, listener, &checks, &workers)
     })
 }
 
-fn receive(listener: &'static Listener, checks: &Mutex<(Execs, Connections, Lookups)>, workers: &Workers) {
+fn receive(watch: &Watch, listener: &'static Listener, checks: &Mutex<(Execs, Connections, Datagrams)>, workers: &Workers) {
     ask_for_quick_wakeups();
     loop {
         let call = match listener.receive() {
@@ -52,14 +54,16 @@ fn receive(listener: &'static Listener, checks: &Mutex<(Execs, Connections, Look
             Err(_) => continue,
         };
         let (caller, mut guard) = (Caller::new(listener, call), locked(checks));
-        let (execs, connections, lookups) = &mut *guard;
+        let (execs, connections, datagrams) = &mut *guard;
         let reply = match call.syscall {
             libc::SYS_execve | libc::SYS_execveat => execs.check(&caller),
             libc::SYS_bind => connections.bind(&caller),
             libc::SYS_connect => connections.connect(&caller),
             libc::SYS_listen => connections.listen(&caller),
             libc::SYS_socket if connections.makes(&caller) => connections.socket(&caller),
-            libc::SYS_socket => lookups.refuse(&caller),
+            libc::SYS_socket => datagrams.socket(&caller),
+            libc::SYS_kill => Ok(Reply::Now(is_alive(&caller))),
+            libc::SYS_setitimer => Ok(super::timers::set(watch, &caller)),
             _ => Err(Errno::NOSYS),
         };
         drop(guard);
@@ -76,5 +80,13 @@ fn receive(listener: &'static Listener, checks: &Mutex<(Execs, Connections, Look
         if workers.run(work).is_err() {
             listener.answer(&call, Answer::Fail(Errno::AGAIN));
         }
+    }
+}
+
+/// Landlock refuses even the null signal to a process outside, which the agent takes for its death. /proc tells as much.
+fn is_alive(caller: &Caller) -> Answer {
+    match Pid::from_raw(caller.call.args[0] as i32).filter(|_| caller.role() == Ok(Role::Agent)) {
+        Some(pid) => test_kill_process(pid).map_or_else(Answer::Fail, |()| Answer::Done),
+        None => Answer::Continue,
     }
 }

@@ -128,7 +128,7 @@ impl Commands {
     }
 
     /// The model can ask for the very line that a hook runs.
-    fn is_models(&self, caller: &Caller) -> bool {
+    pub fn is_models(&self, caller: &Caller) -> bool {
         let Some(mark) = &self.wall.agent.profile().second_wall.command_variable else { return false };
         caller.variables().map_or(true, |all| all.iter().any(|it| it.split('=').next() == Some(mark)))
     }

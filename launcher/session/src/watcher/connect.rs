@@ -155,6 +155,9 @@ impl Connections {
             let answer =
                 wait_for(connect, caller, timeout.map(|timeout| (Instant::now() + timeout, timed_out)));
             afterwards();
+            if let Answer::Interrupted = answer {
+                super::timers::note_interruption(caller.call.thread);
+            }
             caller.answer(answer)
         })))
     }

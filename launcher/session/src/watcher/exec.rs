@@ -11,20 +11,24 @@ use agent_shim_policy::Command;
 use agent_shim_sys::inject::Tracee;
 use agent_shim_sys::members::{Role, SessionId};
 use agent_shim_sys::seccomp::Answer;
-use agent_shim_sys::terminal;
 use agent_shim_trail::Event;
 use rustix::fs::{FileType, OFlags, fstat};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::Watch;
+use super::desktop::Errand;
+use super::{Watch, in_place};
 use super::caller::{Caller, open_within, path_of};
 use super::calls::Reply;
 use super::commands::Commands;
+use super::relinked::Relinked;
 use super::replaced::Replaced;
 use crate::gate;
 use crate::gate::{Door, wrappers};
 use crate::plan::caches::wrappers_dir;
+
+/// A shell's exit code for a program that it may not run.
+const CANNOT_RUN: u8 = 126;
 
 pub struct Execs {
     watch: &'static Watch,
@@ -36,6 +40,7 @@ pub struct Execs {
     last_denied: Option<(Pid, Vec<String>)>,
     commands: Option<&'static Commands>,
     replaced: Replaced,
+    relinked: Relinked,
 }
 
 impl Execs {
@@ -50,6 +55,7 @@ impl Execs {
             last_denied: None,
             commands,
             replaced: Replaced::new(watch.launch),
+            relinked: Relinked::new(watch.launch),
         }
     }
 
@@ -70,7 +76,7 @@ impl Execs {
         let mut names: Vec<_> =
             paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect();
         names.dedup();
-        // A wrapper asks for itself. If it were refused here, bash would blame its interpreter.
+        // A wrapper asks for itself.
         let wrappers = wrappers_dir(&self.watch.launch.plan.dirs);
         if aliases.first().is_some_and(|real| {
             real.parent().and_then(Path::parent) == Some(&wrappers)
@@ -79,7 +85,17 @@ impl Execs {
         }) {
             return self.allow(caller, Command { names, args });
         }
-        self.judge(caller, Command { names, args })
+        let (command, plan) = (Command { names, args }, self.watch.grants.plan());
+        let errand = aliases.first().and_then(|program| Errand::of(plan, program, &command));
+        if let Some(errand) = errand.filter(|_| plan.policy.denied_command(std::slice::from_ref(&command)).is_none()) {
+            let is_agents = caller.role()? == Role::Agent && self.commands.is_some_and(|it| !it.is_models(caller));
+            if is_agents || !matches!(errand, Errand::Paste { .. }) {
+                let watch = self.watch;
+                let run = move || errand.run(watch, is_agents).map_err(|error| (1, format!("{error:#}")));
+                return Ok(Reply::Itself(Box::new(move |caller| in_place::answer(caller, run))));
+            }
+        }
+        self.judge(caller, command)
     }
 
     /// The usual case, and the quick one: a file that is no link, and has no other name among the rules.
@@ -137,6 +153,7 @@ impl Execs {
         };
         let seed = self.watch.seeds.before(self.watch, &command.names);
         self.watch.own_copies.sync(caller.call.thread);
+        self.relinked.before_exec();
         let variables = self.replaced.before_exec(caller);
         if entry.is_none() && seed.is_none() && variables.is_empty() {
             return Ok(Reply::Now(Answer::Continue));
@@ -187,11 +204,17 @@ impl Execs {
             return Err(Errno::PERM);
         }
         self.last_denied = denied;
+        // At a script that fails to start, bash would blame the interpreter.
+        if std::fs::read_link(caller.proc("exe")).is_ok_and(|shell| shell.ends_with("bash")) {
+            return Ok(Reply::Itself(Box::new(move |caller| {
+                watch.recorder.deny(event);
+                in_place::answer(caller, || Err((CANNOT_RUN, reason)))
+            })));
+        }
         let stderr = caller.stderr();
         Ok(Reply::Later(Box::new(move || {
             watch.recorder.deny(event);
-            let line = terminal::plain(format_args!("agent-shim: {reason}")) + "\n";
-            let _ = stderr.and_then(|stderr| rustix::io::write(stderr, line.as_bytes()));
+            let _ = stderr.map(|stderr| in_place::say(&stderr, &reason));
             Answer::Fail(Errno::PERM)
         })))
     }

@@ -38,6 +38,10 @@ impl Grants {
         Self { plans: vec![plan].into(), changes: Mutex::default() }
     }
 
+    pub fn once(&self) -> Vec<String> {
+        locked(&self.changes).once.keys().cloned().collect()
+    }
+
     pub fn plan(&self) -> &'static Plan {
         let plans = locked(&self.plans);
         plans[plans.len() - 1]

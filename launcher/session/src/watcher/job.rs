@@ -5,7 +5,8 @@ use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, OnceLock};
 
 use agent_shim_policy::RunMode;
-use agent_shim_sys::signal;
+use agent_shim_sys::process::peek_at_children;
+use agent_shim_sys::{errno, signal};
 use agent_shim_sys::signal::{Received, Signals};
 use agent_shim_sys::sync::locked;
 use anyhow::Result;
@@ -15,7 +16,7 @@ use libc::{
 use rustix::io::Errno;
 use rustix::process::{
     Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions, WaitStatus, getpgid, getpgrp, pidfd_open,
-    pidfd_send_signal, setrlimit, setsid, wait,
+    pidfd_send_signal, setrlimit, setsid, wait, waitpid,
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stderr};
 
@@ -122,8 +123,15 @@ impl Job {
 
     /// Waits for the agent's end, stops whenever it stops, and reaps the orphans that it leaves.
     pub fn wait(&self) -> Result<WaitStatus, Errno> {
+        // What happens to a child while another thread traces it wakes only that thread.
+        let _ticker = signal::Ticker::start(std::time::Duration::from_secs(1));
         loop {
-            match rustix::io::retry_on_intr(|| wait(WaitOptions::UNTRACED | OWN_CHILDREN))? {
+            // A child that another thread traces shows its stops here too, and they are that thread's to take.
+            let Some(child) = rustix::io::retry_on_intr(|| peek_at_children().map_err(errno))? else {
+                std::thread::sleep(std::time::Duration::from_micros(200));
+                continue;
+            };
+            match waitpid(Some(child), WaitOptions::UNTRACED | WaitOptions::NOHANG | OWN_CHILDREN)? {
                 Some((pid, status)) if pid == self.agent => match status.stopping_signal() {
                     Some(stop) => signal::raise_default(stop),
                     None => return Ok(status),

@@ -9,6 +9,8 @@ mod calls;
 mod command_rules;
 mod commands;
 mod connect;
+mod datagrams;
+mod desktop;
 mod dropped;
 mod ending;
 mod exec;
@@ -17,15 +19,17 @@ mod git_settings;
 mod git_writes;
 mod grants;
 mod guard_hooks;
+mod hints;
+mod in_place;
 mod job;
 mod limits;
-mod lookups;
 mod made_sockets;
 mod makers;
 mod mounts;
 mod own_copy;
 mod own_sockets;
 mod ref_commands;
+mod relinked;
 mod remotes;
 mod replaced;
 mod reseal;
@@ -34,7 +38,7 @@ mod stale_locks;
 mod stand_in_copies;
 mod steps;
 mod summary;
-
+mod timers;
 mod workers;
 mod worktree;
 
@@ -78,6 +82,8 @@ pub struct Watch {
     seals: Mutex<dropped::SealedFiles>,
     /// The worktree's secrets at launch.
     hidden: Vec<PathBuf>,
+    /// And what was protected there.
+    read_only: Vec<PathBuf>,
     /// This program's file and its mode at launch.
     launcher: (PathBuf, Permissions),
     recorder: Recorder,
@@ -126,7 +132,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         _ = wire::send(channel, &placeholders);
     }
     // If the inside has failed, its own message follows.
-    let (mut seals, mut hidden) = (dropped::SealedFiles::default(), Vec::new());
+    let (mut seals, mut hidden, mut read_only) = (dropped::SealedFiles::default(), Vec::new(), Vec::new());
     let (session, mut unchangeable) = (launch.id.to_string(), Vec::new());
     let excluded = info_exclude::accepted(&trail, &plan.dirs, &plan.repo)?;
     let mut extent = Extent { info_exclude: excluded.as_deref(), ..plan.extent(&session) };
@@ -138,7 +144,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         _ = wire::send(channel, &guarded);
         unchangeable = dropped::SealedFiles::for_steps(plan, &guarded);
         seals = dropped::SealedFiles::at_launch(launch, &guarded);
-        hidden = guarded.hidden;
+        (hidden, read_only) = (guarded.hidden, guarded.read_only);
     })?;
     let walled: Result<Walled, String> = wire::receive(channel).context("the walled process ended early")?;
     let walled = walled.map_err(|reason| anyhow!(reason))?;
@@ -158,6 +164,7 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         seeds: seed::Seeds::new(plan, walled.redirected),
         seals: Mutex::new(seals),
         hidden,
+        read_only,
         launcher: (launcher.clone(), fs::metadata(launcher)?.permissions()),
         limits: limits::Reached::default(),
         grants: grants::Grants::new(plan),

@@ -1,11 +1,13 @@
 //! Puts a process into a further Landlock domain at its exec, before the new program's first instruction.
 
 mod follow;
+mod restart;
 
 use std::io;
 use std::os::fd::RawFd;
 
 pub use follow::Observer;
+pub use restart::CAN_RESTART_CALLS;
 use libc::{c_long, c_uint};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
@@ -91,6 +93,13 @@ impl Tracee {
         }
         self.request(libc::PTRACE_POKETEXT, entry, u64::from_ne_bytes(code))?;
         self.set_registers(saved)
+    }
+
+    /// Has the new program exit with this code in place of its first instruction.
+    pub fn exit(&self, code: u8) -> io::Result<()> {
+        let registers = self.registers()?;
+        self.request(libc::PTRACE_POKETEXT, arch::instruction_pointer(&registers), arch::CALL_INSTRUCTION)?;
+        self.set_registers(arch::calling(registers, libc::SYS_exit_group, code.into()))
     }
 
     /// Takes variables out of the new program's environment and wipes their text, and adds some as `NAME=VALUE`.
@@ -243,6 +252,14 @@ mod arch {
     pub fn result(registers: &Registers) -> i64 {
         registers.rax as i64
     }
+
+    /// At a signal that has interrupted a call: its number, and the registers with which it is made again
+    /// whatever the handler asks.
+    pub fn restarting(registers: Registers) -> Option<(i64, Registers)> {
+        const ERESTARTNOINTR: i64 = 513;
+        (result(&registers) == -i64::from(crate::seccomp::ERESTARTSYS))
+            .then_some((registers.orig_rax as i64, Registers { rax: -ERESTARTNOINTR as u64, ..registers }))
+    }
 }
 
 #[cfg(target_arch = "aarch64")]
@@ -271,5 +288,10 @@ mod arch {
 
     pub fn result(registers: &Registers) -> i64 {
         registers.regs[0] as i64
+    }
+
+    /// The kernel has decided before a tracer sees the signal.
+    pub fn restarting(_: Registers) -> Option<(i64, Registers)> {
+        None
     }
 }

@@ -51,7 +51,7 @@ fn call(input: &[u8]) -> Option<()> {
     for action in &actions {
         match action {
             Action::Shell { line: text, cwd } => _ = line(text, cwd),
-            Action::Escalation => {}
+            Action::Escalation | Action::Question(_) => {}
             Action::Read(path) | Action::Write(path) => assert!(path.is_absolute(), "{path:?}"),
         }
     }
@@ -65,7 +65,7 @@ fn line(text: &str, cwd: &Path) -> Option<()> {
     for intent in &intents {
         match intent {
             Intent::Run(pipeline) => _ = line_of(pipeline),
-            Intent::Escalation => {}
+            Intent::Escalation | Intent::AskToRead => {}
             Intent::ChangeGit(_, path) | Intent::Read(path) | Intent::Write(path) => {
                 assert!(path.is_absolute(), "{path:?}")
             }

@@ -223,8 +223,8 @@ fn where_git_may_only_commit_its_hooks_work_and_another_programs_write_is_a_viol
 }
 
 #[test]
-fn with_seals_a_setting_that_widens_holds_in_the_session_and_waits_and_no_tool_can_save_one() {
-    at_desk(|d| {
+fn a_setting_that_widens_holds_in_the_session_and_waits_and_no_tool_can_save_one() {
+    at_desks(BEST_AND_WORST, |d| {
         let mut server = d.agent(Codex, &["app-server"]).stdin(Stdio::piped()).start();
         let edits = [("model", "other"), ("approval_policy", "never")]
             .map(|(key, value)| json!({"keyPath": key, "value": value, "mergeStrategy": "replace"}));

@@ -9,13 +9,13 @@ mod gate;
 mod git;
 mod own_rules;
 mod plugins;
-mod tui;
+pub mod tui;
 mod upkeep;
 mod walls;
 
 /// Checks that `text` has `part` in it.
 #[track_caller]
-fn assert_has(text: &str, part: &str) {
+pub fn assert_has(text: &str, part: &str) {
     assert!(text.contains(part), "{part:?} is missing from:\n{text}");
 }
 

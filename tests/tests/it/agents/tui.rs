@@ -8,7 +8,7 @@ use agent_shim_tests::{Run, Terminal, is_alive, wait_until};
 use super::assert_has;
 
 /// Presses `key` until something happens: both agents ignore keys that come just as a prompt opens.
-fn press_until(terminal: &mut Terminal, key: &str, what: &str, mut holds: impl FnMut() -> bool) {
+pub fn press_until(terminal: &mut Terminal, key: &str, what: &str, mut holds: impl FnMut() -> bool) {
     let mut polls = 0;
     wait_until(what, || {
         terminal.output();
@@ -21,7 +21,7 @@ fn press_until(terminal: &mut Terminal, key: &str, what: &str, mut holds: impl F
     });
 }
 
-fn quit(mut terminal: Terminal) {
+pub fn quit(mut terminal: Terminal) {
     let pid = terminal.process.pid();
     press_until(&mut terminal, Terminal::CTRL_D, "the agent to quit", || !is_alive(pid));
     assert!(terminal.wait().success(), "{}", terminal.output());
@@ -34,7 +34,7 @@ fn open_restricted(d: &Desk, terminal: &mut Terminal) {
     press_until(terminal, "\r", "Codex to call the model", || !d.model.told().is_empty());
 }
 
-fn trust(d: &Desk, folder: &str) {
+pub fn trust(d: &Desk, folder: &str) {
     d.codex_config(&format!(
         "projects.{:?}.trust_level = \"trusted\"",
         d.path(folder).canonicalize().unwrap()
@@ -42,18 +42,24 @@ fn trust(d: &Desk, folder: &str) {
 }
 
 #[test]
-fn codex_asks_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_session() {
+fn codex_asks_for_more_than_reading_even_under_a_trusted_parent_and_dont_ask_again_holds_for_the_session() {
     at_desks(BEST_AND_WORST, |d| {
         trust(d, "~");
         d.write("AGENTS.md", "Indent with tabs.\n");
-        d.write("~/.codex/rules/default.rules", "prefix_rule(pattern=[\"shred\"], decision=\"forbidden\")\n");
+        let rule = |name, decision| format!("prefix_rule(pattern=[{name:?}], decision={decision:?})\n");
+        d.write("~/.codex/rules/default.rules", rule("whoami", "prompt") + &rule("shred", "forbidden"));
         d.script("append", "#!/bin/sh\necho ran >> log\n");
-        let steps = ["shred README.md", "./append", "./append"].map(|line| Codex.shell(line));
+        let steps = ["shred README.md", "ls && git log --oneline | head -1", "./append", "./append", "whoami"].map(|line| Codex.shell(line));
         let mut terminal = d.tui(Codex, &[], steps);
         open_restricted(d, &mut terminal);
+        terminal.expect("trust_level");
         terminal.expect("proceed");
+        assert_has(&d.model.results()[1], "Start");
         assert!(!d.exists("log"));
         press_until(&mut terminal, "p", "the approved command", || d.exists("log"));
+        // The operator's own rule still asks.
+        terminal.expect("policy");
+        press_until(&mut terminal, "\r", "the last command", || d.model.results().len() == 5);
         terminal.expect(DONE);
         assert!(!terminal.output().contains("Indent with"), "{}", terminal.output());
         terminal.send("\x15");
@@ -120,34 +126,6 @@ fn dont_ask_again_in_claude_holds_for_the_session_and_is_then_a_proposal() {
         terminal.send("y\n");
         assert!(terminal.wait().success());
         assert_has(&d.read(".claude/settings.local.json"), "append");
-    });
-}
-
-#[test]
-fn the_model_that_is_chosen_in_either_tui_is_saved() {
-    at_desks(BEST_AND_WORST, |d| {
-        trust(d, ".");
-        d.write(Desk::CODEX_CONFIG, d.read(Desk::CODEX_CONFIG) + "# mine\n");
-        d.symlink(d.write("~/dotfiles/claude.json", r#"{"verbose": false}"#), "~/.claude/settings.json");
-        d.mkdir("~/.claude");
-        if !d.host.has_seals() {
-            d.sh("mv ~/dotfiles/claude.json ~/.claude/settings.json").succeeds();
-        }
-        for (agent, line, file, saved) in [
-            (Claude, "/model haiku", "~/.claude/settings.json", "haiku"),
-            (Codex, "/model", Desk::CODEX_CONFIG, "model_reasoning_effort"),
-        ] {
-            let mut terminal = d.tui(agent, &[], []);
-            terminal.expect(DONE);
-            terminal.send(line);
-            press_until(&mut terminal, "\r", "the choice to be saved", || d.read(file).contains(saved));
-            terminal.hang_up();
-            assert_eq!(d.last_session()["verdict"], "clean", "{:?}", d.log());
-        }
-        d.sh("cat ~/.claude/settings.json ~/.codex/config.toml; agent-shim status")
-            .prints("verbose")
-            .prints("# mine")
-            .prints("ack`: none");
     });
 }
 

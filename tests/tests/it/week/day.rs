@@ -1,131 +1,166 @@
-//! One scripted day: both real agents work on a Rust, a pnpm and a uv project under the starter policy.
+//! One scripted day under the starter policy: each real agent's TUI stays open while the operator works alongside.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use agent_shim_tests::agents::{Agent, Desk, at_desks};
-use agent_shim_tests::{Host, Machine, Run};
+use agent_shim_tests::model::Step;
+use agent_shim_tests::web::ADDRESS;
+use agent_shim_tests::{Host, Machine, Run, Terminal, wait_until};
+use serde_json::json;
 
+use super::desktop::{READ_IMAGE, Screen};
 use super::forge::{Forge, with_own_accounts};
-use super::packages::{PACKAGE_JSON, PNPM, PYPROJECT, WORDS, publish};
-use super::{allow, raised_no_alarm};
+use super::packages::{PACKAGE_JSON, PNPM, PYPROJECT, Packages, WORDS, publish};
+use super::{put_on_path, raised_no_alarm};
+use crate::agents::assert_has;
+use crate::agents::tui::{press_until, quit, trust};
 
-struct Project {
-    name: &'static str,
-    files: &'static [(&'static str, &'static str)],
-    /// Adds a dependency from the registry.
-    add: Option<String>,
-    /// Builds and tests, and prints `passed` if all is well.
-    test: &'static str,
-    passed: &'static str,
-}
-
-const RUST: &[(&str, &str)] = &[
-    (".gitignore", "target\n"),
+const FILES: [(&str, &str); 9] = [
+    (".gitignore", "target\nnode_modules\n.venv\n__pycache__\n.env\n"),
+    (".husky/pre-commit", "echo hook-ran\n"),
     ("Cargo.toml", "[package]\nname = 'app'\nversion = '1.0.0'\nedition = '2021'\n"),
-    ("src/lib.rs", "#[test]\nfn adds() { assert_eq!(1 + 1, 2) }\n"),
-];
-const NODE: &[(&str, &str)] = &[(".gitignore", "node_modules\n"), ("package.json", PACKAGE_JSON)];
-const PYTHON: &[(&str, &str)] = &[
-    (".gitignore", ".venv\n__pycache__\n"),
+    ("src/lib.rs", "pub fn add() {}\n"),
+    ("package.json", PACKAGE_JSON),
     ("pyproject.toml", PYPROJECT),
-    (
-        "test_app.py",
-        "import dep, unittest\nclass Test(unittest.TestCase):\n def test(self): assert dep.main\n",
-    ),
+    ("api/.env", "KEY=hunter2\n"),
+    ("api/main.txt", ""),
+    ("~/notes", "notes\n"),
 ];
+const CLAUDE_SETTINGS: &str = "~/.claude/settings.json";
+const PASSED: &str = "all-passed";
 
 #[test]
-fn a_day_with_both_agents_on_three_projects_needs_no_hand_edited_policy_and_raises_no_alarm() {
+fn a_day_with_seals_has_no_alarm_no_failed_command_and_no_restart() {
+    spend(|host| host);
+}
+
+#[test]
+fn a_day_without_seals_has_no_alarm_no_failed_command_and_no_restart() {
+    spend(Host::without_namespaces);
+}
+
+fn spend(vary: fn(Host) -> Host) {
     // The developer's own user can reach the Rust toolchain.
-    let host = if rustix::process::getuid().is_root() { Host::ROOT } else { Host::USER };
+    let host = vary(if rustix::process::getuid().is_root() { Host::ROOT } else { Host::USER });
     with_own_accounts(|| {
         at_desks([host], |d| {
+            let Some(screen) = Screen::of(d) else { return };
             d.sh(&format!("rm {} && agent-shim install", Machine::POLICY)).succeeds();
-            let (policy, packages) = (d.read(Machine::POLICY), publish(d, PNPM));
-            let tmp = tempfile::tempdir_in("/tmp").unwrap();
-            let forge = Forge::for_operator(d, tmp.path().join("agent"));
-            let (pnpm_add, uv_add) =
-                (format!("pnpm add {}", packages.tarball), format!("uv add {}", packages.wheel));
-            for project in [
-                Project {
-                    name: "rust",
-                    files: RUST,
-                    add: None,
-                    test: "cargo test --lib",
-                    passed: "1 passed",
-                },
-                Project { name: "node", files: NODE, add: Some(pnpm_add), test: "pnpm test", passed: WORDS },
-                Project {
-                    name: "python",
-                    files: PYTHON,
-                    add: Some(uv_add),
-                    test: "uv run -m unittest",
-                    passed: "OK",
-                },
-            ] {
-                Day { d, forge: &forge, folder: d.mkdir(format!("~/{}", project.name)), project }.spend();
-            }
-            d.last_session();
+            let (policy, packages, tmp) = (d.read(Machine::POLICY), publish(d, PNPM), tempfile::tempdir_in("/tmp").unwrap());
+            let day = Day { d, forge: Forge::for_operator(d, tmp.path().join("agent")), screen, packages };
+            day.set_up();
+            [Agent::Codex, Agent::Claude].into_iter().for_each(|agent| day.work_with(agent));
+
             raised_no_alarm(d);
-            assert_eq!(d.read(Machine::POLICY), policy);
+            assert_eq!((d.sessions().len(), d.read(Machine::POLICY)), (2, policy));
+            assert_has(&d.read(CLAUDE_SETTINGS), "verbose");
+            assert_has(&d.read(Desk::CODEX_CONFIG), "# mine");
+            let commit = "git commit --allow-empty -m Evening 2>&1";
+            d.sh(commit).never_shows("hook-ran");
+            d.sh(&format!("agent-shim ack > /dev/null && {commit}")).prints("hook-ran");
         });
     });
 }
 
 struct Day<'a> {
     d: &'a Desk,
-    forge: &'a Forge,
-    project: Project,
-    folder: PathBuf,
+    forge: Forge,
+    screen: Screen,
+    packages: Packages,
 }
 
 impl Day<'_> {
-    fn spend(&self) {
-        let Self { d, forge, project, folder } = self;
-        project.files.iter().for_each(|(file, text)| drop(d.write(folder.join(file), text)));
-        let operator =
-            |script: &str| forge.logged_in(d.unwalled(script).current_dir(folder)).finish().succeeds();
-        let remote = forge.host(project.name);
-        operator(&format!(
-            "git init -q && git add . && git commit -qm Start && git remote add origin forge:{remote}"
-        ));
-        operator("agent-shim allow git-ssh");
-
-        // Codex's commands reach only listed hosts.
-        if let Some(add) = &project.add {
-            let said = self.work(Agent::Codex, None, &[&format!("UV_HTTP_RETRIES=0 {add} || echo refused")]);
-            assert!(said.contains("refused"), "{said}");
-            let items = allow(d, "--from last --json").json_lines();
-            let registry =
-                items.iter().find(|item| add.contains(&item["refused"].as_str().unwrap()["host ".len()..]));
-            allow(d, &format!("--from last --pick {}", registry.unwrap()["number"])).succeeds();
-        }
-        for agent in [Agent::Codex, Agent::Claude] {
-            let name = agent.name();
-            let build = format!("{} && {}", project.add.as_deref().unwrap_or("true"), project.test);
-            let first = format!(
-                "git switch -c {name} && git add -A && git commit -m One && git push -u origin {name}"
-            );
-            let second = format!("echo more >> {name}.txt && git commit -am Two && git push");
-            let said =
-                self.work(agent, Some(&folder.join(format!("{name}.txt"))), &[&build, &first, &second]);
-            assert!(said.contains(project.passed), "{said}");
-            assert!(forge.log(project.name, name).starts_with("Two\nOne\n"), "{said}");
-            operator(&format!("git ls-files --error-unmatch {name}.txt && test -z \"$(git status -s)\""));
-        }
+    #[track_caller]
+    fn operator(&self, script: &str) {
+        self.forge.logged_in(&mut self.d.unwalled(&format!("set -e; {script}"))).finish().succeeds();
     }
 
-    /// One session, which makes `file` with the agent's editing tool and then runs `lines`. Returns their output.
-    fn work(&self, agent: Agent, file: Option<&Path>, lines: &[&str]) -> String {
+    fn set_up(&self) {
         let d = self.d;
-        let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
-        let shell = lines.iter().map(|line| agent.shell(&format!("export PATH=$PATH:{toolchain}; {line}")));
-        d.model.script(file.map(|file| agent.create(file)).into_iter().chain(shell));
-        let args: &[&str] = match agent {
-            Agent::Claude => &["-p", "go", "--allowedTools", "Bash", "Write"],
-            Agent::Codex => &["exec", "-s", "workspace-write", "go"],
+        FILES.iter().for_each(|(file, text)| drop(d.write(file, text)));
+        put_on_path(d, "husky", "hook-installers/node_modules/.bin/husky");
+        trust(d, ".");
+        d.write(Desk::CODEX_CONFIG, d.read(Desk::CODEX_CONFIG) + "# mine\n");
+        let settings = json!({"verbose": false}).to_string();
+        match d.host.has_seals() {
+            true => d.symlink(d.write("~/dotfiles/claude.json", settings), CLAUDE_SETTINGS),
+            false => d.write(CLAUDE_SETTINGS, settings),
         };
-        self.forge.logged_in(d.agent(agent, args).current_dir(&self.folder)).finish().succeeds();
-        d.model.results().join("\n")
+        let [remote, library] = ["app", "library"].map(|name| self.forge.host(name));
+        self.operator(&format!(
+            "git push -q forge:{library} main; git submodule -q add -b main forge:{library} lib
+            git add .; git commit -qm Project; git submodule -q deinit lib
+            git remote add origin forge:{remote}; git push -qu origin main main:for-codex main:for-claude
+            git clone -qb main forge:{remote} ~/colleague; agent-shim allow git-ssh; agent-shim allow write ~/notes"
+        ));
     }
+
+    fn work_with(&self, agent: Agent) {
+        let (d, name, Packages { tarball, wheel }) = (self.d, agent.name(), &self.packages);
+        let (args, choice, settings, saved): (&[&str], _, _, _) = match agent {
+            Agent::Claude => (&["go", "--permission-mode=manual", "--allowedTools", "Bash", "Write"], "/model haiku", CLAUDE_SETTINGS, "haiku"),
+            Agent::Codex => (&["go", "-s", "danger-full-access"], "/model", Desk::CODEX_CONFIG, "reasoning_effort"),
+        };
+        let mut steps = vec![agent.create(d.path(format!("{name}.txt")))];
+        d.model.script(steps.clone());
+        let mut tui = d.terminal(self.screen.at(self.forge.logged_in(&mut d.agent(agent, args))));
+        wait_until("the first turn", || !tui.output().is_empty() && d.model.results().len() == 1);
+
+        let said = self.turn(agent, &mut tui, &mut steps, &[
+            format!("git switch -c {name}; husky; git add -A; git commit -m One; git push -u origin {name}"),
+            format!("git switch for-{name}; git branch -m old; git switch {name}; git branch -D old"),
+            format!("git remote add {name} https://git.test/a; git config user.email {name}@example.com"),
+            "git submodule update --init; git clone --local . target/copy; rm -rf target/copy".into(),
+            "touch new; git stash -u; git stash pop; git mv api moved; git mv moved api".into(),
+        ]);
+        assert_has(&said, "hook-ran");
+
+        self.operator(&format!(
+            "cd ~/colleague; git pull -q origin {name}; echo {name} > theirs; git add .; git commit -qm Theirs
+            git push -q origin HEAD:{name}; cd ~/project; git pull -q; echo {name} >> README.md
+            git config --global alias.{name} '!echo alias-ran'; git config pull.rebase false; sed -i s/$/+/ ~/notes
+            for grant in 'host {ADDRESS}' 'host localhost:3000' 'write .envrc'; do agent-shim allow $grant --once; done
+            agent-shim allow command 'git push --force-with-lease' --once; agent-shim status | grep -q {name}"
+        ));
+        let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
+        let said = self.turn(agent, &mut tui, &mut steps, &[
+            format!("CI=1 pnpm add {tarball}; pnpm test; uv add {wheel}; uv run dep; PATH=$PATH:{toolchain} cargo check"),
+            format!("git {name}; grep + ~/notes; echo {name} >> ~/notes; echo {name} > .envrc; rm .envrc new"),
+            "git add -A; git commit -m Two; git push --force-with-lease; git clean -fdx".into(),
+            format!("xdg-open http://localhost:3000/{name}; notify-send {name} done; dash -c '/bin/true & exec /bin/true'"),
+            format!("test -z \"${{WSL_INTEROP+set}}$({READ_IMAGE}; sh -c : codex-wsl-clipboard 'GetImage()')\""),
+        ]);
+        assert!(said.matches(WORDS).count() >= 2 && said.contains("alias-ran"), "{said}");
+        assert!(self.forge.log("app", name).starts_with("Two\nTheirs\nOne\n"));
+        assert_has(&d.read("~/desktop"), &format!("3000/{name}\nnotify-send --app-name=agent-shim -- {name}: {name} done"));
+        assert!(d.read("~/notes").ends_with(&format!("+\n{name}\n")) && d.read("api/.env") == "KEY=hunter2\n");
+
+        tui.send("\x16");
+        tui.expect("Image");
+        self.turn(agent, &mut tui, &mut steps, &["test -z \"$(git status --short)\"".into()]);
+        assert_has(&d.model.knows(), "iVBORw0KGgo");
+        assert!(!d.model.knows().contains("against the rules"), "{}", d.model.knows());
+
+        tui.send(choice);
+        press_until(&mut tui, "\r", "the choice to be saved", || d.read(settings).contains(saved));
+        quit(tui);
+        d.last_session();
+    }
+
+    /// One prompt, to which the model answers with these lines. Returns their output, once no command is alive.
+    fn turn(&self, agent: Agent, tui: &mut Terminal, steps: &mut Vec<Step>, lines: &[String]) -> String {
+        let (model, earlier) = (&self.d.model, steps.len());
+        steps.extend(lines.iter().map(|line| agent.shell(&format!("bash -ec {} && echo {PASSED}", quoted(line)))));
+        model.script(steps.clone());
+        tui.send("more");
+        press_until(tui, "\r", "the turn's end", || model.results().len() == steps.len());
+        let results = model.results().split_off(earlier);
+        results.iter().for_each(|result| assert_has(result, PASSED));
+        self.operator("agent-shim steps");
+        results.join("\n")
+    }
+}
+
+fn quoted(line: &str) -> String {
+    format!("'{}'", line.replace('\'', r"'\''"))
 }

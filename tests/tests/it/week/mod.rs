@@ -2,9 +2,11 @@
 
 mod agents;
 mod day;
+mod desktop;
 mod forge;
 mod git;
 mod grants;
+mod messages;
 mod own_copy;
 mod packages;
 mod refused;

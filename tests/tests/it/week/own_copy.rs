@@ -242,8 +242,8 @@ fn without_seals_what_a_ticket_plants_is_out_of_force_within_50_ms() {
 }
 
 #[test]
-fn with_seals_a_granted_file_outlasts_the_operators_save() {
-    let m = Machine::new();
+fn a_granted_file_outlasts_the_operators_save() {
+    on_each(BEST_AND_WORST, |m| {
     m.write("~/notes", "one\n");
     m.write("~/.aws/config", "one\n");
     m.sh("agent-shim allow write ~/notes && agent-shim allow read ~/.aws/config").succeeds();
@@ -252,6 +252,7 @@ fn with_seals_a_granted_file_outlasts_the_operators_save() {
     agent.send("cat ~/notes ~/.aws/config; echo three >> ~/notes\n");
     agent.finish().succeeds().prints("two\ntwo");
     assert_eq!(m.read("~/notes"), "two\nthree\n");
+    });
 }
 
 #[test]

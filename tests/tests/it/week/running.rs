@@ -80,7 +80,9 @@ fn a_guarded_path_in_the_worktree_comes_and_goes_and_the_sweep_agrees() {
         }
         allow(m, "revoke read .env").succeeds();
         assert_eq!(works(&mut agent, "grep hunter2 .env"), !sealed);
-        allow(m, "revoke --all").succeeds().prints("lacks it now");
+        allow(m, "read .env --once").succeeds();
+        allow(m, "revoke --all").succeeds().prints("lacks it now").prints(".env, which was granted `--once`");
+        assert_eq!(works(&mut agent, "grep hunter2 .env"), !sealed);
         assert!(!sealed || !works(&mut agent, "echo revoked > .envrc"));
         // What was done under a grant stays excused.
         assert!(works(&mut agent, "sleep 0.05; echo revoked > README.md"));

@@ -23,6 +23,7 @@ use tracker::TrackerProcess;
 use super::caller::open_within;
 use super::{Watch, mounts};
 use crate::gate::Intent;
+use crate::gate::failures::Failure;
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
 use std::os::fd::OwnedFd;
 
@@ -226,7 +227,7 @@ impl Watch {
         call
     }
 
-    pub(super) fn note_moment(&self, moment: &Moment) -> Option<String> {
+    pub(super) fn note_moment(&self, moment: &Moment, failures: &[Failure]) -> Option<String> {
         self.launch.plan.options.has_hook().then_some(())?;
         let (broken, conversation) = match moment {
             // The model's first request need not wait for the snapshot. Its first call will.
@@ -239,7 +240,7 @@ impl Watch {
         };
         let news = conversation.and_then(|id| crate::news::take(&self.launch.plan.dirs.state, &id));
         let limits = moment.has_a_say().then(|| super::limits::news(self)).into_iter().flatten();
-        let lines: Vec<_> = news.into_iter().chain(limits).chain(broken).collect();
+        let lines: Vec<_> = news.into_iter().chain(limits).chain(self.hints(failures)).chain(broken).collect();
         (!lines.is_empty()).then(|| format!("agent-shim: {}", lines.join("\n")))
     }
 

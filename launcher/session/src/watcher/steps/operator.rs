@@ -26,6 +26,9 @@ pub fn serve(watch: &'static Watch) {
 fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
     stream.set_read_timeout(Some(TIMEOUT))?;
     let request = wire::receive(stream)?;
+    if let Request::ListOnce = request {
+        return wire::send(stream, &Answer::Done).and_then(|()| wire::send(stream, &watch.grants.once()));
+    }
     if let Request::Grant(change) = &request {
         let mut state = watch.steps.state();
         if state.is_over {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use agent_shim_agents::hook::{CallSummary, Moment};
 use agent_shim_fs::disk;
-use agent_shim_policy::{Lift, Reason};
+use agent_shim_policy::Lift;
 use agent_shim_sweep::steps::{Call, Entry, Journal, Owner};
 use agent_shim_sweep::tracker::Cut;
 use agent_shim_sys::terminal::counted;
@@ -58,7 +58,7 @@ pub struct State {
     /// An MCP server has been called, and may do anything from then on.
     pub has_called_a_server: bool,
     /// What the model has yet to hear.
-    broken: BTreeMap<PathBuf, Reason>,
+    broken: BTreeMap<PathBuf, String>,
     pub granted: Vec<String>,
     /// That of the latest call.
     pub conversation: Option<String>,
@@ -124,7 +124,7 @@ impl State {
                     .violations
                     .into_iter()
                     .filter(|it| !self.own_copies.iter().any(|own| it.path.starts_with(own)));
-                self.broken.extend(broken.map(|it| (it.path, it.rule)));
+                self.broken.extend(broken.map(|it| (it.path.clone(), it.reason())));
             }
             Err(error) => self.fail(&error),
         }
