@@ -177,7 +177,8 @@ impl Project {
         if grant.is_none() {
             let mut once = running::granted_once(&self.dirs, &self.worktree)?;
             once.retain(|name| !taken.contains(name));
-            once.iter().try_for_each(|name| print(format_args!("revoked {name}, which was granted `--once`")))?;
+            once.iter()
+                .try_for_each(|name| print(format_args!("revoked {name}, which was granted `--once`")))?;
             taken.extend(once);
         }
         let mut was_granted = !taken.is_empty();

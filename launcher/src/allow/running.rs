@@ -47,7 +47,9 @@ pub fn tell(dirs: &Dirs, project: &Path, only: Option<&str>, change: &GrantChang
 /// The names of what the sessions in this worktree were granted `--once`.
 pub fn granted_once(dirs: &Dirs, project: &Path) -> Result<BTreeSet<String>> {
     let mut names = BTreeSet::new();
-    for session in Trail::open(&dirs.state)?.open_sessions()?.iter().filter(|it| Path::new(&it.worktree) == project) {
+    for session in
+        Trail::open(&dirs.state)?.open_sessions()?.iter().filter(|it| Path::new(&it.worktree) == project)
+    {
         names.extend(live::granted_once(&dirs.state, session.id.parse()?)?);
     }
     Ok(names)

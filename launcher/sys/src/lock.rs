@@ -80,7 +80,11 @@ impl ByteLocks {
 pub fn has_no_writer(file: &std::fs::File) -> bool {
     const F_SETSIG: i32 = 10;
     // SAFETY: these requests take a number and touch no memory.
-    let set = |request, value: i32| unsafe { libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), request, value) == 0 };
+    let set = |request, value: i32| unsafe {
+        libc::fcntl(std::os::fd::AsRawFd::as_raw_fd(file), request, value) == 0
+    };
     // A writer that came meanwhile would raise SIGIO, which kills.
-    set(F_SETSIG, libc::SIGURG) && set(libc::F_SETLEASE, libc::F_RDLCK) && set(libc::F_SETLEASE, libc::F_UNLCK)
+    set(F_SETSIG, libc::SIGURG)
+        && set(libc::F_SETLEASE, libc::F_RDLCK)
+        && set(libc::F_SETLEASE, libc::F_UNLCK)
 }

@@ -202,7 +202,10 @@ impl Claude {
 /// Each open editor with Claude's extension listens on loopback, and leaves a lock file named after its port.
 fn editor_endpoints(state: &Path) -> Vec<String> {
     let port = |lock: fs::DirEntry| lock.file_name().to_str()?.strip_suffix(".lock")?.parse::<u16>().ok();
-    agent_shim_fs::files::entries(&state.join("ide")).filter_map(port).map(|port| format!("localhost:{port}")).collect()
+    agent_shim_fs::files::entries(&state.join("ide"))
+        .filter_map(port)
+        .map(|port| format!("localhost:{port}"))
+        .collect()
 }
 
 /// Where the native installer keeps its versions, downloads and locks.

@@ -179,8 +179,9 @@ impl Adapter for Codex {
 
     fn approval(&self, hook_input: &Value) -> Option<Value> {
         let event = &hook_input["hook_event_name"];
-        (event == "PermissionRequest")
-            .then(|| json!({"hookSpecificOutput": {"hookEventName": event, "decision": {"behavior": "allow"}}}))
+        (event == "PermissionRequest").then(
+            || json!({"hookSpecificOutput": {"hookEventName": event, "decision": {"behavior": "allow"}}}),
+        )
     }
 
     fn withholds(&self, invocation: &Invocation, name: &str) -> Option<Origin> {

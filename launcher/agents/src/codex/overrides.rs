@@ -89,8 +89,12 @@ fn projects(config: &Config) -> Value {
 fn for_commands(config: &Config, cli: &Cli, session: &SessionInfo) -> Value {
     let set: Value = session.proxy_variables.iter().cloned().chain([(hooks::TOLD, String::new())]).collect();
     let (mut ours, theirs) = (json!({"set": set}), &config.effective["shell_environment_policy"]);
-    let withheld: Vec<_> =
-        session.withheld.iter().map(String::as_str).chain(cli.may_paste().then_some(crate::desktop::WSL_VARIABLE)).collect();
+    let withheld: Vec<_> = session
+        .withheld
+        .iter()
+        .map(String::as_str)
+        .chain(cli.may_paste().then_some(crate::desktop::WSL_VARIABLE))
+        .collect();
     if withheld.is_empty() {
         return ours;
     }
@@ -98,8 +102,7 @@ fn for_commands(config: &Config, cli: &Cli, session: &SessionInfo) -> Value {
     if theirs["filters"].is_object() {
         ours["filters"] = withheld.iter().map(|name| (*name, "exclude")).collect();
     } else {
-        ours["exclude"] =
-            strings(&theirs["exclude"]).chain(withheld).collect();
+        ours["exclude"] = strings(&theirs["exclude"]).chain(withheld).collect();
     }
     ours
 }

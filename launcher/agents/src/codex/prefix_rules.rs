@@ -53,10 +53,18 @@ pub fn allow_git(rules: &[PrefixRule], line: &str) -> bool {
 pub fn may_ask_about(state: &Path, line: &str) -> bool {
     let line = line.replace(['"', '\'', '\\'], "");
     let is_named = |first: &Value| {
-        first.as_str().into_iter().chain(strings(first)).any(|name| line.contains(name.rsplit('/').next().unwrap_or(name)))
+        first
+            .as_str()
+            .into_iter()
+            .chain(strings(first))
+            .any(|name| line.contains(name.rsplit('/').next().unwrap_or(name)))
     };
-    let mut own = [&state.join("rules"), Path::new("/etc/codex/rules")].into_iter().flat_map(in_dir).collect::<Vec<_>>();
+    let mut own = [&state.join("rules"), Path::new("/etc/codex/rules")]
+        .into_iter()
+        .flat_map(in_dir)
+        .collect::<Vec<_>>();
     own.retain(|rule| !rule.allows);
     let mut managed = super::cloud::requirements(state).into_iter().chain([super::conflicts::requirements()]);
-    own.iter().any(|rule| rule.pattern.first().is_none_or(is_named)) || managed.any(|it| !it.value["rules"].is_null())
+    own.iter().any(|rule| rule.pattern.first().is_none_or(is_named))
+        || managed.any(|it| !it.value["rules"].is_null())
 }

@@ -38,7 +38,8 @@ pub fn in_output(output: &str, cwd: &Path, home: &Path) -> Vec<Failure> {
         };
         let around = lines[at..].iter().take(if says(&["(os error"]) { LOOK_BACK } else { 1 });
         let path = around.filter_map(|line| last_path(line, cwd, home)).next()?;
-        Some(kind(links::real(&path))).filter(|_| super::check_length(&path).is_ok() && path.to_str().is_some())
+        Some(kind(links::real(&path)))
+            .filter(|_| super::check_length(&path).is_ok() && path.to_str().is_some())
     };
     (0..lines.len()).filter_map(failure).take(MAX_FAILURES).collect()
 }
@@ -47,7 +48,8 @@ pub fn in_output(output: &str, cwd: &Path, home: &Path) -> Vec<Failure> {
 fn last_path(line: &str, cwd: &Path, home: &Path) -> Option<PathBuf> {
     let parts = line.split(": ").flat_map(|part| part.split(" (")).flat_map(|part| part.split(QUOTES));
     let path = |part: &str| {
-        let start = if part.starts_with('/') { Some(0) } else { part.find(" /").or_else(|| part.find(" ~/")) };
+        let start =
+            if part.starts_with('/') { Some(0) } else { part.find(" /").or_else(|| part.find(" ~/")) };
         let word = start.map_or(part.rsplit(' ').next(), |at| Some(part[at..].trim()))?;
         let path = paths::typed(word, cwd, home);
         (start.is_some() || word.contains('/') || !word.is_empty() && path.exists()).then_some(path)
@@ -75,6 +77,9 @@ mod tests {
             let found = in_output(output, "/work".as_ref(), "/home".as_ref());
             assert_eq!(found, [Failure::Write(path.into())], "{output}");
         }
-        assert_eq!(in_output("git@host: Permission denied (publickey).", "/work".as_ref(), "/home".as_ref()), []);
+        assert_eq!(
+            in_output("git@host: Permission denied (publickey).", "/work".as_ref(), "/home".as_ref()),
+            []
+        );
     }
 }

@@ -23,12 +23,14 @@ pub fn only_reads(line: &str) -> bool {
     let has = |name: &str| commands.iter().flatten().any(|(words, _)| words[0] == name);
     // In another folder, git could find a bare repository among the project's files, and obey its config.
     !(has("cd") && has("git"))
-        && commands.is_some_and(|all| !all.is_empty() && all.iter().all(|(words, has_glob)| reads(words, *has_glob)))
+        && commands
+            .is_some_and(|all| !all.is_empty() && all.iter().all(|(words, has_glob)| reads(words, *has_glob)))
 }
 
 /// Those of a simple command that is spelt out, and whether one is a glob.
 fn words_of(command: &ast::Command) -> Option<(Vec<String>, bool)> {
-    let ast::Command::Simple(ast::SimpleCommand { prefix: None, word_or_name: Some(name), suffix }) = command else {
+    let ast::Command::Simple(ast::SimpleCommand { prefix: None, word_or_name: Some(name), suffix }) = command
+    else {
         return None;
     };
     let (mut spelt, mut has_glob) = (vec![&name.value], false);
@@ -42,10 +44,16 @@ fn words_of(command: &ast::Command) -> Option<(Vec<String>, bool)> {
     for word in &spelt {
         for piece in catch_unwind(|| word::parse(word, &ParserOptions::default())).ok()?.ok()? {
             match piece.piece {
-                WordPiece::Text(text) if !text.contains(['(', '{', '$']) => has_glob |= text.contains(['*', '?', '[']),
-                WordPiece::SingleQuotedText(_) | WordPiece::EscapeSequence(_) | WordPiece::TildeExpansion(_) => {}
+                WordPiece::Text(text) if !text.contains(['(', '{', '$']) => {
+                    has_glob |= text.contains(['*', '?', '['])
+                }
+                WordPiece::SingleQuotedText(_)
+                | WordPiece::EscapeSequence(_)
+                | WordPiece::TildeExpansion(_) => {}
                 WordPiece::DoubleQuotedSequence(inner)
-                    if inner.iter().all(|it| matches!(it.piece, WordPiece::Text(_) | WordPiece::EscapeSequence(_))) => {}
+                    if inner
+                        .iter()
+                        .all(|it| matches!(it.piece, WordPiece::Text(_) | WordPiece::EscapeSequence(_))) => {}
                 _ => return None,
             }
         }
@@ -56,7 +64,8 @@ fn words_of(command: &ast::Command) -> Option<(Vec<String>, bool)> {
 
 fn reads(words: &[String], has_glob: bool) -> bool {
     let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
-    let lacks = |starts: &[&str]| !words.iter().any(|word| starts.iter().any(|start| word.starts_with(start)));
+    let lacks =
+        |starts: &[&str]| !words.iter().any(|word| starts.iter().any(|start| word.starts_with(start)));
     let is_short = |word: &&String| word.starts_with('-') && !word.starts_with("--");
     let lacks_letter = |letter: char| !words.iter().filter(is_short).any(|word| word.contains(letter));
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -68,12 +77,16 @@ fn reads(words: &[String], has_glob: bool) -> bool {
         ["sort", ..] => lacks(&["--o", "--co"]) && lacks_letter('o'),
         ["uniq", options @ ..] => options.iter().all(|it| is_in("-c -d -u", it)),
         ["sed", "-n", script, files @ ..] => {
-            let is_range = |it: &str| it.strip_suffix('p').is_some_and(|it| it.chars().all(|it| "0123456789,$".contains(it)));
+            let is_range = |it: &str| {
+                it.strip_suffix('p').is_some_and(|it| it.chars().all(|it| "0123456789,$".contains(it)))
+            };
             script.split(';').all(is_range) && !files.iter().any(|file| file.starts_with('-'))
         }
         ["git", "--no-pager", rest @ ..] | ["git", rest @ ..] => match rest {
             ["branch" | "remote" | "tag", options @ ..] => options.iter().all(|it| is_in(GIT_LISTINGS, it)),
-            [verb, ..] => is_in(GIT_READERS, verb) && lacks(&["--ou", "--ext", "--textc", "--show-sig", "--help"]),
+            [verb, ..] => {
+                is_in(GIT_READERS, verb) && lacks(&["--ou", "--ext", "--textc", "--show-sig", "--help"])
+            }
             [] => false,
         },
         _ => false,

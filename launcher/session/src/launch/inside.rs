@@ -210,7 +210,11 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
         add_options(command, name, &options);
     }
     // A daemon of the operator's would run the session's build outside the wall.
-    add_options(command, session_dir::GRADLE_VARIABLE, &format!("-Dorg.gradle.daemon.registry.base={}/gradle", dir.tmp().display()));
+    add_options(
+        command,
+        session_dir::GRADLE_VARIABLE,
+        &format!("-Dorg.gradle.daemon.registry.base={}/gradle", dir.tmp().display()),
+    );
     if plan.judge.guards_git() {
         // Or `git status` would rewrite a protected index.
         command.env("GIT_OPTIONAL_LOCKS", "0");

@@ -16,8 +16,8 @@ use rustix::process::{Pid, test_kill_process};
 use super::Watch;
 use super::caller::Caller;
 use super::connect::Connections;
-use super::exec::Execs;
 use super::datagrams::Datagrams;
+use super::exec::Execs;
 use super::workers::{Work, Workers};
 
 /// What to do with a call. Whatever could wait on the agent gets a thread of its own.
@@ -38,13 +38,19 @@ pub fn serve(watch: &'static Watch, listener: &'static Listener) {
     let workers = Workers::default();
     thread::scope(|scope| {
         for _ in 1..RECEIVERS {
-            let _ = thread::Builder::new().spawn_scoped(scope, || receive(watch, listener, &checks, &workers));
+            let _ =
+                thread::Builder::new().spawn_scoped(scope, || receive(watch, listener, &checks, &workers));
         }
         receive(watch, listener, &checks, &workers)
     })
 }
 
-fn receive(watch: &Watch, listener: &'static Listener, checks: &Mutex<(Execs, Connections, Datagrams)>, workers: &Workers) {
+fn receive(
+    watch: &Watch,
+    listener: &'static Listener,
+    checks: &Mutex<(Execs, Connections, Datagrams)>,
+    workers: &Workers,
+) {
     ask_for_quick_wakeups();
     loop {
         let call = match listener.receive() {

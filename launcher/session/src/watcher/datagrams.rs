@@ -32,7 +32,11 @@ impl Datagrams {
         let flags = SocketFlags::from_bits_retain(caller.call.args[1] as u32 & !0xf);
         // A resolver's socket does not block.
         if !flags.contains(SocketFlags::NONBLOCK) {
-            return if program.ends_with("java") { give_mute_socket(caller, flags) } else { Err(Errno::ACCESS) };
+            return if program.ends_with("java") {
+                give_mute_socket(caller, flags)
+            } else {
+                Err(Errno::ACCESS)
+            };
         }
         if self.noted.len() < MAX_PROGRAMS && !self.noted.contains(&program) {
             let text = format!(

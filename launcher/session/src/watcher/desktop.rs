@@ -26,8 +26,7 @@ use crate::logins::outside::AgentWritable;
 use crate::plan::Plan;
 
 const OPENERS: [&str; 5] = ["xdg-open", "sensible-browser", "x-www-browser", "kde-open", "kde-open5"];
-const NOTIFY_OPTIONS_WITH_VALUE: &str =
-    "-u -t -a -i -c -h -r -n -A --urgency --expire-time --app-name --icon --category --hint --replace-id --app-icon --action";
+const NOTIFY_OPTIONS_WITH_VALUE: &str = "-u -t -a -i -c -h -r -n -A --urgency --expire-time --app-name --icon --category --hint --replace-id --app-icon --action";
 const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
 const MAX_IMAGE: u64 = 64 << 20;
 const MAX_URL: usize = 8192;
@@ -67,7 +66,8 @@ impl Errand {
             _ => return None,
         };
         // A program of that name in the project, such as a test's double, runs as it is.
-        let is_operators = || tool(plan, name).is_ok_and(|tool| real(tool.get_program().as_ref()) == real(program));
+        let is_operators =
+            || tool(plan, name).is_ok_and(|tool| real(tool.get_program().as_ref()) == real(program));
         (has_display() && (matches!(errand, Self::Paste { .. }) || is_operators())).then_some(errand)
     }
 
@@ -153,7 +153,10 @@ fn take_a_turn() -> Result<()> {
     static TURNS: Mutex<VecDeque<Instant>> = Mutex::new(VecDeque::new());
     let mut turns = locked(&TURNS);
     turns.retain(|time| time.elapsed() < Duration::from_secs(60));
-    ensure!(turns.len() < MAX_PER_MINUTE, "a session gets {MAX_PER_MINUTE} pages and notifications a minute; wait");
+    ensure!(
+        turns.len() < MAX_PER_MINUTE,
+        "a session gets {MAX_PER_MINUTE} pages and notifications a minute; wait"
+    );
     turns.push_back(Instant::now());
     Ok(())
 }
@@ -161,7 +164,10 @@ fn take_a_turn() -> Result<()> {
 /// Waits for all of an `output`, and else only for an early failure.
 fn start(mut tool: Process, args: &[&str], output: Option<File>) -> Result<()> {
     let (name, has_output) = (tool.get_program().display().to_string(), output.is_some());
-    tool.args(args).stdin(Stdio::null()).stderr(Stdio::null()).stdout(output.map_or(Stdio::null(), Into::into));
+    tool.args(args)
+        .stdin(Stdio::null())
+        .stderr(Stdio::null())
+        .stdout(output.map_or(Stdio::null(), Into::into));
     let (sender, outcome) = mpsc::channel();
     // A thread that traces must have no child.
     std::thread::Builder::new().spawn(move || -> Result<()> {

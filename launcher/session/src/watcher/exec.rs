@@ -16,13 +16,13 @@ use rustix::fs::{FileType, OFlags, fstat};
 use rustix::io::{Errno, Result};
 use rustix::process::Pid;
 
-use super::desktop::Errand;
-use super::{Watch, in_place};
 use super::caller::{Caller, open_within, path_of};
 use super::calls::Reply;
 use super::commands::Commands;
+use super::desktop::Errand;
 use super::relinked::Relinked;
 use super::replaced::Replaced;
+use super::{Watch, in_place};
 use crate::gate;
 use crate::gate::{Door, wrappers};
 use crate::plan::caches::wrappers_dir;
@@ -87,8 +87,11 @@ impl Execs {
         }
         let (command, plan) = (Command { names, args }, self.watch.grants.plan());
         let errand = aliases.first().and_then(|program| Errand::of(plan, program, &command));
-        if let Some(errand) = errand.filter(|_| plan.policy.denied_command(std::slice::from_ref(&command)).is_none()) {
-            let is_agents = caller.role()? == Role::Agent && self.commands.is_some_and(|it| !it.is_models(caller));
+        if let Some(errand) =
+            errand.filter(|_| plan.policy.denied_command(std::slice::from_ref(&command)).is_none())
+        {
+            let is_agents =
+                caller.role()? == Role::Agent && self.commands.is_some_and(|it| !it.is_models(caller));
             if is_agents || !matches!(errand, Errand::Paste { .. }) {
                 let watch = self.watch;
                 let run = move || errand.run(watch, is_agents).map_err(|error| (1, format!("{error:#}")));

@@ -48,7 +48,12 @@ impl Watch {
                 let is_special = ["/dev", "/proc", "/sys"].iter().any(|dir| path.starts_with(dir));
                 access(nearest, Access::WRITE_OK).ok().filter(|()| !is_special)?;
                 let is_new = plan.dirs.home.starts_with(nearest);
-                let place = path.ancestors().take_while(|it| *it != nearest).last().filter(|_| is_new).unwrap_or(nearest);
+                let place = path
+                    .ancestors()
+                    .take_while(|it| *it != nearest)
+                    .last()
+                    .filter(|_| is_new)
+                    .unwrap_or(nearest);
                 let grant = Grant::Write { path: place.into() }.command();
                 let remedy = format!("{}run `{grant}`", if is_new { "create it and " } else { "" });
                 (place, Reason::other("no rule grants it"), Some(remedy))

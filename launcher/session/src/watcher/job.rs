@@ -6,9 +6,9 @@ use std::sync::{Mutex, OnceLock};
 
 use agent_shim_policy::RunMode;
 use agent_shim_sys::process::peek_at_children;
-use agent_shim_sys::{errno, signal};
 use agent_shim_sys::signal::{Received, Signals};
 use agent_shim_sys::sync::locked;
+use agent_shim_sys::{errno, signal};
 use anyhow::Result;
 use libc::{
     SIGALRM, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,

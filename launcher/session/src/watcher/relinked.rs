@@ -30,11 +30,19 @@ impl Relinked {
                 && !plan.needs.outputs.iter().any(|(_, output)| output == path)
         };
         let keep = |(index, path): (usize, &'static Path)| {
-            let (found, kept) = (path.symlink_metadata().ok()?, dir.stored(plan).join(format!("granted-{index}")));
+            let (found, kept) =
+                (path.symlink_metadata().ok()?, dir.stored(plan).join(format!("granted-{index}")));
             (found.is_file() && fs::hard_link(path, &kept).is_ok()).then(|| (path, kept, found.ino()))
         };
         let granted = judge.granted.starts().chain(judge.hidden.holes()).filter(has_own_rule);
-        Self(std::collections::BTreeSet::from_iter(granted).into_iter().enumerate().filter_map(keep).take(MAX_FILES).collect())
+        Self(
+            std::collections::BTreeSet::from_iter(granted)
+                .into_iter()
+                .enumerate()
+                .filter_map(keep)
+                .take(MAX_FILES)
+                .collect(),
+        )
     }
 
     /// If it fails the file stays as the operator left it, and the next program tries again.
@@ -65,7 +73,9 @@ fn put_back(path: &Path, kept: &Path) -> io::Result<()> {
     let version = |file: Metadata| (file.ino(), file.len(), file.modified().ok());
     fs::hard_link(kept, &aside)?;
     // The operator may have saved again meanwhile.
-    if exchange().is_ok() && (aside.symlink_metadata().ok().map(version) != Some(version(saved)) || !has_no_writer(&new)) {
+    if exchange().is_ok()
+        && (aside.symlink_metadata().ok().map(version) != Some(version(saved)) || !has_no_writer(&new))
+    {
         exchange()?;
     }
     fs::remove_file(aside)

@@ -25,9 +25,14 @@ static TRACED: Mutex<BTreeMap<i32, bool>> = Mutex::new(BTreeMap::new());
 pub fn set(watch: &Watch, caller: &Caller) -> Reply {
     let interval = caller.bytes(caller.call.args[1], size_of::<libc::timeval>()).unwrap_or_default();
     // The second wall has to trace the agent itself.
-    let is_free = watch.launch.plan.second_wall.is_none() || caller.role().is_ok_and(|role| role != Role::Agent);
+    let is_free =
+        watch.launch.plan.second_wall.is_none() || caller.role().is_ok_and(|role| role != Role::Agent);
     let (mut traced, thread, caller) = (locked(&TRACED), caller.call.thread.as_raw_pid(), caller.clone());
-    if interval.iter().all(|byte| *byte == 0) || !is_free || traced.len() == MAX_TRACED || traced.contains_key(&thread) {
+    if interval.iter().all(|byte| *byte == 0)
+        || !is_free
+        || traced.len() == MAX_TRACED
+        || traced.contains_key(&thread)
+    {
         return Reply::Now(Answer::Continue);
     }
     let trace = move || {
@@ -52,6 +57,7 @@ fn was_never_taken(thread: i32, call: i64) -> bool {
     use libc::*;
     match call {
         libc::SYS_connect => locked(&TRACED).insert(thread, false) == Some(false),
-        _ => [SYS_bind, SYS_execve, SYS_execveat, SYS_kill, SYS_listen, SYS_setitimer, SYS_socket].contains(&call),
+        _ => [SYS_bind, SYS_execve, SYS_execveat, SYS_kill, SYS_listen, SYS_setitimer, SYS_socket]
+            .contains(&call),
     }
 }

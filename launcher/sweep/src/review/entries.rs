@@ -36,7 +36,11 @@ impl Review<'_> {
             _ => return,
         };
         let was = governing.then(|| self.fingerprint(difference));
-        list.push(Violation { is_change: true, kind: difference.kind, ..Violation::new(self.shown(&difference.path), rule, was) });
+        list.push(Violation {
+            is_change: true,
+            kind: difference.kind,
+            ..Violation::new(self.shown(&difference.path), rule, was)
+        });
     }
 
     pub(super) fn enter_operators(
@@ -78,7 +82,9 @@ impl Review<'_> {
             };
             let item = self.item(difference, &judgement, self.scratch_origin(&departures, difference))?;
             let violation = match judgement {
-                Judgement::Violation { rule, .. } => Some(Violation { kind: difference.kind, ..Violation::new(self.shown(path), rule, None) }),
+                Judgement::Violation { rule, .. } => {
+                    Some(Violation { kind: difference.kind, ..Violation::new(self.shown(path), rule, None) })
+                }
                 _ => None,
             };
             Some((difference, item, violation))

@@ -7,8 +7,8 @@ use std::io;
 use std::os::fd::RawFd;
 
 pub use follow::Observer;
-pub use restart::CAN_RESTART_CALLS;
 use libc::{c_long, c_uint};
+pub use restart::CAN_RESTART_CALLS;
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 

@@ -12,7 +12,9 @@ impl Tracee {
     /// Unlike [`Tracee::seize`], it neither stops the thread nor ties its life to the tracer's.
     pub fn watch_signals(thread: Pid) -> io::Result<Self> {
         let tracee = Self { pid: thread, signals: Vec::new() };
-        tracee.request(libc::PTRACE_SEIZE, 0, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT) as u64).map(|()| tracee)
+        tracee
+            .request(libc::PTRACE_SEIZE, 0, (libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT) as u64)
+            .map(|()| tracee)
     }
 
     /// Returns at the thread's end, exec or stop, and the calling thread must then end too.

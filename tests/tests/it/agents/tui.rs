@@ -49,7 +49,9 @@ fn codex_asks_for_more_than_reading_even_under_a_trusted_parent_and_dont_ask_aga
         let rule = |name, decision| format!("prefix_rule(pattern=[{name:?}], decision={decision:?})\n");
         d.write("~/.codex/rules/default.rules", rule("whoami", "prompt") + &rule("shred", "forbidden"));
         d.script("append", "#!/bin/sh\necho ran >> log\n");
-        let steps = ["shred README.md", "ls && git log --oneline | head -1", "./append", "./append", "whoami"].map(|line| Codex.shell(line));
+        let steps =
+            ["shred README.md", "ls && git log --oneline | head -1", "./append", "./append", "whoami"]
+                .map(|line| Codex.shell(line));
         let mut terminal = d.tui(Codex, &[], steps);
         open_restricted(d, &mut terminal);
         terminal.expect("trust_level");

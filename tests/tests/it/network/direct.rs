@@ -29,7 +29,9 @@ fn nothing_goes_around_the_proxy_even_to_a_listed_host() {
         // A program of this name gets a socket, on which it cannot send.
         m.sh("mkdir ~/jdk && cp $(command -v reach) ~/jdk/java").succeeds();
         m.run(&format!("~/jdk/java udp 127.0.0.1:{port}")).says("Broken pipe");
-        ways.extend([ADDRESS, &format!("[{ADDRESS_6}]"), "[::1]"].map(|host| format!("~/jdk/java udp {host}:{port}")));
+        ways.extend(
+            [ADDRESS, &format!("[{ADDRESS_6}]"), "[::1]"].map(|host| format!("~/jdk/java udp {host}:{port}")),
+        );
         for way in ["mptcp", "fast-open-sendto", "fast-open-sendmsg"] {
             ways.push(format!("reach {way} {ADDRESS}:{port}"));
         }

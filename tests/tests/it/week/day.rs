@@ -46,7 +46,8 @@ fn spend(vary: fn(Host) -> Host) {
         at_desks([host], |d| {
             let Some(screen) = Screen::of(d) else { return };
             d.sh(&format!("rm {} && agent-shim install", Machine::POLICY)).succeeds();
-            let (policy, packages, tmp) = (d.read(Machine::POLICY), publish(d, PNPM), tempfile::tempdir_in("/tmp").unwrap());
+            let (policy, packages, tmp) =
+                (d.read(Machine::POLICY), publish(d, PNPM), tempfile::tempdir_in("/tmp").unwrap());
             let day = Day { d, forge: Forge::for_operator(d, tmp.path().join("agent")), screen, packages };
             day.set_up();
             [Agent::Codex, Agent::Claude].into_iter().for_each(|agent| day.work_with(agent));
@@ -98,21 +99,35 @@ impl Day<'_> {
     fn work_with(&self, agent: Agent) {
         let (d, name, Packages { tarball, wheel }) = (self.d, agent.name(), &self.packages);
         let (args, choice, settings, saved): (&[&str], _, _, _) = match agent {
-            Agent::Claude => (&["go", "--permission-mode=manual", "--allowedTools", "Bash", "Write"], "/model haiku", CLAUDE_SETTINGS, "haiku"),
-            Agent::Codex => (&["go", "-s", "danger-full-access"], "/model", Desk::CODEX_CONFIG, "reasoning_effort"),
+            Agent::Claude => (
+                &["go", "--permission-mode=manual", "--allowedTools", "Bash", "Write"],
+                "/model haiku",
+                CLAUDE_SETTINGS,
+                "haiku",
+            ),
+            Agent::Codex => {
+                (&["go", "-s", "danger-full-access"], "/model", Desk::CODEX_CONFIG, "reasoning_effort")
+            }
         };
         let mut steps = vec![agent.create(d.path(format!("{name}.txt")))];
         d.model.script(steps.clone());
         let mut tui = d.terminal(self.screen.at(self.forge.logged_in(&mut d.agent(agent, args))));
         wait_until("the first turn", || !tui.output().is_empty() && d.model.results().len() == 1);
 
-        let said = self.turn(agent, &mut tui, &mut steps, &[
-            format!("git switch -c {name}; husky; git add -A; git commit -m One; git push -u origin {name}"),
-            format!("git switch for-{name}; git branch -m old; git switch {name}; git branch -D old"),
-            format!("git remote add {name} https://git.test/a; git config user.email {name}@example.com"),
-            "git submodule update --init; git clone --local . target/copy; rm -rf target/copy".into(),
-            "touch new; git stash -u; git stash pop; git mv api moved; git mv moved api".into(),
-        ]);
+        let said = self.turn(
+            agent,
+            &mut tui,
+            &mut steps,
+            &[
+                format!(
+                    "git switch -c {name}; husky; git add -A; git commit -m One; git push -u origin {name}"
+                ),
+                format!("git switch for-{name}; git branch -m old; git switch {name}; git branch -D old"),
+                format!("git remote add {name} https://git.test/a; git config user.email {name}@example.com"),
+                "git submodule update --init; git clone --local . target/copy; rm -rf target/copy".into(),
+                "touch new; git stash -u; git stash pop; git mv api moved; git mv moved api".into(),
+            ],
+        );
         assert_has(&said, "hook-ran");
 
         self.operator(&format!(
@@ -132,8 +147,13 @@ impl Day<'_> {
         ]);
         assert!(said.matches(WORDS).count() >= 2 && said.contains("alias-ran"), "{said}");
         assert!(self.forge.log("app", name).starts_with("Two\nTheirs\nOne\n"));
-        assert_has(&d.read("~/desktop"), &format!("3000/{name}\nnotify-send --app-name=agent-shim -- {name}: {name} done"));
-        assert!(d.read("~/notes").ends_with(&format!("+\n{name}\n")) && d.read("api/.env") == "KEY=hunter2\n");
+        assert_has(
+            &d.read("~/desktop"),
+            &format!("3000/{name}\nnotify-send --app-name=agent-shim -- {name}: {name} done"),
+        );
+        assert!(
+            d.read("~/notes").ends_with(&format!("+\n{name}\n")) && d.read("api/.env") == "KEY=hunter2\n"
+        );
 
         tui.send("\x16");
         tui.expect("Image");
@@ -150,7 +170,9 @@ impl Day<'_> {
     /// One prompt, to which the model answers with these lines. Returns their output, once no command is alive.
     fn turn(&self, agent: Agent, tui: &mut Terminal, steps: &mut Vec<Step>, lines: &[String]) -> String {
         let (model, earlier) = (&self.d.model, steps.len());
-        steps.extend(lines.iter().map(|line| agent.shell(&format!("bash -ec {} && echo {PASSED}", quoted(line)))));
+        steps.extend(
+            lines.iter().map(|line| agent.shell(&format!("bash -ec {} && echo {PASSED}", quoted(line)))),
+        );
         model.script(steps.clone());
         tui.send("more");
         press_until(tui, "\r", "the turn's end", || model.results().len() == steps.len());

@@ -11,7 +11,8 @@ use serde_json::json;
 use super::allow;
 use crate::agents::tui::quit;
 
-const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgZGIGAAAOAAfXb+R4AAAAAElFTkSuQmCC";
+const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAIAAACQd1PeAAAADElEQVR4nGNgZGIGAAAOAAfXb+R4AAAAAElFTkSuQmCC";
 pub const READ_IMAGE: &str = "xclip -selection clipboard -o -t image/png";
 
 /// An X server of the test's own, with an image on its clipboard. The browser and the notifier write to `~/desktop`.
@@ -28,7 +29,10 @@ impl Screen {
             return None;
         }
         for name in ["browser", "notify-send"] {
-            m.script(m.root.join("bin").join(name), &format!("#!/bin/sh\nprintf '%s\\n' \"{name} $*\" >> ~/desktop\n"));
+            m.script(
+                m.root.join("bin").join(name),
+                &format!("#!/bin/sh\nprintf '%s\\n' \"{name} $*\" >> ~/desktop\n"),
+            );
         }
         m.write("~/desktop", "");
         let options = "-displayfd 1 -nolisten unix -noreset -screen 0 8x8x24 -extension GLX";
@@ -84,18 +88,23 @@ fn claude_reaches_its_editor_behind_the_network_wall_and_its_commands_do_not() {
         editor.set_nonblocking(true).unwrap();
         let (port, process) = (editor.local_addr().unwrap().port(), d.command("sleep").arg("600").start());
         let pid = process.pid();
-        let lock = json!({"pid": pid, "workspaceFolders": [d.worktree], "ideName": "Editor", "transport": "ws"});
+        let lock =
+            json!({"pid": pid, "workspaceFolders": [d.worktree], "ideName": "Editor", "transport": "ws"});
         let lock = d.write(format!("~/.claude/ide/{port}.lock"), lock.to_string());
         d.policy("network: {mode: allowlist}");
         let connect = format!("echo > /dev/tcp/127.0.0.1/{port}");
         d.model.script([Agent::Claude.shell(&connect), Agent::Claude.create(lock.with_file_name("1.lock"))]);
-        let mut claude = d.agent(Agent::Claude, &["go", "--permission-mode=manual", "--allowedTools", "Bash", "Write"]);
+        let mut claude =
+            d.agent(Agent::Claude, &["go", "--permission-mode=manual", "--allowedTools", "Bash", "Write"]);
         let mut terminal = d.terminal(claude.env("CLAUDE_CODE_SSE_PORT", port.to_string()));
         terminal.expect(DONE);
         wait_until("Claude to call its editor", || !terminal.output().is_empty() && editor.accept().is_ok());
         quit(terminal);
         let results = d.model.results();
-        assert!(results[0].contains("Permission denied") && results[1].contains("may not be changed"), "{results:?}");
+        assert!(
+            results[0].contains("Permission denied") && results[1].contains("may not be changed"),
+            "{results:?}"
+        );
         assert!(lock.exists());
     });
 }

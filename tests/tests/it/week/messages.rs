@@ -10,7 +10,10 @@ fn after_a_command_that_a_wall_failed_the_model_gets_the_grant_to_ask_for() {
     at_desks(BEST_AND_WORST, |d| {
         let (data, home) = (d.mkdir("~/data"), d.home.display());
         d.write("~/.pgpass", "");
-        d.write("~/.gitconfig", d.read("~/.gitconfig") + "[includeIf \"gitdir:~/other/\"]\npath = ~/.pgpass\n");
+        d.write(
+            "~/.gitconfig",
+            d.read("~/.gitconfig") + "[includeIf \"gitdir:~/other/\"]\npath = ~/.pgpass\n",
+        );
         d.sh("git init -q ~/other").succeeds();
         d.write("~/unrelated", "");
         d.chmod("~/unrelated", 0o444);
@@ -51,7 +54,10 @@ fn git_clean_passes_over_what_the_session_may_not_remove() {
         guarded.iter().for_each(|path| _ = m.write(path, "A=1\n"));
         m.sh("echo .env >> .gitignore; git commit -qam Ignore").succeeds();
         let litter = "mkdir -p target; touch target/a b new*/ 'new [dir]/c'";
-        m.run(&format!("set -e; {litter}; git clean -qfdX; test ! -e target -a -e b; cd src; git clean -qfdx ..")).succeeds();
+        m.run(&format!(
+            "set -e; {litter}; git clean -qfdX; test ! -e target -a -e b; cd src; git clean -qfdx .."
+        ))
+        .succeeds();
         assert!(guarded.iter().all(|path| m.exists(path)) && !m.exists("b") && !m.exists("new [dir]/c"));
         m.sh("git clean -qfdx; ls -A").never_shows(".env");
     });

@@ -244,14 +244,14 @@ fn without_seals_what_a_ticket_plants_is_out_of_force_within_50_ms() {
 #[test]
 fn a_granted_file_outlasts_the_operators_save() {
     on_each(BEST_AND_WORST, |m| {
-    m.write("~/notes", "one\n");
-    m.write("~/.aws/config", "one\n");
-    m.sh("agent-shim allow write ~/notes && agent-shim allow read ~/.aws/config").succeeds();
-    let (mut agent, _) = m.start_waiting_agent(Mode::Supervise);
-    m.sh("sed -i s/one/two/ ~/notes ~/.aws/config").succeeds();
-    agent.send("cat ~/notes ~/.aws/config; echo three >> ~/notes\n");
-    agent.finish().succeeds().prints("two\ntwo");
-    assert_eq!(m.read("~/notes"), "two\nthree\n");
+        m.write("~/notes", "one\n");
+        m.write("~/.aws/config", "one\n");
+        m.sh("agent-shim allow write ~/notes && agent-shim allow read ~/.aws/config").succeeds();
+        let (mut agent, _) = m.start_waiting_agent(Mode::Supervise);
+        m.sh("sed -i s/one/two/ ~/notes ~/.aws/config").succeeds();
+        agent.send("cat ~/notes ~/.aws/config; echo three >> ~/notes\n");
+        agent.finish().succeeds().prints("two\ntwo");
+        assert_eq!(m.read("~/notes"), "two\nthree\n");
     });
 }
 

@@ -240,7 +240,8 @@ impl Watch {
         };
         let news = conversation.and_then(|id| crate::news::take(&self.launch.plan.dirs.state, &id));
         let limits = moment.has_a_say().then(|| super::limits::news(self)).into_iter().flatten();
-        let lines: Vec<_> = news.into_iter().chain(limits).chain(self.hints(failures)).chain(broken).collect();
+        let lines: Vec<_> =
+            news.into_iter().chain(limits).chain(self.hints(failures)).chain(broken).collect();
         (!lines.is_empty()).then(|| format!("agent-shim: {}", lines.join("\n")))
     }
 
