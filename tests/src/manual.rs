@@ -10,9 +10,14 @@ pub struct Block {
     pub text: String,
 }
 
+/// The checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
 /// Each with its text.
 pub fn pages() -> Vec<(PathBuf, String)> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap();
+    let root = root();
     let (mut pending, mut pages) = (vec![root.join("docs"), root.join("README.md")], Vec::new());
     while let Some(path) = pending.pop() {
         pending.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));

@@ -1,7 +1,6 @@
 //! The JSON Schemas, held against the parser: an editor must not flag a file that works.
 
 use std::fs;
-use std::path::Path;
 use std::process::{Command, Stdio};
 
 use agent_shim_tests::{Machine, Run, downloads, manual};
@@ -38,8 +37,7 @@ fn every_shipped_file_and_every_example_in_the_manual_passes_both() {
         "policy/demo/scope.yaml",
         "launcher/src/install/starter.yaml",
     ];
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("..");
-    let shipped = shipped.map(|path| fs::read_to_string(root.join(path)).unwrap());
+    let shipped = shipped.map(|path| fs::read_to_string(manual::root().join(path)).unwrap());
     // The exports have a file of their own.
     let examples =
         manual::blocks().into_iter().filter(|it| it.language == "yaml" && !it.page.ends_with("trail.md"));

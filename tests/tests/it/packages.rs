@@ -19,7 +19,7 @@ const CARRIED: [&str; 11] = [
     "share/zsh/vendor-completions/_agent-shim",
     "share/man/man1/agent-shim-run.1",
     "share/man/man1/agent-shim-probe-serve.1",
-    "share/doc/agent-shim/docs/policy.md",
+    "share/doc/agent-shim/docs/reference/policy.md",
 ];
 
 fn package(ending: &str) -> PathBuf {

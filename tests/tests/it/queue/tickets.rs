@@ -7,7 +7,7 @@ use agent_shim_tests::model::Model;
 use agent_shim_tests::{Host, Run, Running, Signal, send_signal, wait_until};
 use serde_json::{Value, json};
 
-const MANUAL: &str = include_str!("../../../../docs/unattended.md");
+const MANUAL: &str = include_str!("../../../../docs/queue.md");
 const WORKFLOW: &str = ".github/workflows/tests.yaml";
 
 struct Ticket {
