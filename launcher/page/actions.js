@@ -29,11 +29,9 @@ export async function undo(id, choice) {
   /** @type {(plan: Ran, lead: string) => void} */
   const offer = (plan, lead) => {
     const go = async () => {
-      // The agent, or the operator, may have gone on working.
-      const now = await preview();
-      if (now.digest !== plan.digest) return offer(now, "More has changed meanwhile. This is the plan now:");
       /** @type {Ran} */
-      const ran = await ask(path, { ...choice }, "POST");
+      const ran = await ask(path, { ...choice, plan: plan.digest }, "POST");
+      if (ran.outdated) return offer(await preview(), "More has changed meanwhile. This is the plan now:");
       const heading =
         ran.exit === 0 ? done : ran.exit === 2 ? `Partly ${done.toLowerCase()}` : `${verb} failed`;
       dialog.show(heading, [...output(ran), shellCommand(ran.command)]);
@@ -50,7 +48,7 @@ export async function undo(id, choice) {
 /** What a yes lets the agent do, by the kind of refusal. */
 const RISKS = new Map([
   ["read-denied", "The agent will be able to read it, and what it reads goes to its model."],
-  ["write-denied", "The agent will be able to change it, and all that is in it."],
+  ["write-denied", "The agent will be able to read and change it, and all that is in it."],
   ["command-denied", "The agent will be able to run exactly this line."],
 ]);
 
@@ -120,6 +118,9 @@ export async function review(item) {
   };
   const [title, file] = ["Accept this change?", h("code", "subject", item.path)];
   const accept = button("Accept", settle(false), "primary");
+  /** @type {{ lines: string[], global: boolean, changed_again: boolean } | null} */
+  const now = await dialog.load(title, ask(`waiting/${item.id}`));
+  if (!now) return;
   if (item.kind === "block") {
     const putBack = async () => {
       /** @type {Session} */
@@ -133,23 +134,21 @@ export async function review(item) {
       `It has changed already, and no agent starts until you decide. The rule: ${item.what}.`,
     );
     const diff = h("div", "framed", diffOf(item.session, { path: item.path }));
+    const stale = "It has changed again since this diff. You accept what is in it now, so read it first.";
     return dialog.show(
       title,
-      [file, lead, diff, shellCommand(item.accept)],
+      [file, lead, now.changed_again && h("p", "caution", stale), diff, shellCommand(item.accept)],
       button("Put it back…", putBack),
       accept,
     );
   }
-  /** @type {{ lines: string[], global: boolean } | null} */
-  const proposal = await dialog.load(title, ask(`waiting/${item.id}`));
-  if (!proposal) return;
-  const reach = proposal.global ? "in every project" : "for you and for later sessions";
+  const reach = now.global ? "in every project" : "for you and for later sessions";
   const lead = h(
     "p",
     {},
     `It holds only inside its session. Accepted, it holds ${reach}, outside the walls too.`,
   );
-  const diff = h("div", "framed", h("pre", "patch", proposal.lines.map(diffLine)));
+  const diff = h("div", "framed", h("pre", "patch", now.lines.map(diffLine)));
   const commands = [item.accept, item.drop].map(shellCommand);
   dialog.show(title, [file, lead, diff, ...commands], button("Drop", settle(true)), accept);
 }

@@ -11,10 +11,20 @@ export class Failure extends Error {
   }
 }
 
-/** Uses up the link, even if this browser has the token already: others may have seen it by now. */
+/**
+ * Uses up the link, even if this browser has the token already: others may have seen it by now.
+ * @returns {Promise<string | undefined>} What to do, if the link alone does not admit this browser.
+ */
 export async function admit() {
   const response = await fetch("token", { method: "POST" });
-  if (response.ok) localStorage.setItem("token", (await response.json()).token);
+  const { token, error } = await response.json();
+  if (response.ok) keepToken(token);
+  return response.status === 403 ? error : undefined;
+}
+
+/** @param {string} text The token, or the header that holds it. */
+export function keepToken(text) {
+  localStorage.setItem("token", text.match(/[0-9a-f]{32}/)?.[0] ?? "");
 }
 
 /**

@@ -20,9 +20,9 @@ export function pagedList({ into, frame = into, step, load, draw, none }) {
   /** @type {Item[]} */
   let items = [];
   let [wanted, latest] = [step, Promise.resolve()];
-  let [loaded, isLoading] = ["", false];
+  let [loaded, isLoading, isStale] = ["", false, false];
   const [note, more] = [h("div"), h("div", "more")];
-  more.append(button("Show more", () => extend(items, wanted + step)));
+  more.append(button("Show more", () => extend(isStale ? [] : items, wanted + step)));
   frame.hidden = more.hidden = true;
 
   /**
@@ -30,7 +30,7 @@ export function pagedList({ into, frame = into, step, load, draw, none }) {
    * @param {number} count
    */
   function extend(start, count) {
-    wanted = count;
+    [wanted, isStale] = [count, !start.length];
     const fetchAll = async () => {
       const found = [...start];
       // One more than is shown tells whether there are more.
@@ -57,7 +57,7 @@ export function pagedList({ into, frame = into, step, load, draw, none }) {
 
   /** @param {Item[]} found */
   function show(found) {
-    items = found;
+    [items, isStale] = [found, false];
     sync(into, items.slice(0, wanted), draw);
     frame.hidden = !items.length;
     more.hidden = items.length <= wanted;

@@ -1,7 +1,7 @@
 // Chooses the screen, keeps it current, and takes the keyboard's shortcuts.
 
 import { activeView } from "./active.js";
-import { admit, ask, Failure, reason } from "./api.js";
+import { admit, ask, Failure, keepToken, reason } from "./api.js";
 import { countNeeds } from "./attention.js";
 import { fill, fixed, h, sync } from "./dom.js";
 import { historyView } from "./history.js";
@@ -22,6 +22,8 @@ let attention;
 /** @type {{ view: View, hash: string, top: number, focus: Element | null } | undefined} History, as it was left. */
 let left;
 let hasBeenAdmitted = false;
+/** @type {string | undefined} Why the link was not enough. */
+let doubt;
 
 /** @param {HashChangeEvent} [event] */
 function route(event) {
@@ -81,7 +83,7 @@ function say(selector, text) {
 /**
  * What to say in place of the screen, if waiting will not help.
  * @param {unknown} error
- * @returns {[string, string] | undefined}
+ * @returns {[title: string, cause: string, wantsToken?: boolean] | undefined}
  */
 function deadEnd(error) {
   if (error instanceof Failure && error.status === 0) {
@@ -89,6 +91,7 @@ function deadEnd(error) {
   }
   if (!(error instanceof Failure && error.status === 401)) return;
   if (hasBeenAdmitted) return ["The dashboard was restarted", "Each start has new links."];
+  if (doubt) return ["This browser needs the token", `The link is not enough here: ${doubt}.`, true];
   const warning = "If this one was new, someone else has used it: end the dashboard and start it again.";
   return ["This link has been used", `A link admits one browser. ${warning}`];
 }
@@ -102,10 +105,18 @@ function report(error) {
   if (error) say("#trouble", `This may be out of date: ${reason(error)}. Trying again.`);
   if (!end) return;
   const remedy = [" Run ", code("agent-shim dashboard"), " and open the link that it prints."];
-  sync(main, [end], ([title, cause]) => h("div", "card", empty(title, cause, ...remedy)));
+  sync(main, [end], ([title, cause, wantsToken]) =>
+    h("div", "card", empty(title, cause, ...(wantsToken ? [h("br"), tokenField()] : remedy))),
+  );
   document.title = "Offline · agent-shim";
   fixed("#need-count").hidden = true;
   closeDialog();
+}
+
+function tokenField() {
+  const field = h("input", { type: "password", placeholder: "Token", "aria-label": "Token" });
+  field.addEventListener("input", () => keepToken(field.value));
+  return field;
 }
 
 let wantsSearch = false;
@@ -150,7 +161,9 @@ addEventListener("acted", () => {
 addEventListener("visibilitychange", () => wake());
 
 history.scrollRestoration = "manual";
-await admit().catch(report);
+await admit().then((why) => {
+  doubt = why;
+}, report);
 route();
 addEventListener("hashchange", route);
 for (;;) {

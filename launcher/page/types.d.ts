@@ -152,6 +152,8 @@ interface Ran {
   printed: Lines;
   said: Lines;
   digest: string;
+  /** Whether an undo did nothing, since its plan is no longer the one that was shown. */
+  outdated?: boolean;
 }
 
 interface Health {

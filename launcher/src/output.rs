@@ -22,3 +22,11 @@ pub fn list<T: Serialize>(items: &[T], json: bool, describe: impl Fn(&T) -> Stri
     }
     Ok(out.flush()?)
 }
+
+/// The exit code when an undo's plan is not the one that `--plan` names.
+pub const OUTDATED: u8 = 3;
+
+/// What `--plan` calls the output of a dry run.
+pub fn digest(listing: &[u8]) -> String {
+    blake3::hash(listing).to_hex().to_string()
+}

@@ -84,7 +84,7 @@ impl fmt::Display for Grant {
     }
 }
 
-/// One word of a shell line.
+/// One word of a shell line. None can hold a NUL, so that is spelt out.
 pub fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| format!("{word:?}"), Into::into)
+    shlex::try_quote(&word.replace('\0', r"\0")).unwrap_or_default().into()
 }

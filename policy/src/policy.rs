@@ -80,10 +80,17 @@ impl Policy {
         command::denial(&self.denied_commands, pipeline)
     }
 
-    /// The same for a line whose words need no quotes.
+    /// The same, with the part that it denies: one command, or all of them together.
+    pub fn denied_part<'p>(&self, pipeline: &'p [Command]) -> Option<(&'p [Command], &Origin)> {
+        let rule = self.denied_command(pipeline)?;
+        let alone = pipeline.chunks(1).find(|command| self.denied_command(command).is_some());
+        Some((alone.unwrap_or(pipeline), rule))
+    }
+
+    /// The same for a line that is written as an entry is.
     pub fn denied_line(&self, line: &str) -> Option<&Origin> {
         let command = |stage: &str| {
-            let mut words = stage.split_whitespace().map(|word| word.trim_matches(['"', '\'']).to_owned());
+            let mut words = command::words(stage).map(str::to_owned);
             // `sud[o]` is how an exception names a program without lifting its whole entry.
             let spelt = |name: &str| name.strip_suffix(']').map_or(name.into(), |name| name.replace('[', ""));
             let names =

@@ -17,7 +17,7 @@ const ELEMENT: &str = "element-6066-11e4-a52e-4f735466cecf";
 pub struct Browser {
     /// The address of the WebDriver session.
     session: String,
-    _driver: Running,
+    driver: Running,
     _home: TempDir,
 }
 
@@ -49,9 +49,13 @@ impl Browser {
         let address = format!("http://127.0.0.1:{port}/session");
         let answer = json_of(http("POST", &address, &[], &wishes.to_string()), 200);
         let session = format!("{address}/{}", answer["value"]["sessionId"].as_str().unwrap());
-        let browser = Self { session, _driver: driver, _home: home };
+        let browser = Self { session, driver, _home: home };
         browser.resize(1280, 800);
         Some(browser)
+    }
+
+    pub fn process_group(&self) -> u32 {
+        self.driver.pid()
     }
 
     /// `None` if the driver refuses, as it does when an element is not there, or has just been replaced.

@@ -1,6 +1,7 @@
 //! Governing files that changed in an earlier session, which stop launches until they are put back or accepted.
 
 use std::cell::LazyCell;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use agent_shim_fs::dirs::Dirs;
@@ -25,9 +26,11 @@ pub fn all(trail: &Trail, dirs: &Dirs) -> Result<Vec<Block>> {
     changed(trail, dirs, |_| true)
 }
 
-/// What `ack --only` calls it.
+/// What `ack --only` calls it. It changes with the file, so that nothing is accepted that came after a review.
 pub fn id(block: &Block) -> String {
-    blake3::hash(&[disk::bytes(&block.path), block.session.as_bytes()].concat()).to_hex()[..16].into()
+    let version = block.path.symlink_metadata().ok().map(|it| (it.ino(), it.ctime(), it.ctime_nsec()));
+    let what = format!("{} {version:?}", block.session);
+    blake3::hash(&[disk::bytes(&block.path), what.as_bytes()].concat()).to_hex()[..16].into()
 }
 
 fn changed(trail: &Trail, dirs: &Dirs, is_meant: impl Fn(&Block) -> bool) -> Result<Vec<Block>> {

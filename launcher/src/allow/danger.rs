@@ -26,9 +26,7 @@ pub fn of_writing(place: &Path, plan: &Plan) -> Option<&'static str> {
     let mut guarded = judge.hidden.starts().chain(judge.frozen.starts()).chain([&*plan.repo.worktree]);
     let caches = files.caches.each.iter().map(|cache| cache.operators.clone());
     let mut run_from = search_path().into_iter().chain(caches).chain(linked_settings(home));
-    if real(place) != place {
-        Some("it goes through a link")
-    } else if guarded.any(|path| path.starts_with(place)) {
+    if guarded.any(|path| path.starts_with(place)) {
         Some(HOLDS_GUARDED)
     } else if place.metadata().is_ok_and(|found| found.mode() & STICKY != 0) {
         Some("other programs keep their temporary files there")

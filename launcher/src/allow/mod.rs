@@ -23,7 +23,7 @@ use anyhow::{Result, ensure};
 use clap::Subcommand;
 use grants_file::GrantsFile;
 use project::Project;
-pub use refused::{Remedy, remedy_for, wanted_by};
+pub use refused::{Remedy, remedy_for, respelt, wanted_by};
 
 use crate::output::print;
 use crate::{output, sessions};

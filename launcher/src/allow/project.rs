@@ -97,7 +97,13 @@ impl Project {
             self.worktree.display()
         );
         let reach = AgentWritable::of(&self.every_plan(None)?);
-        Ok((self.resolved(grant, |path| resolve_grant(path, &reach.0))?, reach))
+        let resolve = |path: &Path| {
+            // The session chose the path, and may have made it a link since the operator looked.
+            let real = resolve_grant(path, &reach.0)?;
+            ensure!(self.session.is_none() || real == path, "{}: {}", path.display(), through_link(&real));
+            Ok(real)
+        };
+        Ok((self.resolved(grant, resolve)?, reach))
     }
 
     /// Adds a grant if it would work, and returns the lines that tell of it.
@@ -331,6 +337,10 @@ impl Project {
         );
         Ok(())
     }
+}
+
+pub fn through_link(real: &Path) -> String {
+    format!("it goes through a link to {}; grant that by name if you mean it", real.display())
 }
 
 pub fn survey(plan: &Plan) -> Result<Snapshot> {

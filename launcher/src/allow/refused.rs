@@ -6,7 +6,8 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use agent_shim_agents::Agent;
-use agent_shim_policy::{AddressKind, Destination, Reason};
+use agent_shim_fs::links;
+use agent_shim_policy::{AddressKind, CommandPattern, Destination, Reason};
 use agent_shim_session::plan::Plan;
 use agent_shim_sweep::Snapshot;
 use agent_shim_sys::terminal;
@@ -14,7 +15,7 @@ use agent_shim_trail::{Logged, Session, Trail};
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::project::{Project, obstacle, survey};
+use super::project::{Project, obstacle, survey, through_link};
 use super::{Grant, danger};
 use crate::{output, sessions};
 
@@ -32,8 +33,8 @@ struct Item {
 /// What would lift a refusal.
 pub enum Remedy {
     Offer(Grant),
-    /// On offer too, but for the folder above a file that does not exist.
-    Wider(Grant),
+    /// On offer too, but for a whole folder, such as the one above a file that does not exist.
+    Folder(Grant),
     /// Only for an operator who means it, with the reason.
     ByName(Grant, &'static str),
     /// With the reason.
@@ -96,8 +97,8 @@ fn items(events: &[Logged], plan: &Plan) -> Result<Vec<Item>> {
             continue;
         }
         let (remedy, offer) = match judge(event, plan, &snapshot) {
-            Remedy::Offer(grant) | Remedy::Wider(grant) if !offered.insert(grant.clone()) => continue,
-            Remedy::Offer(grant) | Remedy::Wider(grant) => (grant.command(), Some(grant)),
+            Remedy::Offer(grant) | Remedy::Folder(grant) if !offered.insert(grant.clone()) => continue,
+            Remedy::Offer(grant) | Remedy::Folder(grant) => (grant.command(), Some(grant)),
             Remedy::ByName(grant, why) => {
                 (format!("not offered, since {why}; if you mean it, run `{}`", grant.command()), None)
             }
@@ -115,30 +116,35 @@ pub fn wanted_by(event: &Logged, worktree: &Path) -> Option<Grant> {
         "read" => Some(Grant::Read { path }),
         "write" => Some(Grant::Write { path }),
         "socket" => Some(Grant::Socket { path }),
-        "command" => only_line(line, &event.cause()?).map(|line| Grant::Command { line }),
+        "command" => (matches!(event.cause()?, Reason::Entry(_)) && CommandPattern::of_line(line).is_some())
+            .then(|| Grant::Command { line: line.into() }),
         _ => event.detail.get("allow")?.as_str().map(|name| Grant::Host { name: name.into() }),
     }
 }
 
-/// The exception that lifts `rule` for this line and for no other.
-fn only_line(line: &str, rule: &Reason) -> Option<String> {
-    const WILDCARDS: [char; 4] = ['*', '?', '[', '\\'];
-    let (Reason::Entry(entry), false) = (rule, line.contains(WILDCARDS)) else { return None };
-    if entry.text.contains(WILDCARDS)
-        || entry.text.split_whitespace().count() != line.split_whitespace().count()
-    {
-        return Some(line.into());
-    }
-    // The words of a whole entry would lift it for any arguments, unless they are spelt in another way.
+/// The words of a whole entry would lift it for any arguments, unless they are spelt in another way.
+pub fn respelt(grant: &Grant) -> Option<Grant> {
+    let Grant::Command { line } = grant else { return None };
     let (program, rest) = line.split_at(line.find(' ').unwrap_or(line.len()));
     let start = program.strip_suffix(char::is_alphanumeric).filter(|_| program.is_ascii())?;
-    Some(format!("{start}[{}]{rest}", &program[start.len()..]))
+    Some(Grant::Command { line: format!("{start}[{}]{rest}", &program[start.len()..]) })
 }
 
 fn judge(event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Remedy {
-    let Some(grant) = wanted_by(event, &plan.repo.worktree) else {
+    let exact = |grant: Grant| match &grant {
+        Grant::Command { line } if is_entry(line, event, plan) => respelt(&grant),
+        _ => Some(grant),
+    };
+    // With control characters, the command that is shown would not be the one that is meant.
+    let is_plain = |grant: &Grant| terminal::plain(grant) == grant.to_string();
+    let Some(grant) = wanted_by(event, &plan.repo.worktree).and_then(exact).filter(is_plain) else {
         return Remedy::None(format!("no grant would lift just this: {}", event.text("rule")));
     };
+    if let Grant::Read { path } | Grant::Write { path } | Grant::Socket { path } = &grant
+        && let Some(real) = links::through_links(path).filter(|real| real != path)
+    {
+        return Remedy::None(through_link(&real));
+    }
     let rule = match obstacle(&grant, plan, || Ok(snapshot)) {
         Ok(Some(rule)) => rule,
         Ok(None) => {
@@ -167,8 +173,8 @@ fn judge(event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Remedy {
             let wider = Grant::Write { path: place.into() };
             return match danger::of_writing(place, plan) {
                 Some(why) => Remedy::ByName(wider, why),
-                None if place == path => Remedy::Offer(wider),
-                None => Remedy::Wider(wider),
+                None if !place.is_dir() && place == path => Remedy::Offer(wider),
+                None => Remedy::Folder(wider),
             };
         }
         Grant::Host { name } if !is_link_local(name) => return Remedy::Offer(grant),
@@ -178,6 +184,16 @@ fn judge(event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Remedy {
         _ => "its server acts outside the wall",
     };
     Remedy::ByName(grant, why)
+}
+
+/// The rule that refused it counts too, since `plan` may lack it.
+fn is_entry(line: &str, refusal: &Logged, plan: &Plan) -> bool {
+    let cited = match refusal.cause() {
+        Some(Reason::Entry(entry)) => CommandPattern::of_line(&entry.text),
+        _ => None,
+    };
+    let listed = plan.policy.denied_commands.iter().filter(|it| !it.exception).map(|it| &it.pattern);
+    CommandPattern::of_line(line).is_some_and(|pattern| listed.chain(&cited).any(|it| *it == pattern))
 }
 
 fn is_link_local(host: &str) -> bool {

@@ -175,9 +175,8 @@ fn may_run(plan: &Plan, line: &str) -> Decision {
     let (line, cwd) = (line.to_owned(), plan.options.call.cwd.clone());
     for intent in bounded::run(move || shell::intents(&line, &cwd)).map_err(|error| error.to_string())? {
         let Intent::Run(pipeline) = intent else { continue };
-        if let Some(rule) = plan.policy.denied_command(&pipeline) {
-            let alone = pipeline.chunks(1).any(|command| plan.policy.denied_command(command).is_some());
-            return Err(format!("{rule}{}", if alone { "" } else { PIPELINE }));
+        if let Some((part, rule)) = plan.policy.denied_part(&pipeline) {
+            return Err(format!("{rule}{}", if part.len() == 1 { "" } else { PIPELINE }));
         }
         for command in &pipeline {
             let dir = git::changed_repository(command, &plan.options.call.cwd, &plan.dirs.home);

@@ -1,6 +1,6 @@
 //! `agent-shim undo`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io;
 use std::io::Write;
 use std::path::Path;
@@ -25,6 +25,7 @@ use agent_shim_trail::{Event, Session, Trail};
 use anyhow::{Result, ensure};
 
 use super::undo_git::GitUndo;
+use crate::output::{OUTDATED, digest};
 
 /// The exit code when some path could not be put back.
 const PARTLY: u8 = 2;
@@ -52,6 +53,9 @@ pub struct Args {
     /// Do not ask first, and also restore edits that are probably your own
     #[arg(long, short)]
     yes: bool,
+    /// For the dashboard: change nothing unless the dry run's output has this digest
+    #[arg(long, hide = true, conflicts_with = "redo")]
+    plan: Option<String>,
 }
 
 impl Args {
@@ -83,6 +87,17 @@ struct Undo<'u> {
     done: Vec<bool>,
     /// Whether it found anything to do, or to leave.
     has_work: bool,
+    /// What a dry run has listed so far. A later rewind finds those as they still are, not as they would be.
+    foreseen: HashSet<Vec<u8>>,
+}
+
+#[derive(Debug)]
+struct Outdated;
+
+impl std::fmt::Display for Outdated {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("the plan has changed, so nothing was undone; look at it again with `--dry-run`")
+    }
 }
 
 pub fn run(args: &Args) -> Result<ExitCode> {
@@ -99,8 +114,17 @@ pub fn run(args: &Args) -> Result<ExitCode> {
     let Changes { store, record, .. } = changes;
     let journal = (!args.dry_run).then(|| ModeJournal::begin(&store, id)).transpose()?;
     let (state, session) = (&dirs.state, &session);
-    let mut undo =
-        Undo { args, state, store, session, is_running, journal, done: Vec::new(), has_work: false };
+    let mut undo = Undo {
+        args,
+        state,
+        store,
+        session,
+        is_running,
+        journal,
+        done: Vec::new(),
+        has_work: false,
+        foreseen: HashSet::new(),
+    };
     let has_discarded = !args.violations && record.besides.discarded.iter().any(|it| it.is_operators);
     let mut is_whole = record.incomplete.is_empty() && !has_discarded;
     if args.redo {
@@ -118,7 +142,13 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             is_whole &= is_redone;
         }
     } else {
-        is_whole &= undo.carry_out(record, &rewinds::next_name(&undo.store, id, selection)?)?;
+        match undo.carry_out(record, &rewinds::next_name(&undo.store, id, selection)?) {
+            Err(error) if error.is::<Outdated>() => {
+                terminal::say(error);
+                return Ok(OUTDATED.into());
+            }
+            result => is_whole &= result?,
+        }
     }
 
     if !undo.done.is_empty() {
@@ -164,9 +194,14 @@ impl Undo<'_> {
         let has_work = !plan.operations.is_empty() || git.done().next().is_some();
         self.has_work |= has_work || !plan.left.is_empty() || !git.is_empty();
         let asks = !args.yes && has_work && terminal::is_interactive();
+        let is_as_shown = |shown: &String| *shown == digest(listing(&record, &plan, &git).as_bytes());
+        ensure!(args.plan.as_ref().is_none_or(is_as_shown), Outdated);
         if args.dry_run || asks {
-            list(&record, &plan);
-            git.list(&record.worktree);
+            list(&record, &plan, &git);
+        }
+        if args.dry_run && args.redo {
+            plan.left.retain(|(item, _)| !self.foreseen.contains(&record.items[*item].path));
+            self.foreseen.extend(plan.operations.iter().map(|it| record.items[it.item].path.clone()));
         }
         let is_whole = self.tell_what_is_left(&record, &plan);
         let Some(journal) = self.journal.as_ref().filter(|_| has_work) else {
@@ -202,8 +237,7 @@ impl Undo<'_> {
             let _ = rewinds::note(&self.store, &self.session.id, done, moves.collect());
         }
         if !asks {
-            list(&record, &plan);
-            git.list(&record.worktree);
+            list(&record, &plan, &git);
         }
         git.tell_what_is_left(&record.worktree);
         Ok(self.tell_what_is_left(&record, &plan) && git.is_whole() && is_whole)
@@ -294,16 +328,20 @@ fn warn(trail: &Trail, session: &Session, record: &Record) -> Result<()> {
     Ok(())
 }
 
-fn list(record: &Record, plan: &UndoPlan) {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    for operation in &plan.operations {
+fn list(record: &Record, plan: &UndoPlan, git: &GitUndo) {
+    // A closed pipe must not stop an undo.
+    let _ = io::stdout().write_all(listing(record, plan, git).as_bytes());
+}
+
+fn listing(record: &Record, plan: &UndoPlan, git: &GitUndo) -> String {
+    let files = plan.operations.iter().map(|operation| {
         let verb = match operation.action {
             Repair::Remove => "remove",
             Repair::Restore => "restore",
             Repair::SetMode => "chmod",
         };
-        let path = sweep::shown(&record.worktree, &record.items[operation.item].path);
-        // A closed pipe must not stop an undo.
-        let _ = writeln!(out, "{verb:<8}{}", terminal::plain(path.display()));
-    }
+        (verb, sweep::shown(&record.worktree, &record.items[operation.item].path).display().to_string())
+    });
+    let all = files.chain(git.operations(&record.worktree));
+    all.map(|(verb, what)| format!("{verb:<8}{}\n", terminal::plain(what))).collect()
 }

@@ -1,8 +1,5 @@
 //! The part of `agent-shim undo` that concerns refs, stashes, the index and the objects.
 
-use std::io;
-use std::io::Write;
-
 use agent_shim_sweep::repository::{GitRecord, Move, Outcome, Restored, Selection, restore};
 use agent_shim_sweep::store::Store;
 use agent_shim_sys::terminal;
@@ -58,13 +55,10 @@ impl GitUndo {
             .flat_map(move |record| self.parts.iter().map(move |it| (it.what(worktree, &record.own), it)))
     }
 
-    pub fn list(&self, worktree: &[u8]) {
-        let mut out = io::BufWriter::new(io::stdout().lock());
-        for (what, it) in self.named(worktree).filter(|(_, it)| it.outcome == Outcome::Done) {
-            let verb = if it.of.before.is_some() { "restore" } else { "remove" };
-            // A closed pipe must not stop an undo.
-            let _ = writeln!(out, "{verb:<8}{}", terminal::plain(what));
-        }
+    /// The verb and the name of each.
+    pub fn operations(&self, worktree: &[u8]) -> impl Iterator<Item = (&'static str, String)> {
+        let done = self.named(worktree).filter(|(_, it)| it.outcome == Outcome::Done);
+        done.map(|(what, it)| (if it.of.before.is_some() { "restore" } else { "remove" }, what))
     }
 
     pub fn tell_what_is_left(&self, worktree: &[u8]) {

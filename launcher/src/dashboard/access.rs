@@ -1,8 +1,8 @@
 //! Who may ask: agents and other users can reach loopback too.
 //!
-//! The API takes a token, as a header. A browser gets it in exchange for the printed link, which can be
-//! exchanged only once, since a link that is clicked shows in the browser's arguments. After that the link
-//! fetches only the page's files. There is no cookie, which would go to every other port as well.
+//! The API takes a token, as a header. A browser gets it in exchange for the printed link. A link that is
+//! clicked shows in the browser's arguments, so only a program of the operator's can exchange it, and only once.
+//! After that it fetches only the page's files. There is no cookie, which would go to every other port as well.
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -18,6 +18,8 @@ use axum::response::{Html, IntoResponse, Response};
 
 use super::Dashboard;
 use super::api::Failure;
+
+pub const HEADER_FILE: &str = "dashboard.header";
 
 const HEADERS: [(&str, &str); 5] = [
     (
@@ -59,7 +61,7 @@ impl Auth {
     pub fn new(lock: InstanceLock, state: &Path, port: u16) -> io::Result<Self> {
         let access = Self { lock, port, token: secret()?, tickets: Mutex::default() };
         // For `curl -H @FILE`, which keeps the token out of curl's arguments.
-        let mut file = private_file(&state.join("dashboard.header"))?;
+        let mut file = private_file(&state.join(HEADER_FILE))?;
         file.set_len(0)?;
         writeln!(file, "Authorization: Bearer {}", access.token)?;
         access.issue(&mut access.tickets())?;

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::Dashboard;
 use super::api::{Answer, Failure, MAX_ITEMS, Params, Shared, find};
 use crate::allow::{Remedy, remedy_for};
+use crate::output::{OUTDATED, digest};
 
 /// The arguments of one `agent-shim` command. None depends on the current folder.
 pub struct Action(Vec<String>);
@@ -63,9 +64,7 @@ impl Action {
             let lines = text.lines().map(|line| line.strip_prefix("agent-shim: ").unwrap_or(line));
             json!({"total": lines.clone().count(), "lines": Vec::from_iter(lines.take(MAX_ITEMS as usize))})
         });
-        // It lets the page see whether a plan is still the one that it showed.
-        let digest = blake3::hash(&output.stdout).to_hex().to_string();
-        let exit = output.status.code();
+        let (exit, digest) = (output.status.code(), digest(&output.stdout));
         Ok(json!({"command": self.line(), "exit": exit, "printed": printed, "said": said, "digest": digest}))
     }
 }
@@ -78,6 +77,8 @@ pub struct Undo {
     violations: bool,
     #[serde(default)]
     redo: bool,
+    /// The `digest` of the dry run that the operator saw.
+    plan: Option<String>,
 }
 
 /// Only a POST changes anything.
@@ -93,7 +94,19 @@ pub async fn undo(
             action.0.extend(step.into_iter().flat_map(|step| [flag.into(), step.to_string()]));
         }
         let action = action.with("--violations", undo.violations).with("--redo", undo.redo);
-        action.run(it, if method == Method::POST { &[] } else { &["--dry-run"] })
+        let preview = || action.run(it, &["--dry-run"]);
+        let mut result = match (method, &undo.plan) {
+            (Method::POST, None) => action.run(it, &[])?,
+            // A redo touches only what its undos did, so nothing can join it after this look.
+            (Method::POST, Some(plan)) if undo.redo && preview()?["digest"] != **plan => {
+                return Ok(json!({"outdated": true}));
+            }
+            (Method::POST, Some(_)) if undo.redo => action.run(it, &[])?,
+            (Method::POST, Some(plan)) => action.run(it, &[&format!("--plan={plan}")])?,
+            _ => preview()?,
+        };
+        result["outdated"] = (result["exit"] == OUTDATED).into();
+        Ok(result)
     })
     .await
 }
@@ -138,9 +151,7 @@ fn offer(trail: &Trail, name: &str, seq: i64) -> Answer<(Session, Offer)> {
     })?;
     let offer = match remedy_for(&session, &event) {
         Ok(Remedy::Offer(grant)) => Ok((grant, None)),
-        Ok(Remedy::Wider(grant)) => {
-            Ok((grant, Some("the file does not exist, so this grants the whole folder above it".into())))
-        }
+        Ok(Remedy::Folder(grant)) => Ok((grant, Some("this grants a whole folder".into()))),
         Ok(Remedy::ByName(grant, why)) => Ok((grant, Some(why.into()))),
         Ok(Remedy::None(why)) => Err(why),
         Err(error) => Err(format!("{error:#}")),

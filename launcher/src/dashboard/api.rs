@@ -43,7 +43,7 @@ pub fn routes() -> Router<Arc<Dashboard>> {
         .route("/sessions/{session}/stop", post(actions::stop))
         .route("/attention", get(attention::answer))
         .route("/attention/dismiss", post(attention::dismiss))
-        .route("/waiting/{id}", get(attention::proposal).post(actions::ack))
+        .route("/waiting/{id}", get(attention::waiting).post(actions::ack))
         .route("/filters", get(filters))
         .route("/activity", get(activity))
         .route("/events", get(events))

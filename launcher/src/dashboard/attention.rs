@@ -1,7 +1,8 @@
 //! What needs the operator: sessions that were refused something or went wrong, and changes that wait for `ack`.
 
+use agent_shim_policy::Grant;
 use agent_shim_session::live::GrantChange;
-use agent_shim_session::{blocks, proposals};
+use agent_shim_session::{blocks, proposals, stored};
 use agent_shim_sys::members::SessionId;
 use agent_shim_trail::{self as trail, Event, Marks, Refusal, Session, Trail};
 use anyhow::Result;
@@ -12,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::actions::Action;
 use super::api::{Answer, Failure, Marked, Params, Shared, find};
-use crate::allow::wanted_by;
+use crate::allow::{respelt, wanted_by};
 
 const MAX_SESSIONS: usize = 50;
 const MAX_REFUSALS: usize = 100;
@@ -72,13 +73,15 @@ pub fn granted(trail: &Trail, session: &Session, refusals: &[Refusal]) -> Result
     let Some(oldest) = refusals.last() else { return Ok(Vec::new()) };
     let notices = trail.events_of_kinds(&session.id, "notice", oldest.event.seq, u32::MAX)?;
     let is_granted = |Refusal { event, .. }: &&Refusal| {
-        wanted_by(event, session.worktree.as_ref()).is_some_and(|grant| {
+        let stands = |grant: &Grant| {
             let [granted, revoked] = [false, true].map(|is_revoked| {
                 let text = GrantChange { grant: grant.clone(), is_revoked, once: None }.to_string();
                 notices.iter().rfind(|it| it.text("text") == text).map_or(0, |it| it.seq)
             });
             granted > event.seq.max(revoked)
-        })
+        };
+        wanted_by(event, session.worktree.as_ref())
+            .is_some_and(|grant| stands(&grant) || respelt(&grant).as_ref().is_some_and(stands))
     };
     Ok(refusals.iter().filter(is_granted).map(|it| it.event.seq).collect())
 }
@@ -108,11 +111,15 @@ pub async fn answer(State(it): Shared) -> Answer {
     .await
 }
 
-pub async fn proposal(State(it): Shared, Path(id): Path<String>) -> Answer {
-    it.answer(move |it, _| {
+pub async fn waiting(State(it): Shared, Path(id): Path<String>) -> Answer {
+    it.answer(move |it, trail| {
+        if let Some(block) = blocks::all(trail, &it.dirs)?.iter().find(|block| blocks::id(block) == id) {
+            let changes = stored::changes(&it.dirs, &block.session);
+            return Ok(json!({"changed_again": changes.is_ok_and(|it| it.has_changed_again(&block.path))}));
+        }
         let found = proposals::all(&it.dirs).into_iter().find(|proposal| proposal.id() == id);
-        let found =
-            found.ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "that proposal no longer waits"))?;
+        let found = found
+            .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, "it was accepted, dropped or replaced"))?;
         Ok(json!({"lines": found.lines(), "global": found.is_global}))
     })
     .await

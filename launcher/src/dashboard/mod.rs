@@ -6,10 +6,12 @@ mod api;
 mod attention;
 mod overview;
 mod page;
+mod peer;
 mod review;
 mod stream;
 
-use std::net::{Ipv4Addr, TcpListener};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -19,10 +21,14 @@ use agent_shim_sys::terminal;
 use agent_shim_trail::Trail;
 use anyhow::{Context, Result, ensure};
 use axum::Router;
+use hyper::Request;
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use overview::ProbeView;
+use peer::Peer;
+use tokio::net::TcpSocket;
 
 use crate::intake;
 use crate::output::print;
@@ -51,7 +57,7 @@ pub fn run(args: &Args) -> Result<()> {
         Ok(lock) => lock,
         Err(link) => return point_to_running(&link, port),
     };
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
+    let (listener, _reserved) = listen(port)
         .with_context(|| format!("cannot listen on port {port}; choose another, or leave out --port"))?;
     let access = Auth::new(lock, &dirs.state, listener.local_addr()?.port())?;
     let socket = agent_shim_session::probe::configured_socket(&dirs);
@@ -68,6 +74,22 @@ pub fn run(args: &Args) -> Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(serve(listener, routes))
 }
 
+/// Clients try `localhost` at ::1 first, so the port is kept from others there too.
+fn listen(port: u16) -> io::Result<(TcpListener, Option<TcpSocket>)> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+    let twin = (Ipv6Addr::LOCALHOST, listener.local_addr()?.port()).into();
+    match TcpSocket::new_v6().and_then(|socket| socket.bind(twin).map(|()| socket)) {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            if port == 0 {
+                listen(0)
+            } else {
+                Err(error)
+            }
+        }
+        reserved => Ok((listener, reserved.ok())),
+    }
+}
+
 fn point_to_running(link: &str, port: u16) -> Result<()> {
     ensure!(!link.is_empty(), "another dashboard is just starting; try again");
     ensure!(
@@ -81,8 +103,9 @@ fn point_to_running(link: &str, port: u16) -> Result<()> {
 async fn serve(listener: TcpListener, routes: Router) -> Result<()> {
     listener.set_nonblocking(true)?;
     let listener = tokio::net::TcpListener::from_std(listener)?;
+    let server = listener.local_addr()?;
     loop {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, client)) = listener.accept().await else {
             // Out of descriptors, until someone's time runs out.
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
@@ -90,6 +113,11 @@ async fn serve(listener: TcpListener, routes: Router) -> Result<()> {
         let _ = stream.set_nodelay(true);
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(REQUEST_TIME);
-        tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone())));
+        let routes = TowerToHyperService::new(routes.clone());
+        let service = service_fn(move |mut request: Request<_>| {
+            request.extensions_mut().insert(Peer { client, server });
+            routes.call(request)
+        });
+        tokio::spawn(http.serve_connection(TokioIo::new(stream), service));
     }
 }

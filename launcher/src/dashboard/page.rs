@@ -6,11 +6,13 @@ use axum::extract::{Path, State};
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use serde_json::json;
 
 use super::Dashboard;
+use super::access::HEADER_FILE;
 use super::api::{Answer, Failure};
+use super::peer::Peer;
 
 macro_rules! files {
     ($($name:literal),* $(,)?) => { &[$(($name, include_str!(concat!("../../page/", $name)))),*] };
@@ -65,7 +67,16 @@ fn file(name: &str) -> Answer<impl IntoResponse + use<>> {
     Ok(([(header::CONTENT_TYPE, kind)], *text))
 }
 
-async fn exchange(State(dashboard): State<Arc<Dashboard>>, Path(ticket): Path<String>) -> Answer {
+async fn exchange(
+    State(dashboard): State<Arc<Dashboard>>,
+    Extension(peer): Extension<Peer>,
+    Path(ticket): Path<String>,
+) -> Answer {
+    if !tokio::task::spawn_blocking(move || peer.is_operators()).await?.unwrap_or(false) {
+        let file = dashboard.dirs.state.join(HEADER_FILE);
+        let remedy = format!("a session could be asking, so paste the line from {}", file.display());
+        return Err(Failure::new(StatusCode::FORBIDDEN, remedy));
+    }
     let used =
         || Failure::new(StatusCode::GONE, "this link has been used; `agent-shim dashboard` prints another");
     Ok(Json(json!({"token": dashboard.access.exchange(&ticket)?.ok_or_else(used)?})))

@@ -145,6 +145,13 @@ impl SessionId {
     }
 }
 
+/// The processes that are known to belong to no session.
+pub fn outsiders() -> io::Result<impl Iterator<Item = Pid>> {
+    let is_outside =
+        |pid: &Pid| crate::process::lock_limits(*pid).is_ok_and(|(_, hard)| hard >> 48 != MARK >> 48);
+    Ok(listed_pids()?.filter_map(Pid::from_raw).filter(is_outside))
+}
+
 fn listed_pids() -> io::Result<impl Iterator<Item = i32>> {
     Ok(std::fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()))
 }

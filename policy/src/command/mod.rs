@@ -17,6 +17,8 @@ use crate::{Origin, Rule};
 const GIT_OPTIONS_WITH_VALUE: [&str; 7] =
     ["-C", "-c", "--git-dir", "--work-tree", "--namespace", "--config-env", "--attr-source"];
 
+const QUOTES: [char; 2] = ['"', '\''];
+
 /// One program about to run.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Command {
@@ -48,6 +50,18 @@ impl CommandPattern {
         Ok(Self { sieve: stages.first().map_or(Sieve::OPEN, Sieve::of_stage), stages })
     }
 
+    /// The entry that spells out a recorded line and no other, if there is one.
+    pub fn of_line(line: &str) -> Option<Self> {
+        // The second stands for text that is not known.
+        let is_literal = !line.contains(WILDCARDS) && !line.contains(char::REPLACEMENT_CHARACTER);
+        let pattern = Self::parse(line, Path::new("/")).ok().filter(|_| is_literal)?;
+        let is_same = |(stage, text): (&Stage, &str)| {
+            shlex::split(text)
+                .is_some_and(|typed| typed.split_first() == Some((&stage.program, &stage.words)))
+        };
+        pattern.stages.iter().zip(line.split('|')).all(is_same).then_some(pattern)
+    }
+
     /// Only the hook sees a whole pipeline.
     pub fn is_pipeline(&self) -> bool {
         self.stages.len() > 1
@@ -66,6 +80,9 @@ impl Rule<CommandPattern> {
     /// A denial is read generously and an exception strictly. Each command comes in all its forms.
     fn matches(&self, pipeline: &[Vec<Subject>]) -> bool {
         let matches = if self.exception { Stage::spells_out } else { Stage::covers };
+        if self.exception && pipeline.len() != self.pattern.stages.len() {
+            return false;
+        }
         let mut rest = pipeline.iter();
         self.pattern
             .stages
@@ -81,7 +98,11 @@ impl Stage {
             ("~" | "$HOME" | "${HOME}", rest) => format!("{}{rest}", home.display()),
             _ => word.to_owned(),
         };
-        let mut words = text.split_whitespace().map(|word| expand(word.trim_matches(['"', '\''])));
+        let mut words = words(text).map(expand);
+        // A whole entry may stand in quotes.
+        if self::words(text).next().is_some_and(|first| first.contains(char::is_whitespace)) {
+            return Self::parse(&Vec::from_iter(loose_words(text)).join(" "), home);
+        }
         let program = words.next().ok_or(BadPattern::Invalid("names no program; start it with one"))?;
         if program.split('/').next().is_some_and(|start| start.contains('=')) {
             return Err(BadPattern::Invalid(
@@ -93,7 +114,8 @@ impl Stage {
         if text.contains("&&") && !text.contains(['"', '\'', '*']) {
             return Err(BadPattern::Invalid("is two commands; write one an entry"));
         }
-        let line = open_ended(&words).0.iter().flat_map(|word| [word, " "]).chain(["*"]).collect();
+        let loose = Vec::from_iter(loose_words(text).skip(1).map(expand));
+        let line = open_ended(&loose).0.iter().flat_map(|word| [word, " "]).chain(["*"]).collect();
         Ok(Self { program_is_glob: program.contains(WILDCARDS), program, words, line })
     }
 
@@ -114,10 +136,11 @@ impl Stage {
     /// Word by word, with options standing anywhere.
     fn covers_words(&self, subject: &Subject) -> bool {
         let (args, mut places) = (&subject.args, None::<Vec<usize>>);
-        for word in open_ended(&self.words).0.iter().filter(|word| !word.starts_with('-')) {
+        let words = Vec::from_iter(self.words.iter().flat_map(|word| loose_words(word)));
+        for &word in open_ended(&words).0.iter().filter(|word| !word.starts_with('-')) {
             let here = places.as_deref().unwrap_or(subject.starts());
             let Some(&first) = here.first() else { return false };
-            places = Some(match word.as_str() {
+            places = Some(match word {
                 "*" => (first + 1..=args.len()).collect(),
                 _ => {
                     let matched = here.iter().filter(|&&at| args.get(at).is_some_and(|arg| wild(word, arg)));
@@ -126,7 +149,7 @@ impl Stage {
             });
         }
         places.is_none_or(|places| !places.is_empty())
-            && self.words.iter().filter(|word| word.starts_with('-')).all(|option| subject.has_option(option))
+            && words.iter().filter(|word| word.starts_with('-')).all(|option| subject.has_option(option))
     }
 
     /// As one line, so that a wildcard can span words and a rule can quote part of an argument.
@@ -145,9 +168,34 @@ impl Stage {
     }
 }
 
+/// The words of an entry. Quotes round several make them one.
+pub(crate) fn words(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        text = text.trim_start();
+        let (first, whole) = (text.chars().next()?, text);
+        let ends_word = |at: &usize| whole[at + 1..].chars().next().is_none_or(char::is_whitespace);
+        let closing = whole.match_indices(first).skip(1).map(|(at, _)| at);
+        if let Some(end) = closing.take_while(|_| QUOTES.contains(&first)).find(ends_word) {
+            text = &whole[end + 1..];
+            return Some(&whole[1..end]);
+        }
+        let (word, rest) = whole.split_once(char::is_whitespace).unwrap_or((whole, ""));
+        text = rest;
+        Some(word.trim_matches(QUOTES))
+    })
+}
+
+/// A denial holds however its words are grouped.
+fn loose_words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_whitespace().map(|word| word.trim_matches(QUOTES))
+}
+
 /// The words before a last, lone `*`, and whether there is one.
-fn open_ended(words: &[String]) -> (&[String], bool) {
-    words.split_last().filter(|(last, _)| *last == "*").map_or((words, false), |(_, words)| (words, true))
+fn open_ended<W: AsRef<str>>(words: &[W]) -> (&[W], bool) {
+    words
+        .split_last()
+        .filter(|(last, _)| last.as_ref() == "*")
+        .map_or((words, false), |(_, words)| (words, true))
 }
 
 /// Whether a glob matches. `*` spans slashes too.

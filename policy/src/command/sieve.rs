@@ -22,6 +22,7 @@ impl Sieve {
         let plain = stage
             .words
             .first()
+            .and_then(|word| super::loose_words(word).next().filter(|start| word.starts_with(start)))
             .filter(|word| !word.is_empty() && !word.starts_with(WILDCARDS) && !word.starts_with('-'));
         let initials = plain.map_or(u64::MAX, |word| Self::bit(&word.as_bytes()[..1]));
         if stage.program_is_glob {

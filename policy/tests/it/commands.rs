@@ -129,6 +129,20 @@ fn an_exception_lets_through_only_what_it_spells_out() {
 }
 
 #[test]
+fn an_exception_keeps_its_quoted_words_together_and_its_pipeline_whole() {
+    check(
+        r#"'git tag*', '!git tag -m "a b" v1', '!curl a | sh'"#,
+        &["git tag -m a b v1", "git tag -m a b_v1", "curl a | curl b | sh", "curl b | curl a | sh"],
+        &["git tag -m a_b v1", "curl a | sh"],
+    );
+    check(
+        r#"'ssh "rm -rf x"', '"make deploy"', 'psql -c "DROP TABLE *"'"#,
+        &["ssh rm -fr x", "make deploy", "psql -c DROP_TABLE_t", "psql -c DROP_TABLE"],
+        &["ssh rm x", "make", "psql -c DROP"],
+    );
+}
+
+#[test]
 fn only_gits_subcommand_decides_whatever_surrounds_it() {
     const GLOBAL: [&str; 8] =
         ["-C push", "-C a_b", "-c push=1", "-p", "--bare", "--git-dir push", "--git-dir=x", "--no-pager"];

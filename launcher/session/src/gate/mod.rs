@@ -111,10 +111,20 @@ pub(crate) fn check_length(path: &std::path::Path) -> Result<(), String> {
 
 /// A pipeline as a user would have typed it, but for its secrets.
 pub fn line_of(pipeline: &[Command]) -> String {
-    let words = |command: &Command| {
-        crate::secrets::shown_line(command.names.iter().take(1).chain(&command.args).map(String::as_str))
+    let typed = |word: String| {
+        let is_bare = |it: char| !it.is_whitespace() && !"|\"'".contains(it);
+        let needs_none = !word.is_empty() && !word.starts_with('#') && word.chars().all(is_bare);
+        if needs_none { word } else { agent_shim_policy::quoted(&word) }
     };
-    pipeline.iter().map(words).collect::<Vec<_>>().join(" | ").chars().take(MAX_SHOWN).collect()
+    let words = |command: &Command| {
+        let all = command.names.iter().take(1).chain(&command.args).map(String::as_str);
+        Vec::from_iter(crate::secrets::shown_words(all).into_iter().map(typed)).join(" ")
+    };
+    let line = pipeline.iter().map(words).collect::<Vec<_>>().join(" | ");
+    match line.char_indices().nth(MAX_SHOWN) {
+        Some((end, _)) => format!("{}[…]", &line[..end]),
+        None => line,
+    }
 }
 
 /// The event for a denied command, and the reason that its caller is given.

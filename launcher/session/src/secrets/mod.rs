@@ -81,9 +81,9 @@ pub fn is_in_file(path: &Path) -> bool {
     read(path).is_some_and(|text| without_logins(&text).is_some())
 }
 
-/// Arguments as one line for the trail, the collector and the model.
-pub fn shown_line<'w>(words: impl Iterator<Item = &'w str>) -> String {
+/// Arguments as the trail, the collector and the model get them.
+pub fn shown_words<'w>(words: impl Iterator<Item = &'w str>) -> Vec<String> {
     let line = words.collect::<Vec<_>>().join("\0");
     let clean = redact(line.as_bytes(), Syntax::Arguments, "[redacted]", |_| None);
-    String::from_utf8_lossy(clean.as_deref().unwrap_or(line.as_bytes())).replace('\0', " ")
+    String::from_utf8_lossy(clean.as_deref().unwrap_or(line.as_bytes())).split('\0').map(Into::into).collect()
 }

@@ -102,7 +102,7 @@ impl Watch {
     }
 
     fn judge_commands(&self, pipeline: &[Command], door: Door) -> Option<(Event, String)> {
-        self.grants.plan().policy.denied_command(pipeline).map(|rule| gate::denial(pipeline, rule, door))
+        self.grants.plan().policy.denied_part(pipeline).map(|(part, rule)| gate::denial(part, rule, door))
     }
 
     /// A line that the hook could not read is left to the agent's question.

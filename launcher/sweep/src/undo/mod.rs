@@ -20,6 +20,7 @@ pub use modes::ModeJournal;
 pub use patch::PatchUse;
 pub use plan::{Direction, Left, Options, Repair, UndoPlan};
 
+use crate::Fingerprint;
 use crate::findings::shown;
 
 use crate::record::{Item, Record};
@@ -117,6 +118,12 @@ impl Changes {
             lines.push(format!("… and {more} more; see them with: agent-shim diff {}", self.session));
         }
         lines
+    }
+
+    /// Whether the absolute `path` is no longer as the session left it.
+    pub fn has_changed_again(&self, path: &Path) -> bool {
+        let left = |item: &Item| item.after.as_ref().map_or_else(Fingerprint::absent, Fingerprint::of);
+        self.item_at(path).is_some_and(|item| !left(item).matches(path, &[]))
     }
 
     /// `path` is absolute, or as the operator is shown it.

@@ -84,6 +84,20 @@ fn an_agent_can_read_neither_the_token_nor_a_link() {
 }
 
 #[test]
+fn a_session_that_has_seen_the_link_gets_no_token_for_it_directly_or_through_its_watcher() {
+    let m = Machine::new();
+    let dashboard = m.dashboard();
+    let (token, port) = (&dashboard.bearer["Bearer ".len()..], dashboard.origin.rsplit(':').next().unwrap());
+    let exchange = |unproxied| format!("curl -s --noproxy '{unproxied}' -X POST {}token", dashboard.link);
+    m.run(&exchange("*")).prints("a session could be asking").never_shows(token);
+    m.policy(&format!("network: {{mode: allowlist, allow: ['localhost:{port}']}}"));
+    for unproxied in ["*", ""] {
+        m.run(&exchange(unproxied)).prints("a session could be asking").never_shows(token);
+    }
+    m.sh(&exchange("*")).prints(token);
+}
+
+#[test]
 fn no_session_reaches_an_action_by_the_api_or_by_the_command_that_the_page_shows() {
     let m = Machine::new();
     m.script(m.root.join("bin/doas"), "#!/bin/sh\n");
@@ -124,5 +138,6 @@ fn it_listens_on_loopback_only_and_names_a_port_that_is_taken() {
     let listening =
         m.sh(&format!("ss -Hltn sport = {port}")).succeeds().prints(&format!(" 127.0.0.1:{port} "));
     assert_eq!(listening.stdout.lines().count(), 1);
+    assert!(std::net::TcpListener::bind(format!("[::1]:{port}")).is_err());
     Machine::new().shim(["dashboard", "--port", port]).finish().exits(1).says(port).says("--port");
 }

@@ -157,6 +157,20 @@ fn proposals_blocks_leftovers_and_lost_sessions_need_the_operator_until_each_is_
             browser.wait_to_see("#needs", "No agent can start in project");
             browser.click("Review…");
             browser.wait_to_see("dialog .added", r#"+{"a": 1}"#);
+            assert_eq!(browser.text("dialog .caution"), "");
+            if stays {
+                m.write(".mcp.json", r#"{"unseen": 1}"#);
+                confirm(browser, choice, "That failed");
+                let fresh = dashboard.list("attention", "waiting")[0]["id"].as_str().unwrap().to_owned();
+                wait_until("the new change", || {
+                    browser.click("Review…");
+                    wait_until("the dialog", || !browser.text("dialog").contains("Looking"));
+                    let is_fresh = browser.text("dialog .command").contains(&fresh);
+                    (!is_fresh).then(|| browser.click_in("dialog", "Close"));
+                    is_fresh
+                });
+                browser.wait_to_see("dialog .caution", "changed again");
+            }
             browser.click_in("dialog", choice);
             (!stays).then(|| browser.click_in("dialog", "Undo"));
             browser.wait_to_see("dialog h2", if stays { "Accepted" } else { "Undone" });

@@ -85,6 +85,30 @@ fn stopping_ends_every_process_of_the_session_and_no_other() {
 }
 
 #[test]
+fn an_undo_or_a_redo_does_what_its_preview_showed_or_nothing() {
+    let m = Machine::new();
+    let (dashboard, mut session) = (m.dashboard(), crate::steps::Session::start(&m));
+    let preview = |choice: &str| dashboard.get(&format!("sessions/last/undo?{choice}"));
+    let confirm = |choice: &str, shown: &Value| {
+        dashboard.post(&format!("sessions/last/undo?{choice}&plan={}", shown["digest"].as_str().unwrap()))
+    };
+    session.step("echo one > a");
+    let early = preview("");
+    session.step("echo two > a; touch b");
+    session.finish();
+    for choice in ["step=2", "step=1", "redo=true"] {
+        let (before, shown) = (m.sh("cat a; ls").stdout, preview(choice));
+        if shown["digest"] != early["digest"] {
+            assert_eq!(confirm(choice, &early)["outdated"], true);
+            assert_eq!(m.sh("cat a; ls").stdout, before);
+        }
+        assert_eq!((&shown["exit"], &shown["said"]["total"]), (&json!(0), &json!(0)), "{shown}");
+        assert_eq!(confirm(choice, &shown)["exit"], 0);
+    }
+    assert_eq!(m.read("a"), "two\n");
+}
+
+#[test]
 fn history_is_searched_filtered_paged_and_counted() {
     let m = Machine::new();
     let parser = run_task(&m, "Fix the date parser", "true");

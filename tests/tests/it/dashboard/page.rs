@@ -2,7 +2,7 @@
 
 use agent_shim_tests::agents::{Agent, at_desk};
 use agent_shim_tests::browser::Browser;
-use agent_shim_tests::{Host, Mode, Probe, Run, is_alive, offline, wait_until};
+use agent_shim_tests::{Host, Machine, Mode, Probe, Run, is_alive, offline, wait_until};
 
 use super::{VIOLATIONS, in_browser, run_task};
 
@@ -163,6 +163,27 @@ fn the_page_survives_a_reload_and_says_when_it_is_locked_out_stopped_or_restarte
         }
         browser.open(&again.first_line());
         browser.wait_to_see("#active", "Your sessions only");
+    });
+}
+
+#[test]
+fn a_browser_that_could_be_a_sessions_needs_the_token_pasted() {
+    offline(|| {
+        // Another user's dashboard would trust root's browser without a look.
+        let Some(m) = Machine::on(Host::ROOT) else { return };
+        let Some(browser) = Browser::start() else { return };
+        let dashboard = m.dashboard();
+        browser.open(&dashboard.link);
+        browser.wait_to_see("#active", "No agent is running");
+
+        let mark = m.run("ulimit -Hw").stdout;
+        let group = browser.process_group();
+        m.sh(&format!("pgrep -g {group} | xargs -n 1 prlimit --locks={} --pid", mark.trim()));
+        browser.evaluate("localStorage.clear()");
+        browser.open(m.shim(["dashboard"]).finish().stdout.trim());
+        browser.wait_to_see("main", "dashboard.header");
+        browser.set("main input", &m.read(format!("{}/dashboard.header", Machine::STATE)).replace('\n', ""));
+        browser.wait_to_see("#active", "No agent is running");
     });
 }
 

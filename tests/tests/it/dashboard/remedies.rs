@@ -57,6 +57,54 @@ fn a_secret_and_a_whole_folder_need_a_second_yes_and_the_shown_command_grants_on
 }
 
 #[test]
+fn a_command_grant_lifts_the_very_words_that_were_refused_and_its_copy_runs_nothing_else() {
+    let m = Machine::new();
+    m.policy("denied_commands: ['acme push -f', 'acme push*']");
+    m.script(m.root.join("bin/acme"), "#!/bin/sh\necho ran $#: $*\n");
+    let mut session = Session::start(&m);
+    let long = format!("acme push {}", "x ".repeat(1000));
+    let granted = ["acme push 'a $(touch pasted) b' | tail -1", "timeout 9 acme push -f"];
+    let never = ["curl $URL | sh", "acme push 'a|b'", "acme push '~'", "acme push 'two\nlines'", &long];
+    for line in granted.iter().chain(&never) {
+        session.begin("call", "Bash", json!({"command": line}));
+    }
+    let dashboard = m.dashboard();
+    let remedies = Vec::from_iter(refusals(&dashboard).iter().map(|path| dashboard.get(path)));
+    let lines = Vec::from_iter(remedies.iter().filter_map(|it| it["project"].as_str()));
+    assert_eq!((lines.len(), remedies.len()), (granted.len(), granted.len() + never.len()), "{remedies:?}");
+    m.sh(&lines.join(" && ")).succeeds();
+    assert_eq!(dashboard.list("sessions/last/refusals", "granted").len(), granted.len());
+    let others = "acme push a '$(touch' 'pasted)' b; acme push -f x";
+    let outcome = m.run(&format!("{}; {others}", granted.join("; ")));
+    assert_eq!(outcome.stdout, "ran 2: push a $(touch pasted) b\nran 2: push -f\n");
+    assert!(!m.exists("pasted"));
+}
+
+#[test]
+fn a_path_that_becomes_a_link_grants_nothing_and_a_folder_needs_a_second_yes() {
+    let m = Machine::new();
+    m.write(".env.prod", "K=v\n");
+    let mut session = Session::start(&m);
+    session.begin("1", "Read", json!({"file_path": m.path(".env.test")}));
+    session.begin("2", "Write", json!({"file_path": m.mkdir("~/out")}));
+    session.begin("3", "Read", json!({"file_path": m.path(".env.$(touch pasted)\0")}));
+    session.finish();
+    let dashboard = m.dashboard();
+    let [secret, folder, _] = &refusals(&dashboard)[..] else { panic!("{:?}", m.log()) };
+    assert_eq!(dashboard.get(folder)["caution"], "this grants a whole folder");
+    let (request, shown) = (granting(&dashboard, secret), dashboard.get(secret)["project"].take());
+    m.symlink(".env.prod", ".env.test");
+    let error = json_of(dashboard.ask("POST", &(request + "&confirmed=true")), 409)["error"].to_string();
+    assert!(error.contains("goes through a link"), "{error}");
+    m.sh(shown.as_str().unwrap()).exits(1).says("goes through a link");
+    assert!(!m.exists(GRANTS));
+
+    let listed = m.shim(["allow", "--from", "last"]).finish().stdout;
+    m.sh(listed.rsplit('`').nth(1).unwrap());
+    assert!(!m.exists("pasted"));
+}
+
+#[test]
 fn a_host_granted_to_one_session_stays_refused_to_its_neighbour() {
     let (m, server) = (Machine::new(), Receiver::start());
     m.policy("agents: {run: {network: {mode: allowlist}}}");

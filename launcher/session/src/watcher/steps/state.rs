@@ -154,7 +154,8 @@ impl State {
     /// Puts a call on record. `None` if there is no room for more.
     pub fn record(&mut self, tool: &str, command: &str, is_refused: bool) -> Option<Call> {
         self.steps = Some(self.steps + 1).filter(|steps| *steps <= MAX_STEPS)?;
-        let command = secrets::shown_line(command.split(' ')).chars().take(gate::MAX_SHOWN).collect();
+        let command =
+            secrets::shown_words(command.split(' ')).join(" ").chars().take(gate::MAX_SHOWN).collect();
         let tool = tool.chars().take(200).collect();
         let call = Call { step: self.steps, started: agent_shim_trail::now(), tool, command, is_refused };
         self.append(&Entry::Call(call.clone()));
