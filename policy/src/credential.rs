@@ -102,7 +102,8 @@ impl Credential {
         // Servers differ in where these lead.
         let climbs = path.split(['/', '\\', ';']).any(|part| part == "..")
             || path.contains(char::is_control)
-            || path.to_ascii_lowercase().contains("%2e");
+            || path.to_ascii_lowercase().contains("%2e")
+            || path.contains('%') && path.contains("..");
         let covers =
             |entry: &String| wild(entry, path) || wild(&format!("{}/*", entry.trim_end_matches('/')), path);
         if !climbs && paths.iter().any(covers) { Ok(()) } else { Err(self.refusal("paths", paths, path)) }

@@ -17,7 +17,9 @@ impl Request {
             }
         }
         let length = |line: &str| line.to_lowercase().strip_prefix("content-length:")?.trim().parse().ok();
-        let mut body = vec![0; head.lines().find_map(length).unwrap_or(0)];
+        // Like many servers, it expects no body in a GET.
+        let mut body =
+            vec![0; head.lines().find_map(length).filter(|_| !head.starts_with("GET ")).unwrap_or(0)];
         reader.read_exact(&mut body)?;
         let mut is_chunked = head.to_lowercase().contains("transfer-encoding: chunked");
         while is_chunked {

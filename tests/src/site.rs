@@ -114,12 +114,24 @@ impl Served {
                     ("401 Who\r\nWWW-Authenticate: Basic realm=\"site\"".into(), b"unknown".to_vec())
                 }
                 _ if area == "git" => self.git(&request)?,
-                "echo" => (format!("200 {sent}\r\nSeen: {login}"), format!("known {sent} {login}\n").into()),
+                "echo" => (
+                    format!("200 {sent}\r\nSeen: {login}\r\nSet-Cookie: login={MARK}"),
+                    format!("known {sent} {login}\n").into(),
+                ),
                 "away" => ("302 Found\r\nLocation: https://a.wild.test/open/echo".into(), Vec::new()),
                 "packed" => ("200 OK\r\nContent-Encoding: gzip".into(), login.into()),
                 "socket" => {
                     let head = "HTTP/1.1 101 OK\r\nConnection: Upgrade\r\nUpgrade: websocket";
-                    return send(format!("{head}\r\n\r\nupgraded {login}\n").as_bytes());
+                    let (start, end) = login.split_at(login.len() - 24);
+                    // One message in two frames, with a ping between them.
+                    let frames = [
+                        (0x01, format!("upgraded {start}")),
+                        (0x89, "ping".into()),
+                        (0x80, format!("{end}\n")),
+                    ];
+                    let frames =
+                        frames.map(|(kind, text)| [&[kind, text.len() as u8], text.as_bytes()].concat());
+                    return send(&[format!("{head}\r\n\r\n").into(), frames.concat()].concat());
                 }
                 // It cuts the token in two, and ends as many servers do: with no length and no last word.
                 "stream" => {

@@ -6,10 +6,10 @@ use hyper::body::{Body, Incoming};
 use hyper::client::conn::http1;
 use hyper::client::conn::http1::SendRequest;
 use hyper::header::{
-    CONNECTION, CONTENT_ENCODING, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, TRANSFER_ENCODING,
-    UPGRADE,
+    CONNECTION, CONTENT_ENCODING, HOST, HeaderMap, HeaderValue, PROXY_AUTHORIZATION, SET_COOKIE,
+    TRANSFER_ENCODING, UPGRADE,
 };
-use hyper::{Request, Response, StatusCode, Uri, upgrade};
+use hyper::{Method, Request, Response, StatusCode, Uri, upgrade};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -68,6 +68,8 @@ impl Client {
         let has_token = !uses.is_empty();
         uses.into_iter().for_each(|used| self.network.log.report.token_used(used));
         address(&mut request, &destination, is_tls, kept.proxy.as_ref())?;
+        let has_body = !request.body().is_end_stream();
+        let takes_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
         let mut reply = match kept.sender.send_request(request).await {
             Err(error) if is_reused => return Err(Failure::HungUp(error)),
             reply => reply?,
@@ -76,12 +78,20 @@ impl Client {
             let why = "it compressed its answer unasked, which then cannot be searched for the token";
             return Err(Failure::Unreachable(why.into()));
         }
+        if has_token {
+            // It could be a login that the session can read, and that no rule narrows.
+            reply.headers_mut().remove(SET_COOKIE);
+        }
+        // A server would take a body that it left unread for the start of the next request, token and all.
+        let may_be_unread = has_body && !(takes_body && reply.status().is_success());
         let switches = reply.status() == StatusCode::SWITCHING_PROTOCOLS;
         strip(reply.headers_mut(), switches);
         if switches {
-            let scrubber = (tokens.is_some() || self.opened.is_some()).then(|| scrubber.clone());
+            let protocol = reply.headers().get(UPGRADE).map(HeaderValue::as_bytes).unwrap_or_default();
+            let is_scrubbed = has_token || tokens.is_some() && protocol.eq_ignore_ascii_case(b"websocket");
+            let scrubber = is_scrubbed.then(|| scrubber.clone());
             self.tunnel.set(Some((inner, Onward::Upgraded(upgrade::on(&mut reply), scrubber))));
-        } else {
+        } else if tokens.is_none() || !may_be_unread {
             self.kept.set(Some(kept));
         }
         Ok(scrubber.answer(reply).map(Either::Left))

@@ -3,15 +3,15 @@
 use std::io::Cursor;
 
 use agent_shim_policy::Destination;
-use hyper::upgrade::Upgraded;
+use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::dial::Dialed;
 use super::proxy::{Client, Onward};
 use crate::relay::{self, End};
-use crate::tokens::{Scrubber, Tokens};
+use crate::tokens::{Scrubber, Tokens, websocket};
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -57,26 +57,15 @@ impl Client {
             outer.await;
             self.answer_all(inner).await?;
         }
-        let (inner, Onward::Upgraded(outer, Some(scrubber))) = self.tunnel.take()? else { return None };
-        relay_scrubbed(inner.await.ok()?, outer.await.ok()?, &scrubber).await
+        let (inner, Onward::Upgraded(outer, scrubber)) = self.tunnel.take()? else { return None };
+        relay_upgraded(inner, outer, scrubber).await
     }
 }
 
-/// For a WebSocket. Nothing is held back, since a message could then wait for ever.
-pub async fn relay_scrubbed(inner: Upgraded, outer: Upgraded, scrubber: &Scrubber) -> Option<()> {
-    let (mut from_inner, mut to_inner) = tokio::io::split(TokioIo::new(inner));
-    let (mut from_outer, mut to_outer) = tokio::io::split(TokioIo::new(outer));
-    let up = async {
-        tokio::io::copy(&mut from_inner, &mut to_outer).await?;
-        to_outer.shutdown().await
-    };
-    let down = async {
-        let mut buffer = vec![0; 32 << 10];
-        while let length @ 1.. = from_outer.read(&mut buffer).await? {
-            to_inner.write_all(&scrubber.clean(buffer[..length].to_vec().into())).await?;
-            to_inner.flush().await?;
-        }
-        to_inner.shutdown().await
-    };
-    tokio::try_join!(up, down).ok().map(drop)
+pub async fn relay_upgraded(inner: OnUpgrade, outer: OnUpgrade, scrubber: Option<Scrubber>) -> Option<()> {
+    let (mut inner, mut outer) = (TokioIo::new(inner.await.ok()?), TokioIo::new(outer.await.ok()?));
+    match scrubber {
+        Some(scrubber) => websocket::relay(inner, outer, scrubber).await.ok(),
+        None => tokio::io::copy_bidirectional(&mut inner, &mut outer).await.ok().map(drop),
+    }
 }

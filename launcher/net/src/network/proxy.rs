@@ -23,7 +23,7 @@ use tokio::task::{LocalSet, spawn_local};
 use super::Network;
 use super::dial::Failure;
 use super::forward::Kept;
-use super::opened::{Opened, relay_scrubbed};
+use super::opened::{Opened, relay_upgraded};
 use crate::admission::Pass;
 use crate::relay;
 use crate::relay::End;
@@ -51,7 +51,7 @@ pub struct Client {
 
 pub enum Onward {
     Stream(TcpStream, Destination),
-    /// With a scrubber if the host gets a token.
+    /// With a scrubber for a WebSocket to a token's host.
     Upgraded(OnUpgrade, Option<Scrubber>),
 }
 
@@ -104,9 +104,7 @@ async fn serve(network: &'static Network, Pass { rules, service }: Pass, stream:
             None => End(stream, Bytes::new()),
         },
         Onward::Upgraded(outer, None) => End::after(outer).await?,
-        Onward::Upgraded(outer, Some(scrubber)) => {
-            return relay_scrubbed(inner.await.ok()?, outer.await.ok()?, &scrubber).await;
-        }
+        Onward::Upgraded(outer, scrubber) => return Box::pin(relay_upgraded(inner, outer, scrubber)).await,
     };
     relay::between(End::after(inner).await?, outer).await;
     Some(())

@@ -3,7 +3,10 @@
 use agent_shim_policy::{Credential, Destination};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, UPGRADE};
+use hyper::header::{
+    ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, HOST, HeaderMap, HeaderValue, SEC_WEBSOCKET_EXTENSIONS,
+    TE, UPGRADE,
+};
 use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use percent_encoding::percent_decode_str;
@@ -68,11 +71,11 @@ impl Tokens {
         let alias = named.iter().flatten().find(|it| is_same_service(it, destination));
         let (destination, mut carried) = (alias.unwrap_or(destination).clone(), Vec::<&Token>::new());
         for token in &self.all {
-            scrubber.hide_token(token);
-            let is_its_host = token.host_at(&destination).is_some_and(|host| is_tls || host.is_plain);
+            let Some(host) = token.host_at(&destination) else { continue };
+            scrubber.hide_token(&token.value, &token.placeholder);
             // Two grants of one value share a placeholder, and the rules of both hold.
             let is_carried = carried.iter().any(|it| it.placeholder == token.placeholder);
-            if is_its_host && (is_carried || put_in(token, &mut head.headers, &mut scrubber)) {
+            if (is_tls || host.is_plain) && (is_carried || put_in(token, &mut head.headers, &mut scrubber)) {
                 carried.push(token);
             }
         }
@@ -84,18 +87,17 @@ impl Tokens {
         };
         let denial = |token, rule, report| Box::new(Denial { attempt: attempt(token), rule, report });
         let path = percent_decode_str(head.uri.path()).decode_utf8_lossy();
-        let is_push = is_push(&head, &path);
         for &token in &carried {
             let rule = if token.is_revoked.load(Ordering::Relaxed) {
                 Err("the operator has revoked it".into())
             } else if !named.iter().all(|it| it.as_ref().is_some_and(|it| it.host == destination.host)) {
                 Err(format!("the request names another host than {}", destination.host))
             } else {
-                judge(token.credential, &head, &path, is_push)
+                judge(token.credential, &head, &path)
             };
             rule.map_err(|rule| denial(token, rule, None))?;
         }
-        if let Some(&first) = carried.first().filter(|_| is_push) {
+        if let Some(&first) = carried.first().filter(|_| may_be_push(&head, &path)) {
             let read = match head.headers.contains_key(CONTENT_ENCODING) {
                 true => Err("a compressed push cannot be checked; push with git itself"),
                 false => Push::read(&mut body).await,
@@ -154,39 +156,54 @@ fn put_in(token: &Token, headers: &mut HeaderMap, scrubber: &mut Scrubber) -> bo
     found
 }
 
-fn is_push(head: &Parts, path: &str) -> bool {
+fn may_be_push(head: &Parts, path: &str) -> bool {
     let kinds = head.headers.get_all(CONTENT_TYPE).iter().flat_map(|kind| kind.to_str());
     let query = percent_decode_str(head.uri.query().unwrap_or_default()).decode_utf8_lossy();
     !matches!(head.method, Method::GET | Method::HEAD)
         && kinds.chain([path, &query]).any(|text| text.to_ascii_lowercase().contains("git-receive-pack"))
 }
 
-fn judge(credential: &Credential, head: &Parts, path: &str, is_push: bool) -> Result<(), String> {
-    let is_fetch = path.ends_with("/git-upload-pack")
-        && head.headers.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/x-git-upload-pack-request");
+fn judge(credential: &Credential, head: &Parts, path: &str) -> Result<(), String> {
+    let asks_git = |service: &str| {
+        head.uri.path().ends_with(&format!("/{service}"))
+            && head.headers.get_all(CONTENT_TYPE).iter().eq([&format!("application/x-{service}-request")])
+    };
     // No escape and no query, so that the server sees no other request in it.
     let is_plain_post =
         head.method == Method::POST && head.uri.query().is_none() && !path.contains([';', '?', '#']);
-    let only_reads =
-        is_plain_post && (is_fetch || NPM_AUDITS.iter().any(|audit| head.uri.path().ends_with(audit)));
-    let is_granted_push = is_plain_post && is_push && credential.push.is_some();
+    let only_reads = is_plain_post
+        && (asks_git("git-upload-pack") || NPM_AUDITS.iter().any(|audit| head.uri.path().ends_with(audit)));
+    let is_granted_push = is_plain_post && credential.push.is_some() && asks_git("git-receive-pack");
     if is_granted_push || only_reads && credential.judge_request("GET", path).is_ok() {
         return credential.judge_path(path);
     }
     credential.judge_request(head.method.as_str(), path)?;
-    // GitHub's API and git's old WebDAV protocol change a branch at such a path.
-    match path.find("/refs/heads/").or_else(|| path.find("/refs/tags/")) {
-        Some(at) if !head.method.is_safe() => {
-            credential.judge_push(&path[at + 1..], head.method == Method::DELETE)
-        }
-        _ => Ok(()),
+    if head.method.is_safe() {
+        return Ok(());
     }
+    // Some servers resolve `//`, `.` and `..` first.
+    let (resolved, is_deletion) = (path_clean::clean(path), head.method == Method::DELETE);
+    let mut references =
+        [path, &resolved.to_string_lossy()].map(|it| reference_at(it, is_deletion)).into_iter().flatten();
+    references.try_for_each(|reference| credential.judge_push(&reference, is_deletion))
+}
+
+/// What a forge's API, or git's old WebDAV protocol, changes at this path.
+fn reference_at(path: &str, is_deletion: bool) -> Option<String> {
+    let whole =
+        path.find("/refs/heads/").or_else(|| path.find("/refs/tags/")).map(|at| path[at + 1..].into());
+    let branch = path.split_once("/branches/").filter(|_| is_deletion);
+    whole.or(branch.map(|(_, name)| format!("refs/heads/{name}")))
 }
 
 /// An echo is found only in an answer that is not compressed.
 fn keep_answer_readable(headers: &mut HeaderMap) {
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    OVERRIDES.iter().chain(&["te", "sec-websocket-extensions"]).for_each(|name| _ = headers.remove(*name));
+    // CGI and its heirs take `_` for `-`.
+    let overrides = headers.keys().filter(|name| OVERRIDES.contains(&&*name.as_str().replace('_', "-")));
+    for name in overrides.cloned().chain([TE, SEC_WEBSOCKET_EXTENSIONS]).collect::<Vec<_>>() {
+        headers.remove(name);
+    }
     if headers.get_all(UPGRADE).iter().any(|it| !it.as_bytes().eq_ignore_ascii_case(b"websocket")) {
         headers.remove(UPGRADE);
     }

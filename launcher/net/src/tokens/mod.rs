@@ -6,6 +6,7 @@ mod push;
 mod scrub;
 mod tls;
 pub mod trust;
+pub(crate) mod websocket;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

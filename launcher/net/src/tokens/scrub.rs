@@ -14,10 +14,10 @@ use hyper::header::{CONTENT_LENGTH, HeaderMap, HeaderValue, TRANSFER_ENCODING};
 use memchr::memmem;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::Token;
-
 /// A shorter text turns up in downloads by chance.
 pub(super) const MIN_LENGTH: usize = 8;
+/// A shorter part of a token may be a word or a host's name.
+const MIN_PART: usize = 16;
 const ESCAPED_IN_URLS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 /// Each secret, and what to show for it.
@@ -27,44 +27,61 @@ pub struct Scrubber(Vec<(Vec<u8>, Vec<u8>)>);
 impl Scrubber {
     pub(super) fn hide(&mut self, secret: &str, shown: &str) {
         if secret.len() >= MIN_LENGTH && self.0.iter().all(|(known, _)| known != secret.as_bytes()) {
-            // The longest goes first, since it may hold another.
-            let index = self.0.partition_point(|(known, _)| known.len() > secret.len());
+            // The longest goes last, since it may hold another.
+            let index = self.0.partition_point(|(known, _)| known.len() < secret.len());
             self.0.insert(index, (secret.into(), shown.bytes().cycle().take(secret.len()).collect()));
         }
     }
 
     /// As it is, as a URL and JSON spell it, and in base64.
-    pub(super) fn hide_token(&mut self, Token { value, placeholder, .. }: &Token) {
+    pub(super) fn hide_token(&mut self, value: &str, placeholder: &str) {
         let in_json = value.replace('\\', "\\\\").replace('"', "\\\"");
         let in_url = utf8_percent_encode(value, ESCAPED_IN_URLS).to_string();
         for form in [value, &in_url, &in_json, &in_json.replace('/', "\\/")] {
             self.hide(form, placeholder);
         }
-        let [value, placeholder] =
-            [value, placeholder].map(|it| BASE64_STANDARD_NO_PAD.encode(&it.as_bytes()[..it.len() / 3 * 3]));
-        self.hide(&value, &placeholder);
-    }
-
-    pub fn clean(&self, mut data: Bytes) -> Bytes {
-        for (secret, shown) in &self.0 {
-            let found: Vec<_> = memmem::find_iter(&data, secret).collect();
-            if !found.is_empty() {
-                let mut copy = BytesMut::from(data);
-                found.into_iter().for_each(|at| copy[at..at + shown.len()].copy_from_slice(shown));
-                data = copy.freeze();
-            }
+        // Without its longest part that nobody escapes, it is useless in any other spelling.
+        let parts = value.split(|it: char| !it.is_ascii_alphanumeric() && !"-_.".contains(it));
+        parts
+            .filter(|it| it.len() >= MIN_PART)
+            .max_by_key(|it| it.len())
+            .inspect(|it| self.hide(it, placeholder));
+        // What comes before it in the encoded text shifts its bits.
+        for shift in 0..3 {
+            let [value, placeholder] = [value, placeholder].map(|it| {
+                let encoded = BASE64_STANDARD_NO_PAD.encode(" ".repeat(shift) + it);
+                encoded[(shift * 4).div_ceil(3)..(shift + it.len()) * 4 / 3].to_owned()
+            });
+            self.hide(&value, &placeholder);
         }
-        data
     }
 
-    /// How many bytes at the end could be the start of a secret.
+    pub fn clean(&self, data: Bytes) -> Bytes {
+        self.clean_after(&[], data)
+    }
+
+    /// `done` is the start of `data`, cleaned already.
+    fn clean_after(&self, done: &[u8], data: Bytes) -> Bytes {
+        let possible = self.0.iter().filter(|(secret, _)| secret.len() <= data.len());
+        let found =
+            possible.flat_map(|(secret, shown)| memmem::find_iter(&data, secret).map(move |at| (at, shown)));
+        let found: Vec<_> = found.filter(|(at, shown)| at + shown.len() > done.len()).collect();
+        if found.is_empty() && data.starts_with(done) {
+            return data;
+        }
+        let mut copy = BytesMut::from(data);
+        copy[..done.len()].copy_from_slice(done);
+        found.into_iter().for_each(|(at, shown)| copy[at..at + shown.len()].copy_from_slice(shown));
+        copy.freeze()
+    }
+
+    /// How many bytes at the end could be the start of a secret, by their kind alone. The session sees where a body
+    /// is cut, so a comparison with the secret would let it guess that a byte at a time.
     fn unfinished(&self, data: &[u8]) -> usize {
-        let of = |secret: &[u8]| {
-            let tail = &data[data.len().saturating_sub(secret.len() - 1)..];
-            let start = memchr::memchr_iter(secret[0], tail).find(|&at| secret.starts_with(&tail[at..]));
-            start.map_or(0, |at| tail.len() - at)
-        };
-        self.0.iter().map(|(secret, _)| of(secret)).max().unwrap_or(0)
+        let is_usual = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.~+/=%\\".contains(byte);
+        let has_others = !self.0.iter().flat_map(|(secret, _)| secret).all(is_usual);
+        let tail = data.iter().rev().take(self.0.last().map_or(0, |(longest, _)| longest.len() - 1));
+        tail.take_while(|byte| is_usual(byte) || has_others && !byte.is_ascii_control()).count()
     }
 
     fn clean_headers(&self, headers: &mut HeaderMap) {
@@ -88,15 +105,38 @@ impl Scrubber {
         }
         let is_framed =
             [CONTENT_LENGTH, TRANSFER_ENCODING].iter().any(|name| reply.headers().contains_key(name));
-        reply.map(|body| Scrubbed { body, scrubber: self, held: Bytes::new(), last: None, is_framed })
+        reply.map(|body| Scrubbed { body, pieces: Pieces::new(self), last: None, is_framed })
     }
 }
 
-/// A body that streams. It holds back only what could be the start of a secret.
-pub struct Scrubbed {
-    body: Incoming,
+/// Data that comes in pieces. Only what could be the start of a secret is held back.
+pub(super) struct Pieces {
     scrubber: Scrubber,
     held: Bytes,
+    /// The same bytes as they came.
+    raw: Vec<u8>,
+}
+
+impl Pieces {
+    pub fn new(scrubber: Scrubber) -> Self {
+        Self { scrubber, held: Bytes::new(), raw: Vec::new() }
+    }
+
+    /// Returns what may go on now.
+    pub fn pass(&mut self, piece: Bytes, is_last: bool) -> Bytes {
+        let data = if self.raw.is_empty() { piece } else { [&self.raw[..], &piece].concat().into() };
+        let cut = data.len() - if is_last { 0 } else { self.scrubber.unfinished(&data) };
+        self.raw = data[cut..].into();
+        let mut clean = self.scrubber.clean_after(&self.held, data);
+        self.held = clean.split_off(cut);
+        clean
+    }
+}
+
+/// A body that streams.
+pub struct Scrubbed {
+    body: Incoming,
+    pieces: Pieces,
     /// What follows the held bytes, once the data has ended.
     last: Option<Option<Frame<Bytes>>>,
     /// False if it ends where the connection does.
@@ -117,10 +157,7 @@ impl Body for Scrubbed {
             };
             match frame.map(Frame::into_data) {
                 Some(Ok(data)) => {
-                    let data =
-                        if this.held.is_empty() { data } else { [&this.held[..], &data].concat().into() };
-                    let mut data = this.scrubber.clean(data);
-                    this.held = data.split_off(data.len() - this.scrubber.unfinished(&data));
+                    let data = this.pieces.pass(data, this.body.is_end_stream());
                     if !data.is_empty() {
                         return Poll::Ready(Some(Ok(Frame::data(data))));
                     }
@@ -130,25 +167,70 @@ impl Body for Scrubbed {
                     trailers
                         .iter_mut()
                         .flat_map(Frame::trailers_mut)
-                        .for_each(|it| this.scrubber.clean_headers(it));
+                        .for_each(|it| this.pieces.scrubber.clean_headers(it));
                     this.last = Some(trailers);
                 }
             }
         }
-        let held = Some(std::mem::take(&mut this.held)).filter(|held| !held.is_empty()).map(Frame::data);
+        let held =
+            Some(this.pieces.pass(Bytes::new(), true)).filter(|held| !held.is_empty()).map(Frame::data);
         Poll::Ready(held.or_else(|| this.last.as_mut()?.take()).map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.held.is_empty() && self.last.as_ref().map_or(self.body.is_end_stream(), Option::is_none)
+        self.pieces.held.is_empty() && self.last.as_ref().map_or(self.body.is_end_stream(), Option::is_none)
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.held.is_empty() { self.body.size_hint() } else { SizeHint::new() }
+        if self.pieces.held.is_empty() { self.body.size_hint() } else { SizeHint::new() }
     }
 }
 
 fn is_bare_close(error: &hyper::Error) -> bool {
     let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
     cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pieces(value: &str) -> Pieces {
+        let mut scrubber = Scrubber::default();
+        scrubber.hide_token(value, &"x".repeat(value.len()));
+        Pieces::new(scrubber)
+    }
+
+    #[test]
+    fn where_a_body_is_cut_does_not_confirm_a_guess() {
+        for guess in ["is ghp_01", "is ghp_0X", "is other"] {
+            assert_eq!(pieces("ghp_0123456789abcdefghij").pass(guess.into(), false), "is ");
+        }
+        assert_eq!(pieces("my pass word").pass("data: my\n".into(), false), "data: my\n");
+    }
+
+    #[test]
+    fn an_echo_is_found_in_any_spelling_and_at_any_cut() {
+        let value = "0123456789abcdefghij+rest/of=";
+        let passed = |echo: &str| {
+            let at = |cut| {
+                let (mut pieces, mut start) = (pieces(value), Bytes::from(format!("{echo} {:99}", "")));
+                let end = start.split_off(cut);
+                let all =
+                    [pieces.pass(start, false), pieces.pass(end, false), pieces.pass(Bytes::new(), true)];
+                String::from_utf8(all.concat()).unwrap().trim_end().to_owned()
+            };
+            (1..=echo.len()).for_each(|cut| assert_eq!(at(cut), at(0), "cut at {cut}"));
+            at(0)
+        };
+        assert_eq!(passed(value), "x".repeat(value.len()));
+        for escape in ["\\u002B", "%2b", "&#43;"] {
+            assert_eq!(passed(&value.replace('+', escape)), format!("{}{escape}rest/of=", "x".repeat(20)));
+        }
+        for before in ["me:", "Bearer ", "user:"] {
+            let shown = passed(&BASE64_STANDARD_NO_PAD.encode(format!("{before}{value} and more")));
+            let shown = String::from_utf8_lossy(&BASE64_STANDARD_NO_PAD.decode(shown).unwrap()).into_owned();
+            assert!(shown.starts_with(before) && shown.contains(&"x".repeat(value.len() - 2)), "{shown}");
+        }
+    }
 }

@@ -9,6 +9,7 @@ use std::{env, fs};
 
 use agent_shim_net::tokens::{Token, Tokens};
 use anyhow::Result;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
 use serde::{Deserialize, Serialize};
 
 use crate::logins::gh;
@@ -32,6 +33,8 @@ pub fn prepare(
     dir: &SessionDir,
     notices: &mut Vec<String>,
 ) -> Result<(Option<Tokens>, Placeholders)> {
+    // Or a crash would write the values to a core file.
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (all, deliveries): (Vec<_>, Vec<_>) = fetch::all(plan, notices)?.into_iter().unzip();
     if all.is_empty() {
         return Ok((None, Placeholders::default()));

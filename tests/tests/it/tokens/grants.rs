@@ -82,6 +82,10 @@ fn a_revoked_token_stops_working_in_a_running_session() {
             .stdin(std::process::Stdio::piped())
             .start();
         session.expect("known Basic");
+        // A process that dumps no core is closed to its own user too.
+        let look_into = |pid: u32| m.sh(&format!("cat /proc/{pid}/environ"));
+        look_into(m.watchers()[0]).fails().says("Permission denied");
+        look_into(m.guardians()[0]).succeeds();
         allow(&m, "revoke token API_KEY_1").succeeds().prints("lacks it now");
         session.send("\n");
         session.finish().prints("the operator has revoked it");

@@ -29,7 +29,9 @@ fn only_the_named_branches_are_pushed_and_none_is_deleted_unless_granted() {
             raw "$head $zero refs/heads/agent/one"; raw "$head $zero refs/heads/agent/old"
             raw "$zero $head refs/heads/agent/../other"; raw push-cert; raw nonsense
             raw "$zero $head refs/heads/agent/packed" -H 'Content-Encoding: gzip'
-            call -X DELETE {API}/repos/app/git/refs/heads%2Fmain"#
+            call -X DELETE {API}/repos/app/git/refs/heads%2Fmain; call -X DELETE {API}/projects/1/repository/branches/lab
+            call -X DELETE --path-as-is {API}/repos/app/git/refs//x/../heads/bent
+            call -H 'Content-Type: application/x-git-receive-pack-request' -d 0000 {API}/repos/app/forks"#
         );
         run(&m, &site, &script)
             .never_shows(MARK)
@@ -40,6 +42,9 @@ fn only_the_named_branches_are_pushed_and_none_is_deleted_unless_granted() {
             .prints("pushed")
             .prints("agent/one is not in credentials.API_KEY_1.delete: [agent/old]")
             .prints("main is not in credentials.API_KEY_1.delete")
+            .prints("lab is not in credentials.API_KEY_1.delete")
+            .prints("bent is not in credentials.API_KEY_1.delete")
+            .prints("POST is not in credentials.API_KEY_1.methods")
             .prints("agent/../other is not in")
             .prints("a signed push cannot be checked")
             .prints("does not follow git's protocol")

@@ -68,18 +68,22 @@ fn methods_and_paths_narrow_a_token_from_a_command() {
         let script = format!(
             r#"API_KEY_1=$OWN; call {API}/a/mine/echo; call -X PUT {API}/a/mine/echo; call {API}/a/mineral/echo
             call --path-as-is {API}/a/mine/../echo; call {API}/a/mine/%2e%2e/echo; call {API}/a/mine/..%2fecho
-            call -H 'X-HTTP-Method-Override: DELETE' {API}/b/mine/echo; curl -sX PUT https://listed.test/open/echo; cat ~/key"#
+            call {API}/a/mine/..%252fecho; call -H 'X-HTTP-Method-Override: DELETE' -H 'X_Method_Override: DELETE' {API}/b/mine/echo
+            call -X GET -d "$(printf 'DELETE /api/echo HTTP/1.1\r\nNext: ')" {API}/c/mine/echo {API}/d/mine/echo
+            call -H Content-Type:application/x-git-upload-pack-request -H Content-Type:application/json -d {{}} {API}/a/mine/git-upload-pack
+            curl -sX PUT https://listed.test/open/echo; cat ~/key"#
         );
         run(&m, &site, &script)
             .never_shows(MARK)
+            .prints("POST is not in credentials.OWN.methods")
             .prints("PUT is not in credentials.OWN.methods: [GET] (")
             .prints("/api/a/mineral/echo is not in credentials.OWN.paths: [/api/*/mine] (");
         let paths = |kind| {
             recorded(&m, kind).iter().map(|it| it.replace("OWN listed.test:443 ", "")).collect::<Vec<_>>()
         };
-        assert_eq!(paths("token-used"), ["GET /api/a/mine/echo", "GET /api/b/mine/echo"]);
-        assert_eq!(paths("token-denied").len(), 5);
-        assert_eq!(site.heard(MARK).matches("GET ").count(), 2);
+        assert_eq!(paths("token-used"), ["a", "b", "c", "d"].map(|it| format!("GET /api/{it}/mine/echo")));
+        assert_eq!(paths("token-denied").len(), 7);
+        assert_eq!(site.heard(MARK).matches("GET ").count(), 4);
         assert_eq!(site.heard("DELETE"), "");
         assert_has(&site.heard("/open/"), "PUT");
     });
