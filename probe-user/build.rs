@@ -7,7 +7,9 @@ use agent_shim_ebpf_toolchain::{Toolchain, development_object};
 
 fn main() -> anyhow::Result<()> {
     let object = PathBuf::from(env::var("OUT_DIR")?).join("probe.o");
-    if env::var("PROFILE")? == "release" {
+    // The test of `cargo install` asks for this in a debug build, which is much quicker.
+    println!("cargo::rerun-if-env-changed=AGENT_SHIM_BUILD_EBPF");
+    if env::var("PROFILE")? == "release" || env::var_os("AGENT_SHIM_BUILD_EBPF").is_some() {
         println!("cargo::rerun-if-changed=../probe-ebpf/src");
         return Toolchain::set_up()?.build(&object);
     }

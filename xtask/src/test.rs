@@ -7,7 +7,6 @@ use anyhow::Result;
 use crate::vm::debian::Tree;
 use crate::workspace::{self, cargo};
 
-const INSTALL_PROFILE: &str = "unoptimised-release";
 /// The versions that the tests of the real agents were written against.
 const AGENTS: &str = include_str!("../../tests/agents.txt");
 const GITS: &str = include_str!("../../tests/gits.txt");
@@ -106,32 +105,23 @@ fn install_gits() -> Result<()> {
 fn build_packages() -> Result<()> {
     crate::dist::run(&crate::dist::Args { debug: true })?;
     let (url, target) = (format!("file://{}", workspace::root().display()), workspace::target()?);
-    // Cargo takes what it built from one commit's checkout as fresh for any other.
-    workspace::run(cargo().args(["clean", "--workspace", "--profile", INSTALL_PROFILE]))?;
     let commit =
         workspace::output(Command::new("git").args(["rev-parse", "HEAD"]).current_dir(workspace::root()))?;
-    // The launcher shares its libraries, ours too, with the packages above. The probe needs a release.
-    [("agent-shim", "dev"), ("agent-shim-probe", INSTALL_PROFILE)].into_iter().try_for_each(
-        |(package, profile)| {
-            let mut install = cargo();
-            install.args([
-                "install",
-                "--profile",
-                profile,
-                "--locked",
-                "--force",
-                "--git",
-                &url,
-                "--rev",
-                commit.trim(),
-            ]);
-            install
-                .arg(package)
-                .arg("--root")
-                .arg(target.join("debug/installed"))
-                .arg("--target-dir")
-                .arg(&target);
-            workspace::run(&mut install)
-        },
-    )
+    // They share their libraries, ours too, with the packages above.
+    ["agent-shim", "agent-shim-probe"].into_iter().try_for_each(|package| {
+        let mut install = cargo();
+        install.args([
+            "install",
+            "--debug",
+            "--locked",
+            "--force",
+            "--git",
+            &url,
+            "--rev",
+            commit.trim(),
+            package,
+        ]);
+        install.arg("--root").arg(target.join("debug/installed")).arg("--target-dir").arg(&target);
+        workspace::run(install.env("AGENT_SHIM_BUILD_EBPF", "1"))
+    })
 }

@@ -19,13 +19,16 @@ fn wait_until_tended(m: &Machine) {
 #[test]
 fn the_operators_newer_file_shows_through_and_the_caches_can_be_removed() {
     with_layers(|m| {
-        let [changed, deleted, kept] =
-            ["changed", "deleted", "kept"].map(|it| format!("~/.cargo/registry/{it}"));
+        let [changed, kept] = ["changed", "kept"].map(|it| format!("~/.cargo/registry/{it}"));
+        let deleted = "~/.cargo/registry/deleted ~/.cargo/registry/deleted-too";
         m.sh(&format!("echo old | tee {changed} {deleted} {kept}")).succeeds();
         m.run(&format!("rm {deleted}; echo session | tee {changed} {kept}")).succeeds();
         m.sh(&format!("sleep 0.02; echo newer | tee {changed} {deleted}; touch -d 2001-01-01 {changed}"))
             .succeeds();
-        assert_eq!(m.run(&format!("cat {changed} {deleted} {kept}")).stdout, "newer\nnewer\nsession\n");
+        assert_eq!(
+            m.run(&format!("cat {changed} {deleted} {kept}")).stdout,
+            "newer\nnewer\nnewer\nsession\n"
+        );
         wait_until_tended(m);
         m.sh("rm -rf ~/.cache/agent-shim").succeeds();
         m.run(&format!("cat {kept}")).succeeds().prints("old");

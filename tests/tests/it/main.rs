@@ -11,6 +11,7 @@ mod gate;
 mod install;
 mod jobs;
 mod machine;
+mod manual;
 mod network;
 mod packages;
 mod policy;

@@ -56,8 +56,13 @@ fn settle(pair: &Pair, name: &CStr) -> Option<Pair> {
             return Some((dir, open_dir(&pair.1, name).ok()?).into());
         }
     }
-    // Not the time of modification, which archives and `cp -p` set back.
-    if (theirs.st_ctime, theirs.st_ctime_nsec) > (ours.st_ctime, ours.st_ctime_nsec) {
+    // Not the time of modification, which archives and `cp -p` set back. But the whiteouts that mark deleted files
+    // are links to one inode, whose time of change moves whenever one of them comes or goes.
+    let ours_changed = match FileType::from_raw_mode(ours.st_mode) {
+        FileType::CharacterDevice => (ours.st_mtime, ours.st_mtime_nsec),
+        _ => (ours.st_ctime, ours.st_ctime_nsec),
+    };
+    if (theirs.st_ctime, theirs.st_ctime_nsec) > ours_changed {
         let _ =
             unlinkat(&pair.0, name, AtFlags::empty()).or_else(|_| remove_tree_in(&pair.0, name.to_bytes()));
     }
