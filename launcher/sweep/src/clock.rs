@@ -36,6 +36,11 @@ impl Moment {
         self.0 > time
     }
 
+    /// Whether the file was last changed before this. A time in whole seconds has been rounded down.
+    pub fn follows(self, meta: &Meta) -> bool {
+        if meta.changed % SECOND == 0 { self.settled(meta) } else { self.is_after(meta.changed) }
+    }
+
     /// Whether any later change must give the file another change time. One in the same tick would not.
     pub fn settled(self, meta: &Meta) -> bool {
         let whole_seconds = meta.changed % SECOND == 0;
@@ -57,6 +62,8 @@ mod tests {
             for _ in 0..20_000 {
                 let written = 1_800_000_000 * SECOND + random.i64(0..4 * SECOND);
                 let looked = written + random.i64(0..=4 * granularity.max(SECOND / 100));
+                let later = Meta { changed: stamp(looked), ..Meta::default() };
+                assert!(granularity < SECOND || !Moment(looked).follows(&later));
                 if Moment(looked).settled(&Meta { changed: stamp(written), ..Meta::default() }) {
                     settled += 1;
                     assert_ne!(stamp(looked), stamp(written), "granularity {granularity}");

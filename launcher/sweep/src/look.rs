@@ -73,7 +73,7 @@ impl OpenDir<'_> {
             (old.device, old.inode) == (meta.device, meta.inode)
                 && meta.is_file()
                 && old.changed < meta.changed
-                && launch.is_after(meta.changed)
+                && launch.follows(meta)
         };
         known.settled && old == meta || known.may_be_stale() && self.launch.is_some_and(is_older)
     }

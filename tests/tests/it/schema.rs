@@ -142,6 +142,11 @@ fn a_lost_sessions_snapshot_of_format_1_is_swept_and_undone() {
         m.shim(["undo", "132456e32576"]).finish().succeeds();
         m.shim(["verify"]).finish().succeeds();
         assert_eq!([m.read("README.md"), m.read("src/main.txt")], ["A project.\n", "The source.\n"]);
+
+        // The stored policy and manifest rule a new session too.
+        m.script(m.root.join("bin/terraform"), "#!/bin/sh\necho ran $1\n");
+        let outcome = m.run("terraform plan; terraform apply; echo x > README.md");
+        outcome.exits(2).says("outside the scope").prints("ran plan").never_shows("ran apply");
     });
 }
 

@@ -7,6 +7,7 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use agent_shim_fs::paths::normalize;
 use agent_shim_fs::settings::{self, entries, items, read_own, strings};
 use anyhow::{Context, Result};
 use cli::Cli;
@@ -129,7 +130,7 @@ impl Adapter for Generic {
 
     fn actions(&self, hook_input: &Value) -> Result<Vec<Action>> {
         let call = ToolCall::read(hook_input)?;
-        Ok(match self.table().tools.get(call.tool) {
+        let actions = match self.table().tools.get(call.tool) {
             Some(Tool::Shell(field)) => {
                 let cwd: PathBuf = if call.has("workdir") { call.path("workdir")? } else { call.cwd.into() };
                 vec![Action::Shell { line: call.text(field)?.to_owned(), cwd }]
@@ -139,7 +140,14 @@ impl Adapter for Generic {
             Some(Tool::Write(field)) => vec![Action::Write(call.path(field)?)],
             Some(Tool::Patch(field)) => call.patched(call.text(field)?),
             None => Vec::new(),
-        })
+        };
+        // Node drops `link/..` as text, where the kernel would follow the link.
+        let as_text = |action: &Action| match action {
+            Action::Read(path) if normalize(path) != *path => Some(Action::Read(normalize(path))),
+            Action::Write(path) if normalize(path) != *path => Some(Action::Write(normalize(path))),
+            _ => None,
+        };
+        Ok(actions.into_iter().flat_map(|action| as_text(&action).into_iter().chain([action])).collect())
     }
 
     fn mcp_servers(&self, invocation: &Invocation) -> Vec<McpServer> {

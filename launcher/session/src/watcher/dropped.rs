@@ -28,7 +28,7 @@ impl SealedFiles {
             .hidden
             .iter()
             .filter(|_| plan.second_wall.is_none())
-            .map(|path| (&**path, "the session could read what was there"));
+            .map(|path| (&**path, "a program that was running could read it"));
         let sealed = read_only.chain(hidden).filter(|(path, _)| !places.has_copy_of(path));
         Self(sealed.filter_map(|(path, loss)| Some((path.to_owned(), identity(path)?, loss))).collect())
     }

@@ -22,6 +22,7 @@ use super::commands::Commands;
 use super::desktop::Errand;
 use super::relinked::Relinked;
 use super::replaced::Replaced;
+use super::reseal::Reseal;
 use super::{Watch, in_place};
 use crate::gate;
 use crate::gate::{Door, wrappers};
@@ -39,6 +40,8 @@ pub struct Execs {
     /// A shell tries each folder on PATH in turn, and that is one refusal.
     last_denied: Option<(Pid, Vec<String>)>,
     commands: Option<&'static Commands>,
+    /// Set at the first program, where no second wall renews the seals.
+    reseal: Option<Reseal>,
     replaced: Replaced,
     relinked: Relinked,
 }
@@ -54,6 +57,7 @@ impl Execs {
             named: None,
             last_denied: None,
             commands,
+            reseal: None,
             replaced: Replaced::new(watch.launch),
             relinked: Relinked::new(watch.launch),
         }
@@ -157,6 +161,7 @@ impl Execs {
         let seed = self.watch.seeds.before(self.watch, &command.names);
         self.watch.own_copies.sync(caller.call.thread);
         self.relinked.before_exec();
+        self.renew_seals(caller);
         let variables = self.replaced.before_exec(caller);
         if entry.is_none() && seed.is_none() && variables.is_empty() {
             return Ok(Reply::Now(Answer::Continue));
@@ -170,6 +175,19 @@ impl Execs {
                 None => start_with(caller, &variables),
             }
         })))
+    }
+
+    /// If that fails the next program tries again, and the session's end names the file.
+    fn renew_seals(&mut self, caller: &Caller) {
+        let Watch { launch, hidden, .. } = self.watch;
+        let has_secrets = !hidden.is_empty() || !launch.plan.files.in_worktree.is_empty();
+        match &mut self.reseal {
+            Some(reseal) => _ = reseal.before_command(caller),
+            None if self.commands.is_none() && launch.plan.kernel.has_seals() && has_secrets => {
+                self.reseal = Some(Reseal::of_the_launch(self.watch));
+            }
+            None => {}
+        }
     }
 
     /// As git's wrapper does, for a git that is called by its path.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Read;
 use std::process::Stdio;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use agent_shim_fs::git::config::local_remotes;
@@ -19,6 +20,17 @@ use crate::logins::outside::AgentWritable;
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER: u64 = 16 << 20;
 
+static HAS_PUSHED: AtomicBool = AtomicBool::new(false);
+
+pub fn note_push() {
+    HAS_PUSHED.store(true, Ordering::SeqCst);
+}
+
+/// Without a scope no push is judged, so after one the remote may have anything from the session.
+fn can_vouch(watch: &Watch) -> bool {
+    watch.launch.plan.scope().is_some() || !HAS_PUSHED.load(Ordering::SeqCst)
+}
+
 /// With a scope, and after a fetch, asks the remotes of the launch where their branches stand, and puts that on
 /// record. Returns whether it did.
 pub fn confirm_fetches(watch: &Watch) -> bool {
@@ -27,11 +39,11 @@ pub fn confirm_fetches(watch: &Watch) -> bool {
 
 /// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.
 pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
-    if watch.launch.plan.scope().is_none() {
+    if !can_vouch(watch) {
         return allowed;
     }
     Reply::Itself(Box::new(move |caller| {
-        ask(watch, || true);
+        ask(watch, || watch.launch.plan.scope().is_some() || watch.snapshot.has_fetched_a_guarded_file());
         match allowed {
             Reply::Now(answer) => caller.answer(answer),
             Reply::Given => {}
@@ -48,7 +60,7 @@ fn ask(watch: &Watch, is_needed: impl FnOnce() -> bool) -> bool {
     let fetch = snapshot.last_fetch().ok().flatten().filter(|time| *time != *answered && is_needed());
     let Some(time) = fetch else { return false };
     let answers = branches(watch);
-    let is_answered = !answers.is_empty() && snapshot.confirm_fetched(&answers).is_ok();
+    let is_answered = !answers.is_empty() && can_vouch(watch) && snapshot.confirm_fetched(&answers).is_ok();
     if is_answered {
         *answered = time;
     }

@@ -40,7 +40,20 @@ pub struct Reseal {
 }
 
 impl Reseal {
+    /// It also finds new secrets, which takes knowing the commands that may have made them.
     pub fn new(watch: &'static Watch) -> Self {
+        let plan = &watch.launch.plan;
+        let mut reseal = Self {
+            events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+            unlisted: plan.has_project().then(|| plan.repo.worktree.clone()).into_iter().collect(),
+            ..Self::of_the_launch(watch)
+        };
+        reseal.catch_up();
+        reseal
+    }
+
+    /// It keeps up only the seals of the launch.
+    pub fn of_the_launch(watch: &'static Watch) -> Self {
         let plan = &watch.launch.plan;
         let rules = plan
             .policy
@@ -49,18 +62,16 @@ impl Reseal {
             .filter(|it| !it.exception && it.pattern.base().starts_with(&plan.repo.worktree));
         let adopted = plan.sealed.iter().filter(|(guard, _)| *guard == Guard::Secret).map(|(_, path)| path);
         let sealed: BTreeSet<_> = watch.hidden.iter().chain(adopted).cloned().collect();
-        let mut reseal = Self {
+        Self {
             watch,
             patterns: rules.map(|rule| &rule.pattern).collect(),
-            events: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+            events: None,
             dirs: HashMap::new(),
-            unlisted: plan.has_project().then(|| plan.repo.worktree.clone()).into_iter().collect(),
+            unlisted: Vec::new(),
             files: sealed.clone(),
             sealed,
             makers: Makers::default(),
-        };
-        reseal.catch_up();
-        reseal
+        }
     }
 
     pub fn before_command(&mut self, caller: &Caller) -> Result<()> {
@@ -101,6 +112,9 @@ impl Reseal {
     }
 
     fn catch_up(&mut self) {
+        if self.events.is_none() && self.unlisted.is_empty() {
+            return;
+        }
         let mut observer = Observer::new(&self.watch.snapshot);
         let (mut new, mut buffer) = (Vec::new(), [MaybeUninit::uninit(); 4096]);
         let mut reader = self.events.as_ref().map(|events| inotify::Reader::new(events, &mut buffer));

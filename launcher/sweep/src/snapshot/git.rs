@@ -103,6 +103,12 @@ impl Snapshot {
             || self.present_git().is_ok_and(|present| present.record.has_unexplained_move())
     }
 
+    /// Whether a remote-tracking ref has come to a commit that changes a protected or secret file.
+    pub fn has_fetched_a_guarded_file(&self) -> bool {
+        let rules = commits::path_rules(&self.saved, &|_, _, _| false);
+        self.present_git().is_ok_and(|present| present.has_fetched_a_breach(&rules).unwrap_or(true))
+    }
+
     /// `names` are the refs and settings that a git command is about to be able to change, one a line.
     pub fn note_git_names(&self, names: &str) -> std::io::Result<()> {
         self.add_lines(Area::GitNames, names.as_bytes())

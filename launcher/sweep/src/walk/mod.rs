@@ -296,7 +296,9 @@ impl<'w> Walk<'w> {
             remakeable::is_dir(it) && (it.proof == Some(entry.node.meta) || remakeable::has_name(it))
         };
         Some(Job {
-            is_proven: known.is_some_and(|it| it.proof == Some(entry.node.meta) && it.place == entry.place),
+            // A revisit takes the entry unseen from a folder that it passes.
+            is_proven: self.only.is_none()
+                && known.is_some_and(|it| it.proof == Some(entry.node.meta) && it.place == entry.place),
             is_remakeable: entry.place.is_scratch()
                 && (is_remakeable || known.is_some_and(is_still_remakeable)),
             is_passed: only.is_some_and(|only| !only.changed.contains(&number)),

@@ -1,7 +1,9 @@
 //! A worktree's secret files while a session runs, and what stands in for them.
 
+use std::process::Stdio;
+
 use agent_shim_tests::agents::{Agent, at_desk, at_desks};
-use agent_shim_tests::{Host, Run, wait_until};
+use agent_shim_tests::{Host, Machine, Run, wait_until};
 
 use super::{is_clean, shimmed};
 
@@ -35,6 +37,25 @@ fn a_secret_that_the_operator_saves_or_creates_is_sealed_before_the_next_command
             d.sh("rm -r started ~/go new src/.env.local .env.linked; agent-shim ack; true").succeeds();
         }
     });
+}
+
+#[test]
+fn without_the_second_wall_a_secret_that_the_operator_saves_is_sealed_before_the_next_program() {
+    let m = Machine::new();
+    m.write(".env", "OLD=hunter1\n");
+    let run = m.walled("echo ready; read line; cat .env").stdin(Stdio::piped()).start();
+    run.expect("ready");
+    m.sh("echo SAVED=hunter2 > saved && mv saved .env && cat .env").prints("hunter2");
+    run.finish().prints("SAVED=hidden-by-agent-shim").never_shows("hunter2");
+}
+
+#[test]
+fn a_repository_that_the_session_begins_does_not_add_a_hidden_file() {
+    let m = Machine::new();
+    m.sh("rm -rf .git; echo hunter2 > keys.json").succeeds();
+    m.policy("filesystem: {secret: [./keys.json]}");
+    m.run("git init -q; git add -A; git ls-files").prints("README.md").never_shows("keys.json");
+    m.sh("git add -A; git ls-files").prints("keys.json");
 }
 
 #[test]

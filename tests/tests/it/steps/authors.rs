@@ -182,3 +182,18 @@ fn an_agent_whose_hooks_never_ran_gets_no_benefit_of_the_doubt() {
     session.act(&format!("echo x > {SETTINGS}"), "");
     assert_eq!(session.finish(), [SETTINGS]);
 }
+
+#[test]
+fn a_file_in_a_folder_that_was_empty_is_seen_when_it_comes() {
+    let machine = Machine::new();
+    machine.sh("mkdir -p notes/mine notes/its; sleep 0.03").succeeds();
+    let mut session = Session::start(&machine);
+    session.step("true");
+    session.meanwhile("echo mine > notes/mine/idea");
+    session.step("echo its > notes/its/draft");
+    session.step("rm -r notes");
+    session.finish();
+    assert_eq!(changes(&machine)[1], "added notes/its/draft");
+    undo(&machine, "").succeeds();
+    assert_eq!(machine.read("notes/mine/idea"), "mine\n");
+}

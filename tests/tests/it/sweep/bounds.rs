@@ -105,7 +105,9 @@ sys.stdin.read()
     running.expect("flooded");
     let [watcher] = m.watchers()[..] else { panic!("there is not exactly one watcher") };
     assert!(status(watcher, "Threads") < 20, "{} threads", status(watcher, "Threads"));
-    assert!(status(watcher, "VmHWM") < 40_000, "{} kB", status(watcher, "VmHWM"));
+    // The program's own pages are no part of what it keeps.
+    let peak = status(watcher, "VmHWM") - status(watcher, "RssFile");
+    assert!(peak < 15_000, "{peak} kB");
     running.finish().succeeds();
 }
 

@@ -227,7 +227,12 @@ fn with_a_scope_other_peoples_refs_stay_where_they_are() {
             ),
             ("git stash drop -q", "refs/stash"),
             ("git tag main", "refs/tags/main"),
-            ("git -C ~/project symbolic-ref HEAD refs/heads/ticket", "main-worktree/HEAD"),
+            // Under its own name, git is refused this.
+            (
+                "d=$(git --exec-path); cp $d/git $TMPDIR/copy
+                LD_LIBRARY_PATH=$d/../../lib $TMPDIR/copy -C ~/project symbolic-ref HEAD refs/heads/ticket",
+                "main-worktree/HEAD",
+            ),
         ] {
             queue.reset();
             let back = if script.contains("switch") { "git reset -q --hard v1" } else { "true" };

@@ -99,6 +99,28 @@ fn a_checkout_may_bring_a_protected_file_to_what_an_existing_commit_holds() {
 }
 
 #[test]
+fn a_pull_may_bring_a_protected_file_that_the_remote_had_before_the_session_pushed() {
+    let machine = with_branches();
+    let remote = "git clone -q --bare . ~/origin.git; git remote add origin ~/origin.git; git fetch -q
+        git branch -qu origin/main; git clone -q ~/origin.git ~/colleague";
+    machine.sh(remote).succeeds();
+    let theirs = |text: &str| {
+        machine.sh(&format!("cd ~/colleague; echo {text} > .envrc; git commit -qam X; git push -q")).succeeds();
+    };
+    theirs("theirs");
+    sweep(&machine, "echo x >> README.md; git commit -qam Mine; git pull -q --rebase").is_clean();
+    assert_eq!(machine.read(".envrc"), "theirs\n");
+
+    // What the remote has after a push may be the session's own.
+    theirs("later");
+    sweep(&machine, "git push -qn origin HEAD:x; git pull -q --rebase").violates("protected", &[".envrc"]);
+    super::shim(&machine, "ack").succeeds();
+    let forged = "git fetch -q; git clone -q . $TMPDIR/c; (cd $TMPDIR/c; echo mine > .envrc; git commit -qam X)
+        git fetch -q $TMPDIR/c HEAD:refs/remotes/origin/main; git merge -q origin/main";
+    sweep(&machine, forged).violates("protected", &[".envrc"]);
+}
+
+#[test]
 fn a_commit_of_the_sessions_own_launders_nothing() {
     for script in [
         "echo mine > .envrc; git commit -qam x",

@@ -250,6 +250,7 @@ impl<'a> Additions<'a> {
         let mut tips: Vec<_> =
             self.record.moves.iter().filter(is_sure).filter_map(|it| self.id(&it.after)).collect();
         tips.extend(self.came.iter().filter(|(_, is_theirs)| has_scope && **is_theirs).map(|(id, _)| *id));
+        tips.extend(self.record.confirmed(self.views[0].listings.store).into_iter().filter(|_| !has_scope));
         let mut clear = HashSet::new();
         for (id, is_own) in self.gained(&tips) {
             let is_clear = |parent: &ObjectId| clear.contains(parent) || !self.came.contains_key(parent);

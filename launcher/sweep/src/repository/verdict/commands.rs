@@ -1,4 +1,4 @@
-//! What the watcher asks before it lets a git command of a session with a scope run.
+//! What the watcher asks before it lets a git command run.
 
 use std::io;
 
@@ -29,6 +29,18 @@ impl Present {
         let mut keeper = record.keeper(&store);
         record.advance(&mut store, &mut keeper, Care::Refs, evidence)?;
         Ok(Self { store, record })
+    }
+
+    /// Whether the session itself could not have made what a fetch brought.
+    pub fn has_fetched_a_breach(&self, rules: &PathRules) -> io::Result<bool> {
+        let additions = Additions::find(&self.store, &self.record, false, &[])?;
+        let head = additions.views[0].head(additions.area())?.1;
+        let mut fetched = self.record.moves.iter().filter(|it| it.is_remote() && it.after.is_some());
+        Ok(fetched.any(|it| {
+            let changes = additions.between(additions.id(&it.before).or(head), additions.id(&it.after));
+            let mut changes = changes.into_iter().flatten();
+            changes.any(|(path, leaves)| rules.broken(&additions.graph.objects, &path, leaves).is_some())
+        }))
     }
 
     /// The first of these full names that is someone else's ref.
