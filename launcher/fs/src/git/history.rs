@@ -10,10 +10,10 @@ use gix::objs::Kind;
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
-use super::objects::{Commit, Objects};
+use super::objects::{Commit, Leaf, Objects};
 use super::refs::Target;
 use super::reftable::Stack;
-use super::{config, refs};
+use super::{config, pointers, refs};
 use crate::disk;
 use crate::disk::Cursor;
 use crate::meta::Meta;
@@ -188,6 +188,19 @@ impl History {
     }
 }
 
+/// What `tree` has at `path`, also in the commit that it records for a submodule. Its ids vouch for what is read there.
+fn leaf(objects: &Objects, tree: ObjectId, root: &[u8], path: &[u8]) -> Option<Leaf> {
+    objects.entry(tree, path)?.or_else(|| {
+        let on_the_way = path.find_iter("/").map_while(|at| Some((at, objects.entry(tree, &path[..at])??)));
+        let (at, (_, commit)) = on_the_way.last().filter(|(_, (mode, _))| mode.is_commit())?;
+        let root = disk::join(root, &path[..at]);
+        let dot_git = disk::join(&root, ".git");
+        let dirs = [disk::join(&pointers::pointer_target(&dot_git).unwrap_or(dot_git), "objects")];
+        let objects = Objects::new(&dirs, commit.kind());
+        leaf(&objects, objects.commit(commit)?.1.tree, &root, &path[at + 1..])
+    })
+}
+
 /// Commits and their ancestors, nearest first.
 struct Ancestry<'o> {
     objects: &'o Objects<'o>,
@@ -252,15 +265,15 @@ impl Existing<'_> {
         })
     }
 
-    /// Whether HEAD has this file at `path`, and took it from an existing commit.
+    /// Whether HEAD has this file at `path` in the checkout `root`, and took it from an existing commit.
     ///
     /// A guest worktree has a HEAD of its own, so for that any existing branch or tag will do.
-    pub fn holds(&self, path: &[u8], meta: Meta, content: &[u8], in_linked: bool) -> bool {
+    pub fn holds(&self, root: &[u8], path: &[u8], meta: Meta, content: &[u8], in_linked: bool) -> bool {
         let Some(blob) = self.objects.id_of(Kind::Blob, content) else { return false };
         let is_link = meta.kind() == FileType::Symlink;
         let executable = !is_link && meta.mode & 0o100 != 0;
         let held = |tree: &ObjectId| {
-            let entry = self.objects.entry(*tree, path).flatten();
+            let entry = leaf(&self.objects, *tree, root, path);
             entry.is_some_and(|(mode, id)| {
                 (id, mode.is_link(), mode.is_executable()) == (blob, is_link, executable)
             })
@@ -272,8 +285,10 @@ impl Existing<'_> {
     }
 
     /// Whether HEAD has moved onto an existing commit that has nothing at `path`.
-    pub fn moved_to_one_without(&self, path: &[u8]) -> bool {
-        let lacks = |tree: ObjectId| self.objects.entry(tree, path) == Some(None);
+    pub fn moved_to_one_without(&self, root: &[u8], path: &[u8]) -> bool {
+        let lacks = |tree: ObjectId| {
+            self.objects.entry(tree, path) == Some(None) && leaf(&self.objects, tree, root, path).is_none()
+        };
         self.history.head_moved()
             && self.head_tree().is_some_and(lacks)
             && self.bases().iter().any(|tree| lacks(*tree))

@@ -46,7 +46,8 @@ fn lines<'p>(paths: impl Iterator<Item = &'p PathBuf>, home: &Path) -> Vec<u8> {
         // Most folders are no repository, and share the answer for the one above.
         let dir = path.parent().unwrap_or(path);
         let start = dir.parent().filter(|_| dir.join(".git").symlink_metadata().is_err()).unwrap_or(dir);
-        let repo = roots.entry(start).or_insert_with(|| Some(Repo::discover(start, home)).filter(Repo::is_found));
+        let repo =
+            roots.entry(start).or_insert_with(|| Some(Repo::discover(start, home)).filter(Repo::is_found));
         // Outside any, the session may begin one in any folder above the file.
         let (start, root) = repo.as_ref().map_or(("**/", dir), |repo| ("/", &repo.worktree));
         line(start, path.strip_prefix(root).unwrap_or(path).as_os_str())

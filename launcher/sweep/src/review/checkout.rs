@@ -8,6 +8,7 @@ use super::Review;
 use crate::compare::Difference;
 use crate::node;
 use crate::node::ChangeKind;
+use crate::tree::Tree;
 
 impl Review<'_> {
     fn existing(&self) -> Option<&Existing<'_>> {
@@ -31,7 +32,7 @@ impl Review<'_> {
         }
         let Some(after) = after else {
             return place.linked_root == 0
-                && existing().is_some_and(|existing| existing.moved_to_one_without(relative));
+                && existing().is_some_and(|existing| existing.moved_to_one_without(root, relative));
         };
         let content = self.content(path, after);
         // Git knows only the owner's run bit, so any other change of mode is not its doing.
@@ -40,7 +41,7 @@ impl Review<'_> {
         !by_hand
             && content.is_some_and(|content| {
                 existing().is_some_and(|found| {
-                    found.holds(relative, after.node.meta, &content, place.linked_root != 0)
+                    found.holds(root, relative, after.node.meta, &content, place.linked_root != 0)
                 })
             })
     }
@@ -52,7 +53,15 @@ impl Review<'_> {
             return Some("a checkout changed the rules for later sessions");
         }
         let stayed = self.saved.history.as_ref().is_some_and(|history| !history.head_moved());
-        (stayed && difference.place.linked_root == 0).then_some("your uncommitted change to it was discarded")
+        // A submodule that was never checked out held no change of the operator's.
+        let is_unfilled = |dir: &std::path::Path| {
+            let has_git = |tree: &Tree| tree.find(disk::bytes(&dir.join(".git"))).is_some();
+            has_git(self.now) && !has_git(&self.saved.tree)
+        };
+        let came_whole =
+            difference.before.is_none() && disk::as_path(&difference.path).ancestors().any(is_unfilled);
+        (stayed && difference.place.linked_root == 0 && !came_whole)
+            .then_some("your uncommitted change to it was discarded")
     }
 
     /// Whether the path came with a guest worktree, as a copy of ours or of a commit, or went with one.

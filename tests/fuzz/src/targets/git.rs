@@ -138,8 +138,9 @@ fn history(Repository { launch, .. }: &Repository) -> Option<()> {
 
 fn holds(history: &History) -> bool {
     let (existing, meta) = (history.existing(Vec::new()), Meta { mode: 0o100644, ..Meta::default() });
-    existing.moved_to_one_without(b"src/gone");
-    [true, false].map(|in_linked| existing.holds(b"src/a", meta, b"text\n", in_linked)) == [true; 2]
+    existing.moved_to_one_without(b"/nowhere", b"src/gone");
+    [true, false].map(|in_linked| existing.holds(b"/nowhere", b"src/a", meta, b"text\n", in_linked))
+        == [true; 2]
 }
 
 /// An object is parsed only if it matches its id, so this gives it the right one and points HEAD at it.

@@ -105,7 +105,9 @@ fn a_pull_may_bring_a_protected_file_that_the_remote_had_before_the_session_push
         git branch -qu origin/main; git clone -q ~/origin.git ~/colleague";
     machine.sh(remote).succeeds();
     let theirs = |text: &str| {
-        machine.sh(&format!("cd ~/colleague; echo {text} > .envrc; git commit -qam X; git push -q")).succeeds();
+        machine
+            .sh(&format!("cd ~/colleague; echo {text} > .envrc; git commit -qam X; git push -q"))
+            .succeeds();
     };
     theirs("theirs");
     sweep(&machine, "echo x >> README.md; git commit -qam Mine; git pull -q --rebase").is_clean();
@@ -115,9 +117,31 @@ fn a_pull_may_bring_a_protected_file_that_the_remote_had_before_the_session_push
     theirs("later");
     sweep(&machine, "git push -qn origin HEAD:x; git pull -q --rebase").violates("protected", &[".envrc"]);
     super::shim(&machine, "ack").succeeds();
-    let forged = "git fetch -q; git clone -q . $TMPDIR/c; (cd $TMPDIR/c; echo mine > .envrc; git commit -qam X)
+    let forged =
+        "git fetch -q; git clone -q . $TMPDIR/c; (cd $TMPDIR/c; echo mine > .envrc; git commit -qam X)
         git fetch -q $TMPDIR/c HEAD:refs/remotes/origin/main; git merge -q origin/main";
     sweep(&machine, forged).violates("protected", &[".envrc"]);
+}
+
+#[test]
+fn a_submodule_may_bring_the_protected_files_of_the_commit_that_is_recorded_for_it() {
+    let machine = with_branches();
+    let git = "git -c protocol.file.allow=always";
+    let add = format!(
+        "set -e; git clone -q --bare . ~/library; {git} submodule add -q ~/library lib; git commit -qm Add; git branch old
+        git -C lib checkout -q origin/other; git commit -qam Raise; git checkout -q old
+        git submodule deinit -q -f lib; rm -rf .git/modules"
+    );
+    machine.sh(&add).succeeds();
+    sweep(&machine, &format!("{git} submodule update -q --init")).is_clean();
+    assert_eq!(machine.read("lib/.envrc"), "one\n");
+    sweep(&machine, &format!("git checkout -q main; {git} submodule update -q")).is_clean();
+    assert_eq!(machine.read("lib/.envrc"), "three\n");
+    sweep(
+        &machine,
+        "cd lib; echo mine > .envrc; rm .mcp.json; git commit -qam Mine; cd ..; git commit -qam Mine",
+    )
+    .violates("protected", &["lib/.envrc", "lib/.mcp.json"]);
 }
 
 #[test]
