@@ -23,8 +23,8 @@ pub struct MachinePolicy {
     /// Whether it requires the probe or has it stop agents.
     pub needs_probe: bool,
     pub export: Exports,
-    /// The agents' real programs, as they are written.
-    pub programs: Vec<PathBuf>,
+    /// The agents' real programs by name, as they are written.
+    pub programs: BTreeMap<String, PathBuf>,
 }
 
 /// What the probe does about an agent that starts outside a session.
@@ -73,7 +73,11 @@ impl MachinePolicy {
         Ok(Self {
             document: Document { name: MACHINE_FILE.into(), text },
             account_home: None,
-            programs: keys.agents.into_values().filter_map(|it| Some(it.real?.value.into())).collect(),
+            programs: keys
+                .agents
+                .into_iter()
+                .filter_map(|(name, it)| Some((name.value, it.real?.value.into())))
+                .collect(),
             contact: keys.contact.map(|it| it.value),
             unshimmed,
             needs_probe: unshimmed == Unshimmed::Stop || keys.probe.required.is_some_and(|it| it.value),

@@ -5,6 +5,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub(crate) const BASELINE: &str = "baseline";
+/// How a full path starts.
+pub(crate) const FULL: [char; 3] = ['/', '~', '$'];
 /// The key of the entries that a credential brings with it.
 pub(crate) const CREDENTIALS: &str = "credentials";
 
@@ -26,6 +28,11 @@ impl Origin {
 
     pub fn is_baseline(&self) -> bool {
         self.file == BASELINE
+    }
+
+    /// Whether it guards or grants the same place in every worktree.
+    pub fn is_full_path(&self) -> bool {
+        self.text.starts_with(FULL)
     }
 
     /// The file, and the line if it is known.

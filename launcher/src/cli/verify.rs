@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use agent_shim_fs::dirs::Dirs;
+use agent_shim_fs::links::real;
 use agent_shim_probe_protocol::Head;
 use agent_shim_session::probe::{self, history};
 use agent_shim_sys::terminal::counted;
@@ -119,8 +120,10 @@ impl Report {
             }
         };
         kept.retain(|it| it.state_folder.is_some());
-        let here = Some(dirs.state.to_string_lossy().into_owned());
-        let (own, mut elsewhere): (Vec<_>, Vec<_>) = kept.into_iter().partition(|it| it.state_folder == here);
+        // The folder may have been moved since, and linked back.
+        let is_here =
+            |it: &history::Kept| it.state_folder.as_ref().is_some_and(|dir| real(dir.as_ref()) == dirs.state);
+        let (own, mut elsewhere): (Vec<_>, Vec<_>) = kept.into_iter().partition(is_here);
         elsewhere.retain(|it| !it.worktree.contains(DOCTORS_DIR));
         self.elsewhere = elsewhere;
         own.iter().try_for_each(|session| self.check_session(trail, session))?;

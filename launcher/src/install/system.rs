@@ -20,6 +20,7 @@ use super::{is_ours, is_taken, refuse_to_lose_a_program, shims};
 
 const SYSTEMCTL: &str = "/bin/systemctl";
 const EXPORT: &str = "agent-shim-export.service";
+const PROBE_ENABLED: &str = "/etc/systemd/system/multi-user.target.wants/agent-shim-probe.service";
 const PROFILE: &str = "/etc/profile.d/agent-shim.sh";
 const STARTER_POLICY: &str =
     "# The policy for every user of this machine. See machine.md in the manual.\nversion: 1\n";
@@ -123,17 +124,22 @@ fn start_probe(record: &mut Record) -> Result<()> {
         say(format_args!("{MACHINE_FILE} needs the probe, and none runs; {}", probe::REMEDY));
         return Ok(());
     };
-    run(&[program, "install"])?;
-    // Its copy outlasts a checkout.
-    let copy = Some("/usr/local/sbin/agent-shim-probe").filter(|it| Path::new(it).exists());
-    record.add(Change::Started { undo: vec![copy.unwrap_or(program).into(), "uninstall".into()] })
+    // One that was set up before is not ours to take away.
+    if !Path::new(PROBE_ENABLED).is_symlink() {
+        // Its copy outlasts a checkout, until a package takes over. Whichever exists is run.
+        for installed in ["/usr/sbin/agent-shim-probe", "/usr/local/sbin/agent-shim-probe"] {
+            record.add(Change::Started { undo: vec![installed.into(), "uninstall".into()] })?;
+        }
+    }
+    run(&[program, "install"])
 }
 
 /// It idles until the policy names a receiver, so that an edit needs no second step.
 fn start_export(record: &mut Record) -> Result<()> {
     let unit = Path::new("/etc/systemd/system").join(EXPORT);
+    // The administrator's unit stays, and moves to the new program too. A link may mask it.
     if is_taken(&unit) && !record.has_made(&unit) {
-        return Ok(());
+        return if unit.is_file() { run(&[SYSTEMCTL, "try-restart", EXPORT]) } else { Ok(()) };
     }
     record.write(&unit, include_bytes!("../../agent-shim-export.service"), 0o644)?;
     record.add(Change::Started {

@@ -53,6 +53,15 @@ impl Bounds {
         })
     }
 
+    /// That on a list of paths, or on an agent's own setting.
+    fn on_paths(&self, key: &str) -> &Option<Rules<PathPattern>> {
+        match key {
+            "filesystem.secret" => &self.read,
+            "filesystem.sockets" => &self.sockets,
+            _ => &self.write,
+        }
+    }
+
     pub(super) fn admit_token(&self, token: &Credential) -> bool {
         let names = |glob: &String| wild(glob, &token.name);
         admits(&self.tokens, names, names)
@@ -93,6 +102,12 @@ fn admits_host(bound: &Option<Rules<HostPattern>>, text: &str) -> bool {
 }
 
 impl Policy {
+    /// Whether the machine lets a widening entry follow a link that its wildcard matched. Users make such links.
+    pub fn admits_target(&self, entry: &Origin, target: &std::path::Path) -> bool {
+        !(entry.is_machine() && entry.text.starts_with('!'))
+            && admits_path(self.bounds.on_paths(&entry.key), &PathPattern::at(target, None))
+    }
+
     /// Whether the machine lets a host be reached that a user's variable or an agent's config names.
     pub fn admits_host(&self, text: &str) -> bool {
         let is_listed =
@@ -141,9 +156,7 @@ impl Layer<'_> {
             Ok(admits_path(bound, real))
         };
         let is_admitted = match origin.key.as_str() {
-            "filesystem.secret" => by_path(&bounds.read)?,
-            "filesystem.protected" | "filesystem.writable" => by_path(&bounds.write)?,
-            "filesystem.sockets" => by_path(&bounds.sockets)?,
+            key if key.starts_with("filesystem.") => by_path(bounds.on_paths(key))?,
             "denied_commands" => by_name(&bounds.commands),
             "environment.remove" => by_name(&bounds.variables),
             _ => {

@@ -12,13 +12,13 @@ use std::path::Path;
 pub use adopt::Surroundings;
 pub use bounds::Bounds;
 use floor::Floor;
+use section::Forms;
 pub(crate) use section::Layer;
-use section::{FULL, Forms};
 
 use crate::error::{Fault, choose_from};
 use crate::format::{Section, check_version};
 use crate::pattern::Root;
-use crate::rule::BASELINE;
+use crate::rule::{BASELINE, FULL};
 use crate::yaml::{self, Located};
 use crate::{
     AgentKeys, Context, Document, Error, GRANTS_FILE, Grant, MACHINE_FILE, MachinePolicy, Origin,

@@ -6,14 +6,12 @@ use super::bounds::{Bounds, Noted};
 use crate::error::Fault;
 use crate::format::{Entries, Section};
 use crate::pattern::{BadPattern, Root, checked};
+use crate::rule::FULL;
 use crate::yaml::Located;
 use crate::{
     CommandPattern, Context, GRANTS_FILE, HostPattern, Limits, MACHINE_FILE, Origin, PathPattern, Policy,
     Rule, Rules,
 };
-
-/// How a full path starts.
-pub(super) const FULL: [char; 3] = ['/', '~', '$'];
 
 /// One file being read.
 #[derive(Clone, Copy)]

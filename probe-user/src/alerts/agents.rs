@@ -63,8 +63,11 @@ pub fn is_wrapper(shell: &Path, script: &Path, text: &[u8]) -> bool {
         return false;
     };
     let mentions = |word: &str| text.windows(word.len()).any(|it| it == word.as_bytes());
-    INTERPRETERS[0].names.iter().any(|it| ends_with(shell, it))
-        && [name, "agent-shim", "$0", "${0"].into_iter().any(mentions)
+    let is_shell = |program: &Path| INTERPRETERS[0].names.iter().any(|it| ends_with(program, it));
+    let first_line = String::from_utf8_lossy(text.split(|byte| *byte == b'\n').next().unwrap_or_default());
+    let is_found_by_env =
+        shell.ends_with("env") && first_line.split_whitespace().any(|it| is_shell(it.as_ref()));
+    (is_shell(shell) || is_found_by_env) && [name, "agent-shim", "$0", "${0"].into_iter().any(mentions)
 }
 
 /// The script that `program` was told to run, if it is an interpreter.

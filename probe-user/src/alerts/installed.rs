@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use agent_shim_policy::MachinePolicy;
 use uzers::os::unix::UserExt;
@@ -16,6 +17,35 @@ const SYSTEM: [&str; 2] = ["/usr/local/bin", "/usr/bin"];
 const IN_HOME: [&str; 2] = [".local/share/claude/versions", ".codex/packages"];
 const MAX_FOLDERS: usize = 64;
 const MAX_ENTRIES: usize = 2000;
+const MAX_AGE: Duration = Duration::from_secs(1);
+
+/// The agents that only the machine's policy describes. Every exec asks, so the answer is kept a while.
+#[derive(Default)]
+pub struct MachineAgents {
+    read: Option<Instant>,
+    programs: Vec<(String, PathBuf)>,
+}
+
+impl MachineAgents {
+    /// The name of the one whose program is at `path`.
+    pub fn at(&mut self, path: &Path) -> Option<String> {
+        if self.read.is_none_or(|time| time.elapsed() > MAX_AGE) {
+            self.read = Some(Instant::now());
+            if let Ok(policy) = MachinePolicy::read() {
+                self.programs = policy.into_iter().flat_map(|it| it.programs).filter_map(described).collect();
+            }
+        }
+        self.programs.iter().find(|(_, program)| program == path).map(|(name, _)| name.clone())
+    }
+}
+
+fn described((name, file): (String, PathBuf)) -> Option<(String, PathBuf)> {
+    let kept = file.with_file_name(format!("{name}-real"));
+    let real = [file, kept].iter().filter_map(|it| resolve(it, 0)).find(|it| !it.ends_with("agent-shim"))?;
+    // A link to a version manager or an interpreter stands for many programs.
+    let is_its_own = real.to_string_lossy().contains(&name) && Agent::all().all(|agent| agent.name != name);
+    is_its_own.then_some((name, real))
+}
 
 /// Those of the system and of its policy, and those in the home and on the PATH of a process. Each with its agent and its user.
 pub fn programs(process: Process, uid: u32) -> Vec<(&'static Agent, PathBuf, Option<u32>)> {
@@ -35,7 +65,8 @@ pub fn programs(process: Process, uid: u32) -> Vec<(&'static Agent, PathBuf, Opt
         let files = names.map(|name| dir.join(name)).filter(|file| file.is_absolute() && file.exists());
         places.extend(files.filter_map(|file| Some((package_of(resolve(&file, user.unwrap_or(0))?), user))));
     }
-    let named = MachinePolicy::read().ok().flatten().into_iter().flat_map(|policy| policy.programs);
+    let named =
+        MachinePolicy::read().ok().flatten().into_iter().flat_map(|policy| policy.programs.into_values());
     places.extend(named.filter_map(|file| Some((package_of(resolve(&file, 0)?), None))));
     places.sort();
     places.dedup();

@@ -9,7 +9,7 @@ mod spool;
 mod start;
 mod stop;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use anyhow::Result;
 
 use self::agents::{Agent, is_wrapper, script_argument};
 use self::copies::{Copies, Program};
+use self::installed::MachineAgents;
 use self::resolver::{Resolver, Script};
 use self::spool::Identity;
 pub use self::spool::Spool;
@@ -32,23 +33,49 @@ use crate::sessions::Sessions;
 /// How many reported processes are remembered before the dead among them are looked for.
 const TIDY_EVERY: usize = 4096;
 
+/// What became of a reported process. It holds for all that this starts of the same agent.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Fate {
+    Reported,
+    Stopped,
+    /// It ran before the probe, or before the probe was told to stop agents.
+    Spared,
+}
+
+struct Sighting {
+    agent: String,
+    /// The file that makes it one.
+    program: PathBuf,
+    /// Whether more than a common name speaks for it. Only then may it be killed.
+    is_certain: bool,
+}
+
+impl Sighting {
+    /// An agent is large, or a package's script, or what `install` kept. A small launcher leads to one of those.
+    fn by_path(agent: &Agent, program: PathBuf, size: u64) -> Self {
+        let ends_with = |end: &str| program.as_os_str().as_encoded_bytes().ends_with(end.as_bytes());
+        let is_certain = size >= copies::MIN_SIZE || ends_with(".js") || ends_with("-real");
+        Self { agent: agent.name.clone(), program, is_certain }
+    }
+}
+
 pub struct Lookout {
     spool: Arc<Spool>,
     sessions: Arc<Sessions>,
     landlock: LandlockBit,
     resolver: Resolver,
     copies: Copies,
+    of_machine: MachineAgents,
     mode: stop::Mode,
     /// The agent that each process was reported as. One start often takes several execs and processes.
-    reported: HashMap<Identity, String>,
-    /// Those of them that were killed. The others may go on, with all that they start of the same agent.
-    stopped: HashSet<Identity>,
+    reported: HashMap<Identity, (String, Fate)>,
     tidy_at: usize,
 }
 
 impl Lookout {
     pub fn new(spool: Arc<Spool>, sessions: Arc<Sessions>, landlock: LandlockBit, state: &Path) -> Self {
-        let reported = spool.reported().into_iter().collect();
+        let reported =
+            spool.reported().into_iter().map(|(it, agent)| (it, (agent, Fate::Reported))).collect();
         let (resolver, copies, mut mode) = (Resolver::start(), Copies::open(state), stop::Mode::default());
         mode.stops();
         Self {
@@ -59,7 +86,7 @@ impl Lookout {
             copies,
             mode,
             reported,
-            stopped: HashSet::new(),
+            of_machine: MachineAgents::default(),
             tidy_at: TIDY_EVERY,
         }
     }
@@ -95,17 +122,23 @@ impl Lookout {
     }
 
     fn judge(&mut self, start: Start) {
-        let Some((agent, program)) = self.recognise(&start) else { return };
+        let Some(Sighting { agent, program, is_certain }) = self.recognise(&start) else { return };
         let own = (start.pid, start.started);
         let lineage = start.ancestors.iter().map(|(parent, started)| (parent.pid, *started)).chain([own]);
-        let known: Vec<_> = lineage.filter(|process| self.reported.get(process) == Some(&agent)).collect();
-        let is_spared = start.already_running || known.iter().any(|process| !self.stopped.contains(process));
-        let stopped = !is_spared && self.mode.stops() && stop::stop(&start, &agent, &program);
-        self.stopped.extend(stopped.then_some(own));
-        self.remember(own, &agent);
+        let earlier =
+            lineage.filter_map(|process| self.reported.get(&process)).filter(|(name, _)| *name == agent);
+        let known = earlier.map(|(_, fate)| *fate).max();
+        let is_spared = start.already_running || known == Some(Fate::Spared) || !self.mode.stops();
+        let stopped = !is_spared && is_certain && stop::stop(&start, &agent, &program);
+        let fate = match is_spared {
+            true => Fate::Spared,
+            false if stopped => Fate::Stopped,
+            false => known.unwrap_or(Fate::Reported),
+        };
+        self.remember(own, &agent, fate);
         // Its copies are known from now on.
         Agent::at(&start.program).and_then(|_| self.copies.recognise(start.file()));
-        if !known.is_empty() {
+        if known.is_some_and(|known| !stopped || known == Fate::Stopped) {
             return;
         }
         let alert = Alert {
@@ -127,9 +160,12 @@ impl Lookout {
         self.spool.add(alert, start.started);
     }
 
-    /// The agent that this is, and the file that makes it so.
-    fn recognise(&mut self, start: &Start) -> Option<(String, PathBuf)> {
-        let described = |path: PathBuf| Some((self.spool.described.at(start.uid, &path)?, path));
+    fn recognise(&mut self, start: &Start) -> Option<Sighting> {
+        let mut described = |program: PathBuf| {
+            let agent =
+                self.spool.described.at(start.uid, &program).or_else(|| self.of_machine.at(&program))?;
+            Some(Sighting { agent, program, is_certain: true })
+        };
         let called = start.folder.join(&start.called).components().collect();
         if let Some(found) = described(start.program.clone()).or_else(|| described(called)) {
             return Some(found);
@@ -137,7 +173,7 @@ impl Lookout {
         let named = std::iter::once(&start.program).chain(&start.aliases).find_map(|name| Agent::at(name));
         if let Some(agent) = named.or_else(|| self.copies.recognise(start.file())) {
             let is_helper = start.words().next().is_some_and(|argv0| agent.is_helper(path(argv0)));
-            return (!is_helper).then(|| (agent.name.clone(), start.program.clone()));
+            return (!is_helper).then(|| Sighting::by_path(agent, start.program.clone(), start.size));
         }
         // An argument may be anything, so it counts only if it is a file.
         let script = match start.is_script {
@@ -154,23 +190,26 @@ impl Lookout {
         if (start.is_script || start.called.as_os_str().as_encoded_bytes().ends_with(b"-real"))
             && let Some(agent) = Agent::at(&start.called)
         {
-            return Some((agent.name.clone(), start.folder.join(&start.called).components().collect()));
+            let called = start.folder.join(&start.called).components().collect();
+            let is_behind = |it: Script| Sighting::by_path(agent, it.real, it.size).is_certain;
+            let named = Sighting::by_path(agent, called, 0);
+            return Some(Sighting { is_certain: named.is_certain || file.is_some_and(is_behind), ..named });
         }
         let (script, Script { real, size, .. }) = script.zip(file)?;
         let copied = || self.copies.recognise(Program { path: real.clone(), size, ..start.file() });
-        let known =
-            Agent::at(&real).or_else(|| Agent::at(script)).or_else(copied).map(|agent| agent.name.clone());
-        Some((known.or_else(|| self.spool.described.at(start.uid, &real))?, real))
+        match Agent::at(&real).or_else(|| Agent::at(script)).or_else(copied) {
+            Some(agent) => Some(Sighting::by_path(agent, real, size)),
+            None => described(real),
+        }
     }
 
-    fn remember(&mut self, process: Identity, agent: &str) {
+    fn remember(&mut self, process: Identity, agent: &str, fate: Fate) {
         if self.reported.len() >= self.tidy_at {
             self.reported.retain(|&(pid, started), _| {
                 Process(pid).parent_and_start().is_some_and(|(_, now)| now == started)
             });
-            self.stopped.retain(|process| self.reported.contains_key(process));
             self.tidy_at = self.reported.len() + TIDY_EVERY;
         }
-        self.reported.insert(process, agent.into());
+        self.reported.insert(process, (agent.into(), fate));
     }
 }

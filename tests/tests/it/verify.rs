@@ -129,6 +129,9 @@ fn the_probe_shows_a_chain_that_was_computed_anew_and_keeps_sessions_of_other_st
         "INSERT INTO pruned SELECT max(seq), 0, hash FROM events; DELETE FROM events; DELETE FROM sessions";
     edited(&m, as_if_old, || _ = verify(&m).exits(2).prints("passed off as pruned"));
 
+    m.sh(&format!("mv {0} ~/moved && ln -s ~/moved {0}", Machine::STATE)).succeeds();
+    verify(&m).succeeds().prints("the probe, which has 1 session");
+
     let state = m.path("~/hidden");
     probe.watch(m.walled("touch other")).env("XDG_STATE_HOME", &state).finish().exits(2);
     m.sh("rm -rf ~/hidden").succeeds();

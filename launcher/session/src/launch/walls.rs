@@ -210,7 +210,9 @@ fn seal_worktree(
             None => sealed.hide(path)?,
         }
     }
-    for (guard, path) in plan.sealed.iter().filter(|(_, path)| !guarded.hidden.contains(path)) {
+    for (guard, path) in
+        plan.sealed.iter().filter(|(_, path)| !guarded.hidden.contains(path) && path.exists())
+    {
         match guard {
             Guard::Secret => wall::close(path, tracked_in(path, &plan.dirs.home).iter().map(|it| &**it))?,
             Guard::Protected => wall::freeze(path)?,

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use agent_shim_fs::cover::around;
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::lies_in;
-use agent_shim_policy::{Document, Layers, PathPattern, Policy, Reason, Rule, Surroundings};
+use agent_shim_policy::{Document, Layers, Origin, PathPattern, Policy, Reason, Rule, Surroundings};
 use anyhow::{Result, anyhow};
 
 use super::own_rules::confinement;
-use super::places::{expand, resolve_grant};
+use super::places::{expand, leads_beyond, resolve_grant};
 use super::{Plan, merge};
 
 impl Plan {
@@ -49,7 +49,7 @@ impl Plan {
                 }
             }
         }
-        for (path, _) in granted(&self.policy.sockets) {
+        for (path, _) in granted(&self.policy.sockets.clone(), &mut self.policy) {
             let path = resolve_grant(&path, &agents_write)?;
             if self.machine_hides(&path) {
                 continue;
@@ -74,7 +74,8 @@ impl Plan {
             .map_err(|origin| anyhow!("{origin} is no host"))?;
         let (mut plan, writable): (_, Vec<_>) =
             (self.clone(), self.judge.granted.starts().map(Path::to_owned).collect());
-        let sockets = granted(&policy.sockets).into_iter().map(|(path, _)| resolve_grant(&path, &writable));
+        let sockets = granted(&policy.sockets.clone(), &mut policy);
+        let sockets = sockets.iter().map(|(path, _)| resolve_grant(path, &writable));
         plan.files.sockets = sockets.flatten().filter(|path| !self.machine_hides(path)).collect();
         plan.policy.allowed_hosts = policy.allowed_hosts.clone();
         plan.policy.denied_commands = policy.denied_commands.clone();
@@ -125,13 +126,14 @@ impl Plan {
         wanted.extend(
             self.needs.outputs.iter().map(|(flag, file)| (file.clone(), format!("the flag `{flag}`"))),
         );
-        let (adopted, listed): (Vec<_>, Vec<_>) =
+        let (mut adopted, listed): (Vec<_>, Vec<_>) =
             self.policy.writable.iter().cloned().partition(|rule| self.policy.is_adopted(&rule.origin));
-        wanted.extend(granted(&adopted).into_iter().filter(|(path, _)| path.exists()));
+        adopted.extend(listed.iter().filter(|rule| rule.exception && rule.origin.is_machine()).cloned());
+        wanted.extend(granted(&adopted, &mut self.policy).into_iter().filter(|(path, _)| path.exists()));
         // An agent that would have been read-only gets none of the policy's grants either.
         if self.needs.read_only.is_none() {
             let (present, absent): (Vec<_>, Vec<_>) =
-                granted(&listed).into_iter().partition(|(path, _)| path.exists());
+                granted(&listed, &mut self.policy).into_iter().partition(|(path, _)| path.exists());
             wanted.extend(present);
             let absent = absent
                 .iter()
@@ -145,7 +147,7 @@ impl Plan {
         wanted
     }
 
-    fn machine_hides(&self, path: &Path) -> bool {
+    pub(super) fn machine_hides(&self, path: &Path) -> bool {
         self.judge.hidden.at(path).is_some_and(Reason::is_machine)
     }
 
@@ -154,22 +156,37 @@ impl Plan {
     }
 }
 
-/// The paths that a list grants, less its exceptions, each with its rule.
-fn granted(rules: &[Rule<PathPattern>]) -> Vec<(PathBuf, String)> {
-    let mut granted: Vec<(PathBuf, String)> = Vec::new();
-    for rule in rules.iter() {
+/// The paths that a list grants, less its exceptions, each with its rule. Notes the entries that the machine overrules.
+fn granted(rules: &[Rule<PathPattern>], policy: &mut Policy) -> Vec<(PathBuf, String)> {
+    let (mut granted, mut overruled) = (Vec::<(PathBuf, &Origin)>::new(), Vec::new());
+    for rule in rules {
         let paths = expand(&rule.pattern, rule.exception);
-        if rule.exception {
-            let parts = |(path, why): (PathBuf, String)| {
-                around(&path, paths.iter().map(PathBuf::as_path))
-                    .into_iter()
-                    .map(move |part| (part, why.clone()))
-            };
-            granted =
-                granted.into_iter().filter(|(path, _)| !lies_in(path, &paths)).flat_map(parts).collect();
-        } else {
-            granted.extend(paths.into_iter().map(|path| (path, rule.origin.to_string())));
+        if !rule.exception {
+            for path in paths {
+                match leads_beyond(policy, rule, &path) {
+                    true => overruled.push(&rule.origin),
+                    false => granted.push((path, &rule.origin)),
+                }
+            }
+            continue;
+        }
+        // Either may go through links, as /var/run does. The grant keeps its own for `resolve_grant`.
+        let excepted: Vec<_> = paths.iter().map(|path| real(path)).collect();
+        for (path, origin) in std::mem::take(&mut granted) {
+            let target = real(&path);
+            if lies_in(&path, &paths) || lies_in(&target, &excepted) {
+                overruled.extend(rule.origin.is_machine().then_some(origin));
+                continue;
+            }
+            let holes: Vec<_> =
+                excepted.iter().filter_map(|it| Some(path.join(it.strip_prefix(&target).ok()?))).collect();
+            let parts = around(&path, holes.iter().chain(&paths).map(PathBuf::as_path));
+            granted.extend(parts.into_iter().map(|part| (part, origin)));
         }
     }
-    granted
+    overruled.dedup();
+    policy
+        .overruled
+        .extend(overruled.into_iter().filter(|it| !it.is_machine() && !it.is_baseline()).cloned());
+    granted.into_iter().map(|(path, origin)| (path, origin.to_string())).collect()
 }

@@ -11,7 +11,7 @@ use agent_shim_policy::{Facts, MACHINE_FILE, PathPattern, Reason, Regions, Rules
 
 use super::Plan;
 use super::logins::{SettingsFile, Usual};
-use super::places::expand;
+use super::places::{expand, leads_beyond};
 
 impl Plan {
     pub(super) fn hide(&mut self, logins: Vec<PathBuf>) {
@@ -94,11 +94,16 @@ impl Plan {
                 }
             }
             let is_plain = rule.pattern.depth() == Some(0);
-            if self.is_in_project(rule.pattern.base()) && !(rule.exception && is_plain) {
+            // Starting in a folder must not take the machine's entry off it.
+            let is_whole = rule.origin.is_machine() && rule.pattern.base() == self.repo.worktree;
+            if self.is_in_project(rule.pattern.base()) && !(is_plain && (rule.exception || is_whole)) {
                 continue;
             }
             // A folder that cannot be listed may hold matches, so an entry takes all of it and an exception none.
             for path in expand(&rule.pattern, !rule.exception) {
+                if rule.exception && leads_beyond(&self.policy, rule, &path) {
+                    continue;
+                }
                 // The policy holds a second form of a plain entry that goes through links.
                 let path = if is_plain { path } else { real(&path) };
                 if rule.exception || !path.parent().is_some_and(|above| self.is_in_project(above)) {
@@ -117,8 +122,10 @@ impl Plan {
     /// This one, and the agents' unless an update must be able to replace them.
     pub(super) fn programs(&self) -> Vec<PathBuf> {
         let own = self.program.iter().filter(|_| self.options.agent.is_some());
+        // These are never hidden, and a user can name any file as a guest's program.
+        let guests = self.children.iter().flat_map(|child| &child.program);
         let agents =
-            own.chain(self.children.iter().flat_map(|child| &child.program)).filter(|_| !self.is_upkeep());
+            own.chain(guests.filter(|path| !self.machine_hides(&real(path)))).filter(|_| !self.is_upkeep());
         env::current_exe().into_iter().chain(agents.cloned()).collect()
     }
 }

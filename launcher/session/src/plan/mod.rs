@@ -101,7 +101,7 @@ pub struct Plan {
     pub network: NetworkMode,
     pub files: Files,
     pub second_wall: Option<SecondWall>,
-    /// What the agent's own rules guard in the worktree. It is sealed even if git tracks it.
+    /// What the agent's own rules and the machine's full paths guard in the worktree. It is sealed even if git tracks it.
     pub sealed: Vec<(Guard, PathBuf)>,
     /// What the operator is told at launch, a line each.
     pub notices: Vec<String>,
@@ -185,7 +185,7 @@ impl Plan {
         plan.judge.read_only = plan.needs.read_only.clone();
         plan.add_mcp_endpoints();
         plan.lay_out_files(others)?;
-        plan.seal_adopted()?;
+        plan.seal_tracked()?;
         plan.check_requested_writes()?;
         plan.add_notices();
         Ok(plan)

@@ -7,7 +7,7 @@ use agent_shim_agents::{Agent, Invocation, Needs, Purpose};
 use agent_shim_fs::files::entries;
 use agent_shim_fs::links::{real, through_links};
 use agent_shim_fs::paths::lies_in;
-use agent_shim_policy::{AgentRule, Effect, Facts, Guard, Kind, Origin, Surroundings};
+use agent_shim_policy::{AgentRule, Effect, Facts, Guard, Kind, Origin, PathPattern, Surroundings};
 use anyhow::{Result, anyhow, bail};
 
 use super::places::expand;
@@ -98,12 +98,29 @@ impl Plan {
         })
     }
 
-    /// Finds what the walk of the worktree would leave unsealed because git tracks it.
-    pub(super) fn seal_adopted(&mut self) -> Result<()> {
+    /// Finds what the agents' rules and the machine's full paths guard, and the walk of the worktree would leave
+    /// unsealed because git tracks it.
+    pub(super) fn seal_tracked(&mut self) -> Result<()> {
         let (mut sealed, mut write_denied) = (Vec::new(), Vec::new());
         // One walk serves all the globs that match at any depth.
         let listing =
             LazyCell::new(|| if self.has_project() { walk(&self.repo.worktree) } else { Vec::new() });
+        let existing = |pattern: &PathPattern| {
+            let matches = match pattern.depth() {
+                Some(_) => expand(pattern, false),
+                None => listing
+                    .iter()
+                    .filter(|(path, is_dir)| pattern.matches(path, *is_dir))
+                    .map(|(path, _)| path.clone())
+                    .collect(),
+            };
+            matches.into_iter().map(|path| real(&path)).filter(|path| path.exists())
+        };
+        let needs_seals = |origin: &Origin| {
+            anyhow!(
+                "{origin} needs seals, and this host denies namespaces; `agent-shim doctor` has the remedy"
+            )
+        };
         for rule in &self.policy.adopted {
             let (guard, pattern) = match &rule.effect {
                 Effect::Hide(pattern) => (Guard::Secret, pattern),
@@ -117,15 +134,7 @@ impl Plan {
                 _ => continue,
             };
             let (before, mut is_exposed) = (sealed.len(), false);
-            let matches = match pattern.depth() {
-                Some(_) => expand(pattern, false),
-                None => listing
-                    .iter()
-                    .filter(|(path, is_dir)| pattern.matches(path, *is_dir))
-                    .map(|(path, _)| path.clone())
-                    .collect(),
-            };
-            for path in matches.iter().map(|path| real(path)).filter(|path| path.exists()) {
+            for path in existing(pattern) {
                 if guard == Guard::Secret || self.judge.granted.covers(&path) {
                     is_exposed |= guard == Guard::Protected && self.judge.frozen.covers(&path);
                     self.find_guarded(&path, guard, &mut sealed);
@@ -141,10 +150,24 @@ impl Plan {
                 }
             }
             if !self.kernel.has_seals() && !rule.is_default() && (is_exposed || sealed.len() > before) {
-                bail!(
-                    "{} needs seals, and this host denies namespaces; `agent-shim doctor` has the remedy",
-                    rule.origin
-                );
+                return Err(needs_seals(&rule.origin));
+            }
+        }
+        // A user chooses where to start, and what git tracks there.
+        let Self { policy, judge, repo, .. } = &*self;
+        for (guard, rules, laid_out) in [
+            (Guard::Secret, &policy.secret, &judge.hidden),
+            (Guard::Protected, &policy.protected, &judge.frozen),
+        ] {
+            for rule in rules.iter().filter(|rule| rule.origin.is_machine() && rule.origin.is_full_path()) {
+                let (before, base) = (sealed.len(), rule.pattern.base());
+                if base.starts_with(&repo.worktree) || repo.worktree.starts_with(base) {
+                    let left = existing(&rule.pattern).filter(|path| !laid_out.covers(path));
+                    left.for_each(|path| self.find_guarded(&path, guard, &mut sealed));
+                }
+                if !self.kernel.has_seals() && sealed.len() > before {
+                    return Err(needs_seals(&rule.origin));
+                }
             }
         }
         (self.sealed, self.files.write_denied) = (sealed, write_denied);
@@ -157,7 +180,7 @@ impl Plan {
         }
         let kind = if path.is_dir() { Kind::Dir } else { Kind::File };
         let place = self.judge.place_alone(path, Facts { kind, tracked: true, ..Facts::default() });
-        if self.judge.has_exception_beneath(path, guard) {
+        if kind == Kind::Dir && self.judge.has_exception_beneath(path, guard) {
             entries(path).for_each(|entry| self.find_guarded(&entry.path(), guard, found));
         } else if place.guard >= Some(guard) {
             found.push((guard, path.to_owned()));

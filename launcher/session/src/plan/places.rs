@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use agent_shim_fs::links::with_links;
+use agent_shim_fs::links::{real, with_links};
 use agent_shim_fs::paths::is_within;
-use agent_shim_policy::PathPattern;
+use agent_shim_policy::{PathPattern, Policy, Rule};
 use anyhow::{Result, bail};
 use rustix::fs::{Access, access};
 
@@ -37,6 +37,11 @@ pub fn expand(pattern: &PathPattern, with_unlistable: bool) -> Vec<PathBuf> {
         }
     }
     found
+}
+
+/// Whether a widening entry's wildcard has matched a link to a place that the machine's policy keeps it from.
+pub fn leads_beyond(policy: &Policy, rule: &Rule<PathPattern>, path: &Path) -> bool {
+    rule.pattern.depth() != Some(0) && path.is_symlink() && !policy.admits_target(&rule.origin, &real(path))
 }
 
 /// Where a grant leads. A link that an agent could have made must not lead out of what it may write.

@@ -83,6 +83,84 @@ fn no_exception_grant_flag_or_variable_lifts_an_entry() {
 }
 
 #[test]
+fn starting_in_or_above_an_entry_and_tracking_it_lifts_nothing() {
+    on_scratch_system(|| {
+        on_each([Host::USER, Host::USER.without_namespaces()], |m| {
+            for name in ["vault/key", "vault/inner/key", "key", "fixed/file", "alone/key", "still/file"] {
+                m.write(name, "hunter2\n");
+            }
+            m.sh("git add vault key fixed; for it in alone still; do git -C $it init -q; git -C $it add .; done")
+                .succeeds();
+            let run = |dir: &str, script: &str| m.walled(script).current_dir(m.path(dir)).finish();
+            let above = "grep -rs hunter2 vault key; echo x >>fixed/file && echo wrote; echo ran";
+            machine_policy("");
+            run(".", above).prints("vault/key:hunter2").prints("wrote");
+
+            let top = m.worktree.display();
+            m.policy(&format!("filesystem: {{secret: ['!{top}/key/beneath']}}"));
+            machine_policy(&format!(
+                "filesystem:\n  secret: [{top}/vault, {top}/vault/inner, {top}/key, {top}/alone]\n  \
+                 protected: [{top}/fixed, {top}/still]"
+            ));
+            match m.host.has_seals() {
+                true => assert_eq!(run(".", above).succeeds().stdout, "ran\n"),
+                false => drop(run(".", above).exits(1).says("needs seals").never_shows("hunter2")),
+            }
+            run("alone", "cat key; echo ran").prints("ran").never_shows("hunter2");
+            assert_eq!(run("still", "cat file; touch new && echo made").stdout, "hunter2\n");
+        });
+    });
+}
+
+#[test]
+fn no_link_wildcard_or_agents_setting_leads_past_the_machines_exceptions_and_bounds() {
+    on_scratch_system(|| {
+        let m = Machine::new();
+        let root = m.root.display();
+        for name in
+            ["prod/a", "all/prod/a", "all/free/a", "other/a", "builds/one/a", "vault/a/x", "vault/key"]
+        {
+            m.write(m.root.join(name), "hunter2\n");
+        }
+        m.chmod(m.root.join("vault/key"), 0o755);
+        m.write("~/.aws/key", "hunter2\n");
+        m.mkdir(m.root.join("open"));
+        m.sh(&format!(
+            "cd {root}; ln -s prod link; ln -s all wide; ln -s ../other builds/link; ln -s ~/.aws open/link; \
+             ln -s ../key vault/a/public"
+        ))
+        .succeeds();
+        let _socket = std::os::unix::net::UnixListener::bind(m.root.join("prod/socket")).unwrap();
+        m.policy(&format!(
+            "filesystem:\n  writable: [{root}/link, {root}/wide, '{root}/builds/*']\n  secret: ['!{root}/open/*']\n\
+             agents: {{guest: {{real: {root}/vault/key}}, run: {{may_start: [guest]}}}}"
+        ));
+        m.fake_agent("claude", "");
+        let settings = serde_json::json!({"sandbox": {"enabled": true, "filesystem": {"allowWrite": [format!("/{root}/all/prod")]}}});
+        m.write("~/.claude/settings.json", settings.to_string());
+        let script = format!(
+            "cd {root}; for it in prod all/prod all/free other builds/one; do touch $it/a && echo $it; done; \
+             cat ~/.aws/key vault/key"
+        );
+        let of_claude = || m.sh(&format!("agent-shim explain --agent claude write {root}/all/prod/a"));
+        machine_policy("");
+        assert_eq!(m.run(&script).stdout, "prod\nall/prod\nall/free\nother\nbuilds/one\nhunter2\nhunter2\n");
+        of_claude().succeeds();
+
+        machine_policy(&format!(
+            "filesystem:\n  writable: ['!{root}/prod', '!{root}/all/prod']\n  sockets: ['!{root}/link/socket']\n  \
+             secret: [{root}/vault, '!{root}/vault/*/public']\n\
+             grantable: {{read: [{root}/open], write: [{root}/prod, {root}/all, {root}/builds]}}"
+        ));
+        assert_eq!(m.run(&script).says("/link\" (").stdout, "all/free\nbuilds/one\n");
+        of_claude().exits(2);
+        for grant in ["write ~/../all/prod", "socket ~/../prod/socket"] {
+            allow(&m, grant).exits(1).says("ask this machine's administrator");
+        }
+    });
+}
+
+#[test]
 fn another_home_moves_no_entry_off_the_accounts_own() {
     on_scratch_system(|| {
         let m = Machine::new();

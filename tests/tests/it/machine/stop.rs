@@ -10,7 +10,8 @@ use agent_shim_tests::{Machine, Probe, Run, Running, Signal, wait_for};
 use serde_json::Value;
 
 fn set_mode(probe: &Probe, mode: &str) {
-    machine_policy(&format!("probe: {{socket: {}, unshimmed: {mode}}}", probe.socket.display()));
+    let agents = "agents: {acme: {real: /usr/local/bin/acme}, snake: {real: /usr/bin/python3}}";
+    machine_policy(&format!("probe: {{socket: {}, unshimmed: {mode}}}\n{agents}", probe.socket.display()));
 }
 
 /// Waits for the alert for this file.
@@ -45,7 +46,9 @@ fn a_bare_agent_or_a_copy_is_stopped_and_one_that_ran_before_is_not() {
         large_cat(&m, "~/.local/share/claude/versions/2.1.9");
         large_cat(&m, "~/tools/other");
         m.copy_program("/bin/dash".as_ref(), "~/old/codex");
+        m.sh("truncate -s 5M ~/old/codex").succeeds();
         m.sh("cp ~/.local/share/claude/versions/2.1.9 ~/renamed; cp ~/renamed ~/again").succeeds();
+        m.script("/usr/local/bin/acme", "#!/bin/sh\nread -r line\n");
         let mut early = start(&probe, &m, "~/old/codex");
         early.send("echo running\n");
         early.expect("running");
@@ -58,6 +61,8 @@ fn a_bare_agent_or_a_copy_is_stopped_and_one_that_ran_before_is_not() {
         is_stopped(&probe, &m, "~/again");
         assert_eq!(alert_for(&m, "again")["stopped"], true);
         m.sh("agent-shim alerts").prints("; stopped");
+
+        is_stopped(&probe, &m, "/usr/local/bin/acme");
 
         // One that lies where nobody looks is known once it has run.
         large_cat(&m, "~/editor/codex");
@@ -74,8 +79,20 @@ fn a_bare_agent_or_a_copy_is_stopped_and_one_that_ran_before_is_not() {
         m.script("~/bin/claude", "#!/bin/sh\nread -r line\nexec ~/.local/bin/claude \"$@\"\n");
         early.send("~/old/codex -c 'echo child; exec cat'\n");
         early.expect("child");
-        let others = ["~/tools/other", "python3 -c 'print(input())'", "~/bin/claude"]
-            .map(|line| start(&probe, &m, line));
+        m.script("~/asdf/claude", "#!/usr/bin/env bash\nread -r line\nexec ~/.local/bin/claude \"$@\"\n");
+        m.copy_program("/bin/cat".as_ref(), "~/pi/pi");
+        let others =
+            ["~/tools/other", "python3 -c 'print(input())'", "~/bin/claude", "~/asdf/claude", "~/pi/pi"]
+                .map(|line| start(&probe, &m, line));
+
+        // A small program with an agent's name may be anything, but it shelters no agent that it starts.
+        m.script("~/small/codex", "#!/bin/sh\nread -r line; ~/moved; echo status $?\n");
+        let mut launcher = start(&probe, &m, "~/small/codex");
+        assert_eq!(alert_for(&m, "small/codex")["stopped"], false);
+        launcher.send("go on\n");
+        launcher.expect("status 137");
+        assert_eq!(alert_for(&m, "moved")["stopped"], true);
+        m.sh("agent-shim alerts").prints("pi/pi").never_shows("asdf");
 
         // The probe reads execs in order, so it has passed over the others when it stops this one.
         fs::write(MACHINE_POLICY, "version: 1\nprobe: [").unwrap();
@@ -94,7 +111,7 @@ fn no_shimmed_agent_is_stopped_in_a_burst_or_across_a_restart() {
     on_scratch_system(|| {
         let (Some(mut probe), m) = (Probe::stopped(), Machine::new()) else { return };
         set_mode(&probe, "stop");
-        m.copy_program("/bin/cat".as_ref(), "~/native/claude");
+        large_cat(&m, "~/native/claude");
         m.fake_agent("claude", "echo started; read -r line; exec ~/native/claude");
         let launch = |probe: &Probe, args: &str| start(probe, &m, &format!("claude {args}"));
         let mut agents = vec![launch(&probe, "-p before")];
