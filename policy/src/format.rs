@@ -8,7 +8,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Fault;
 use crate::yaml::Located;
-use crate::{Exports, Unshimmed};
 
 pub(crate) type Entries = Vec<Located<String>>;
 pub(crate) type Setting<T> = Option<Located<T>>;
@@ -283,4 +282,29 @@ pub fn scope_schema() -> Schema {
     schema.insert("title".into(), "agent-shim scope manifest".into());
     schema.insert("required".into(), ["write"].into());
     schema
+}
+
+/// What the probe does about an agent that starts outside a session.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Unshimmed {
+    #[default]
+    Alert,
+    Stop,
+}
+
+/// Where every user's events go.
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Exports {
+    pub otlp: Option<Receiver>,
+    pub webhook: Option<Receiver>,
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Receiver {
+    pub url: String,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
 }

@@ -5,6 +5,7 @@
 
 mod adopted;
 mod author;
+mod bounds;
 mod command;
 mod context;
 mod credential;
@@ -32,15 +33,15 @@ pub use context::{AgentKeys, Context};
 pub use credential::{Credential, CredentialHost, GITHUB, gh_hosts};
 pub use error::Error;
 pub use file::{Document, misnamed};
-pub use format::{NetworkMode, RunMode, Trust, policy_schema, scope_schema};
+pub use format::{Exports, NetworkMode, Receiver, RunMode, Trust, Unshimmed, policy_schema, scope_schema};
 pub use grant::{Grant, Permissions, quoted};
 pub use host::{
     AddressKind, Destination, Host, HostPattern, HostRefusal, HostRules, LOCALHOST, canonical_address,
 };
 pub use judge::{Exemption, Facts, Guard, Judge, Kind, Lift, Lifts, Parent, Place, Regions, Ruling, Upkeep};
-pub use layers::{Bounds, Layers, Surroundings};
+pub use layers::{Layers, Surroundings};
 pub use limits::{Limit, Limits};
-pub use machine::{Exports, MachinePolicy, Receiver, Unshimmed};
+pub use machine::MachinePolicy;
 pub use pattern::PathPattern;
 pub use policy::Policy;
 pub use reason::{Control, Reason};

@@ -6,11 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-
 use crate::error::Fault;
-use crate::format::Section;
+use crate::format::{Exports, Section, Unshimmed};
 use crate::{Document, Error, MACHINE_FILE, Origin, Reason, yaml};
 
 #[derive(Debug, Clone)]
@@ -25,31 +22,6 @@ pub struct MachinePolicy {
     pub export: Exports,
     /// The agents' real programs by name, as they are written.
     pub programs: BTreeMap<String, PathBuf>,
-}
-
-/// What the probe does about an agent that starts outside a session.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Unshimmed {
-    #[default]
-    Alert,
-    Stop,
-}
-
-/// Where every user's events go.
-#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Exports {
-    pub otlp: Option<Receiver>,
-    pub webhook: Option<Receiver>,
-}
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Receiver {
-    pub url: String,
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
 }
 
 impl MachinePolicy {

@@ -1,9 +1,9 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use crate::bounds::{Bounds, admits_host, admits_path};
 use crate::command::{self, Command};
-use crate::layers::Bounds;
 use crate::rule::restricting;
 use crate::{
     AgentRule, CommandPattern, Credential, Document, HostPattern, Limits, NetworkMode, Origin, PathPattern,
@@ -114,5 +114,18 @@ impl Policy {
     pub fn removed_variable(&self, name: &str) -> Option<&Origin> {
         restricting(&self.removed_variables, |rule| command::wild(&rule.pattern, name))
             .map(|rule| &rule.origin)
+    }
+
+    /// Whether the machine lets a widening entry follow a link that its wildcard matched. Users make such links.
+    pub fn admits_target(&self, entry: &Origin, target: &Path) -> bool {
+        !(entry.is_machine() && entry.text.starts_with('!'))
+            && admits_path(self.bounds.on_paths(&entry.key), &PathPattern::at(target, None))
+    }
+
+    /// Whether the machine lets a host be reached that a user's variable or an agent's config names.
+    pub fn admits_host(&self, text: &str) -> bool {
+        let is_listed =
+            |host| self.allowed_hosts.iter().any(|it| !it.exception && it.pattern.contains(&host));
+        admits_host(&self.bounds.hosts, text) || HostPattern::parse(text).is_ok_and(is_listed)
     }
 }

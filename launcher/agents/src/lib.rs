@@ -15,6 +15,7 @@ pub mod real;
 mod registry;
 mod scripts;
 mod source;
+mod table;
 
 pub use adapter::{
     Action, Adapter, Call, InputFilter, Invocation, McpServer, Needs, Purpose, Request, SessionInfo,

@@ -72,7 +72,7 @@ pub struct Profile {
     pub tmp_dirs: Vec<String>,
     saves: Vec<Saves>,
     pub second_wall: SecondWall,
-    pub(crate) generic: Option<crate::generic::Table>,
+    pub(crate) generic: Option<crate::table::Table>,
 }
 
 /// What its commands get of its state folder, which they can otherwise read and not write.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::db::{json_at, time_at};
-use crate::{Trail, Verdict, facts, now, retention};
+use crate::{Trail, Verdict, now, retention};
 
 /// A longer text in an event is cut, so that one command cannot push history out. Any path fits.
 const MAX_TEXT: usize = 4096;
@@ -248,7 +248,7 @@ impl Trail {
 
     /// Returns the event's `seq`.
     pub(crate) fn log_at(&self, time: i64, session: Option<SessionId>, event: &Event) -> Result<i64> {
-        self.log_settling(facts::settled_by(event), time, session, event)
+        self.log_settling(settled_by(event), time, session, event)
     }
 
     /// The event holds what these columns of the session's row are now.
@@ -321,5 +321,15 @@ fn cut(value: &mut Value) {
     {
         text.truncate(text.floor_char_boundary(MAX_TEXT));
         text.push('…');
+    }
+}
+
+/// The columns of its session's row that an event settles.
+fn settled_by(event: &Event) -> Option<&'static str> {
+    match event {
+        Event::SessionStarted { .. } => Some("*"),
+        Event::SessionEnded { .. } => Some("ended, exit, verdict"),
+        Event::SessionLost { .. } | Event::SweptAgain { .. } => Some("verdict"),
+        _ => None,
     }
 }

@@ -6,7 +6,7 @@ use rusqlite::Row;
 use rusqlite::types::ValueRef;
 use serde_json::{Map, Value};
 
-use crate::{Event, Trail};
+use crate::Trail;
 
 type Facts = Map<String, Value>;
 
@@ -14,16 +14,6 @@ type Facts = Map<String, Value>;
 const OPEN_AT_UPGRADE: &str = "open at the upgrade";
 /// How many rows are checked at once. On a shared file system, launches wait meanwhile.
 const BATCH: u32 = 1000;
-
-/// The columns that an event settles.
-pub(crate) fn settled_by(event: &Event) -> Option<&'static str> {
-    match event {
-        Event::SessionStarted { .. } => Some("*"),
-        Event::SessionEnded { .. } => Some("ended, exit, verdict"),
-        Event::SessionLost { .. } | Event::SweptAgain { .. } => Some("verdict"),
-        _ => None,
-    }
-}
 
 fn facts_in(row: &Row) -> rusqlite::Result<Facts> {
     let fact = |(index, name): (usize, &str)| {

@@ -1,25 +1,14 @@
-//! `grantable`: how far the machine's policy lets a user's policy and grants widen a session.
+//! Reading `grantable`, and keeping a user's entries within it.
 
 use super::Layer;
 use super::section::refusal;
+use crate::bounds::{Bounds, admits, admits_host, admits_path};
 use crate::command::wild;
 use crate::error::Fault;
 use crate::format::{Entries, Section};
 use crate::pattern::checked;
 use crate::yaml::{self, Located};
-use crate::{Credential, Effect, HostPattern, Origin, PathPattern, Policy, Rules};
-
-/// `None` is no bound.
-#[derive(Debug, Clone, Default)]
-pub struct Bounds {
-    read: Option<Rules<PathPattern>>,
-    write: Option<Rules<PathPattern>>,
-    sockets: Option<Rules<PathPattern>>,
-    hosts: Option<Rules<HostPattern>>,
-    commands: Option<Rules<String>>,
-    variables: Option<Rules<String>>,
-    tokens: Option<Rules<String>>,
-}
+use crate::{HostPattern, Origin, Rules};
 
 /// What the bounds refused, and the exceptions that they let pass.
 #[derive(Default)]
@@ -51,68 +40,6 @@ impl Bounds {
             variables: list(keys.env, globs)?,
             tokens: list(keys.token, globs)?,
         })
-    }
-
-    /// That on a list of paths, or on an agent's own setting.
-    fn on_paths(&self, key: &str) -> &Option<Rules<PathPattern>> {
-        match key {
-            "filesystem.secret" => &self.read,
-            "filesystem.sockets" => &self.sockets,
-            _ => &self.write,
-        }
-    }
-
-    pub(super) fn admit_token(&self, token: &Credential) -> bool {
-        let names = |glob: &String| wild(glob, &token.name);
-        admits(&self.tokens, names, names)
-            && token.hosts.iter().all(|host| admits_host(&self.hosts, &host.to_string()))
-    }
-
-    /// Whether a rule of an agent's own settings lies within the bounds.
-    pub(super) fn admit_effect(
-        &self,
-        effect: &Effect,
-        resolve: impl Fn(&PathPattern) -> PathPattern,
-    ) -> bool {
-        match effect {
-            Effect::Write(path) => admits_path(&self.write, &resolve(path)),
-            Effect::AllowHost(host) => admits_host(&self.hosts, host),
-            _ => true,
-        }
-    }
-}
-
-/// Whether all that an entry stands for is in one that `contains` it, and out of each later exception.
-fn admits<P>(bound: &Option<Rules<P>>, contains: impl Fn(&P) -> bool, meets: impl Fn(&P) -> bool) -> bool {
-    bound.as_ref().is_none_or(|rules| {
-        let decides = |rule: &&crate::Rule<P>| {
-            if rule.exception { meets(&rule.pattern) } else { contains(&rule.pattern) }
-        };
-        rules.iter().rfind(decides).is_some_and(|rule| !rule.exception)
-    })
-}
-
-fn admits_path(bound: &Option<Rules<PathPattern>>, path: &PathPattern) -> bool {
-    admits(bound, |it| it.covers(&path.sample(), true), |it| it.may_meet(path))
-}
-
-fn admits_host(bound: &Option<Rules<HostPattern>>, text: &str) -> bool {
-    let Ok(host) = HostPattern::parse(text) else { return true };
-    admits(bound, |it| it.contains(&host), |it| it.contains(&host) || host.contains(it))
-}
-
-impl Policy {
-    /// Whether the machine lets a widening entry follow a link that its wildcard matched. Users make such links.
-    pub fn admits_target(&self, entry: &Origin, target: &std::path::Path) -> bool {
-        !(entry.is_machine() && entry.text.starts_with('!'))
-            && admits_path(self.bounds.on_paths(&entry.key), &PathPattern::at(target, None))
-    }
-
-    /// Whether the machine lets a host be reached that a user's variable or an agent's config names.
-    pub fn admits_host(&self, text: &str) -> bool {
-        let is_listed =
-            |host| self.allowed_hosts.iter().any(|it| !it.exception && it.pattern.contains(&host));
-        admits_host(&self.bounds.hosts, text) || HostPattern::parse(text).is_ok_and(is_listed)
     }
 }
 

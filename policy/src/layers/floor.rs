@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 
 use super::Layer;
-use super::bounds::Bounds;
+use crate::bounds::Bounds;
 use crate::command::wild;
 use crate::error::Fault;
 use crate::pattern::{Root, USUAL_FOLDERS};

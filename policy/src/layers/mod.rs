@@ -10,7 +10,6 @@ mod tighten;
 use std::path::Path;
 
 pub use adopt::Surroundings;
-pub use bounds::Bounds;
 use floor::Floor;
 use section::Forms;
 pub(crate) use section::Layer;

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::bounds::{Bounds, Noted};
+use super::bounds::Noted;
+use crate::bounds::Bounds;
 use crate::error::Fault;
 use crate::format::{Entries, Section};
 use crate::pattern::{BadPattern, Root, checked};

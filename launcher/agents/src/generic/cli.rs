@@ -2,9 +2,9 @@
 
 use anyhow::{Result, bail};
 
-use super::Table;
 use crate::adapter::{Call, Purpose, Request};
 use crate::flags::{CommandLine, Grammar};
+use crate::table::Table;
 
 pub struct Cli<'a> {
     call: &'a Call,

@@ -1,19 +1,17 @@
 //! An agent that needs no code but a plugin, which hands its tool calls to the gate.
 
 mod cli;
-mod table;
 
 use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use crate::table::{Loading, Table, Tool};
 use agent_shim_fs::paths::normalize;
 use agent_shim_fs::settings::{self, entries, items, read_own, strings};
 use anyhow::{Context, Result};
 use cli::Cli;
 use serde_json::{Value, json};
-pub use table::Table;
-use table::{Loading, Tool};
 
 use crate::adapter::{
     Action, Adapter, Call, HookQuery, Invocation, McpServer, Needs, Purpose, Request, SessionInfo, Start,
