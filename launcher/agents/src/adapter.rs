@@ -186,8 +186,9 @@ pub struct Needs {
     pub guard_hooks: Vec<String>,
     /// Where its own process keeps its cache, since commands can write the usual one.
     pub own_cache: Option<PathBuf>,
-    /// Whether an editor's extension works with it. It deletes the lock file of one that it cannot signal.
-    pub has_editor: bool,
+    /// The open editors' addresses, if an editor's extension works with it. It deletes the lock file of one that it
+    /// cannot signal.
+    pub editors: Option<Vec<String>>,
     /// Whether it asks the operator even before a command that only reads, which the gate then approves.
     pub asks_before_reading: bool,
     /// Scripts, by name, that go on PATH in place of programs that cannot work inside the walls.

@@ -46,8 +46,7 @@ impl Adapter for Claude {
         if invocation.request.purpose == Purpose::Upkeep {
             needs.writable.extend(self.changed_by_upkeep(&cli, invocation));
         } else {
-            needs.endpoints.extend(editor_endpoints(&dir));
-            needs.has_editor = dir.join("ide").is_dir();
+            needs.editors = dir.join("ide").is_dir().then(|| editor_endpoints(&dir));
             let servers = state::server_entries(invocation.dirs, &invocation.repo.worktree);
             // Later launches run the scripts of a file that this one leaves out.
             let unread = cli.line.has(&["--setting-sources"]).then(|| read_own(&dir.join("settings.json")));

@@ -1,6 +1,7 @@
 //! Which git commands change a repository otherwise than by committing.
 
-use std::ffi::OsString;
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -64,19 +65,22 @@ pub fn sparing_options(
     args: &[String],
     mut dir: PathBuf,
     home: &Path,
-    guarded: impl FnOnce() -> Vec<OsString>,
-) -> Option<(usize, Vec<OsString>)> {
+    guarded: impl FnOnce() -> anyhow::Result<Vec<OsString>>,
+) -> anyhow::Result<(usize, BTreeSet<OsString>)> {
     let mut rest = args.iter().map(String::as_str);
-    subcommand(&mut rest, &mut dir).filter(|it| *it == "clean")?;
+    if subcommand(&mut rest, &mut dir) != Some("clean") {
+        return Ok(Default::default());
+    }
     let (at, root) = (args.len() - rest.len(), Repo::discover(&real(&dir), home).worktree);
-    // With `-X` it removes just what is excluded.
+    // With `-X` it removes just what is excluded, and an excluded folder whole.
     let only_ignored = rest.any(|arg| arg.starts_with('-') && !arg.starts_with("--") && arg.contains('X'));
-    let option = |path: &OsString| {
-        let name = Path::new(path).strip_prefix(&root).ok().filter(|name| !name.starts_with(".git"))?;
-        let pattern = excludes::pattern(if only_ignored { "!/" } else { "/" }, name.as_os_str());
-        Some(OsString::from_vec([&b"--exclude="[..], &pattern].concat()))
-    };
-    Some((at, guarded().iter().filter_map(option).collect()))
+    let (start, depth) = if only_ignored { ("!/", usize::MAX) } else { ("/", 1) };
+    let guarded = guarded()?;
+    let names = guarded.iter().filter_map(|path| Path::new(path).strip_prefix(&root).ok());
+    let names = names.filter(|name| !name.starts_with(".git")).flat_map(|name| name.ancestors().take(depth));
+    let option =
+        |name: &OsStr| OsString::from_vec([&b"--exclude="[..], &excludes::pattern(start, name)].concat());
+    Ok((at, names.map(Path::as_os_str).filter(|name| !name.is_empty()).map(option).collect()))
 }
 
 /// Takes the arguments up to the subcommand, and moves `dir` to where they lead.

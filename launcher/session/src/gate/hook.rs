@@ -80,7 +80,7 @@ fn intents_of(action: Action) -> Result<Vec<Intent>> {
         Action::Shell { line, cwd } => shell::intents(&line, &cwd),
         Action::Read(path) => vec![Intent::Read(real(&path)?)],
         Action::Write(path) => vec![Intent::Write(real(&path)?)],
-        Action::Question(line) if reading::only_reads(&line) => vec![Intent::AskToRead],
+        Action::Question(line) if reading::only_reads(&line) => vec![Intent::AskToRead(line)],
         Action::Escalation | Action::Question(_) => vec![Intent::Escalation],
     })
 }

@@ -69,7 +69,7 @@ pub enum Intent {
     /// The tool call is one that the agent's own sandbox would have let out.
     Escalation,
     /// The agent is about to ask the operator about a line that plainly only reads.
-    AskToRead,
+    AskToRead(String),
 }
 
 /// What a nested shim needs to start its agent.

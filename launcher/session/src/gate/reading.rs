@@ -3,7 +3,7 @@
 use std::panic::catch_unwind;
 
 use brush_parser::ast::{self, CommandPrefixOrSuffixItem as Item};
-use brush_parser::word::{self, WordPiece};
+use brush_parser::word::{self, WordPiece, WordPieceWithSource};
 use brush_parser::{Parser, ParserOptions};
 
 const MAX_LINE: usize = 4096;
@@ -50,16 +50,24 @@ fn words_of(command: &ast::Command) -> Option<(Vec<String>, bool)> {
                 WordPiece::SingleQuotedText(_)
                 | WordPiece::EscapeSequence(_)
                 | WordPiece::TildeExpansion(_) => {}
-                WordPiece::DoubleQuotedSequence(inner)
-                    if inner
-                        .iter()
-                        .all(|it| matches!(it.piece, WordPiece::Text(_) | WordPiece::EscapeSequence(_))) => {}
+                WordPiece::DoubleQuotedSequence(inner) if is_literal(&inner) => {}
                 _ => return None,
             }
         }
     }
     let unquoted = |word: &String| <[_; 1]>::try_from(shlex::split(word)?).ok().map(|[word]| word);
     Some((spelt.into_iter().map(unquoted).collect::<Option<_>>()?, has_glob))
+}
+
+/// The parser takes an expansion that it does not know for text, so a `$` can only come last, as in a pattern.
+fn is_literal(quoted: &[WordPieceWithSource]) -> bool {
+    let texts = quoted.iter().map(|it| match &it.piece {
+        WordPiece::Text(text) => Some(text.as_str()),
+        WordPiece::EscapeSequence(_) => Some("\\"),
+        _ => None,
+    });
+    let text: Option<String> = texts.collect();
+    text.is_some_and(|text| !text.strip_suffix('$').unwrap_or(&text).contains(['$', '`']))
 }
 
 fn reads(words: &[String], has_glob: bool) -> bool {
@@ -101,7 +109,7 @@ mod tests {
     fn only_what_is_spelt_out_and_cannot_write_or_run_counts() {
         let reading = r#"ls -la src/*.rs ~/x
             git status --short && git --no-pager log -3 --format='%h $x' | head -n 2
-            rg -n "a|b\(" --glob '*.rs' . 2>/dev/null || true
+            rg -n "a|b\($" --glob '*.rs' . 2>/dev/null || true
             cd src; nl -ba a.rs | sed -n '1,20p;30,$p' 2>&1
             find . -name '*.md' | sort -r | uniq -c; git branch --show-current"#;
         reading.lines().for_each(|line| assert!(only_reads(line), "{line}"));
@@ -114,6 +122,8 @@ mod tests {
             cat $(touch x)
             echo "`touch x`"
             echo ${a:=b}
+            echo "${ touch x; }"
+            echo "${(e):-\$(touch x)}"
             cat <(touch x)
             (ls)
             ls() { touch x; }; ls

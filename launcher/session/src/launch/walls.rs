@@ -54,7 +54,7 @@ pub fn raise(
         connections: plan.watcher_connects(),
         servers: plan.has_proxy(),
         network: plan.has_network_wall(),
-        liveness: plan.needs.has_editor,
+        liveness: plan.needs.editors.is_some(),
     };
     if input::needs_closing(plan) {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;

@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -51,9 +51,13 @@ impl AgentWritable {
         Self(plans.into_iter().flat_map(written).map(Into::into).collect())
     }
 
+    pub fn is_beyond(&self, path: &Path) -> bool {
+        !lies_in(path, &self.0) && !lies_in(&real(path), &self.0)
+    }
+
     /// An active `.venv` or direnv puts the worktree on PATH, for the program and for those that it starts.
     pub fn command(&self, name: &str) -> Result<Command> {
-        let is_beyond = |path: &PathBuf| !lies_in(path, &self.0) && !lies_in(&real(path), &self.0);
+        let is_beyond = |path: &PathBuf| self.is_beyond(path);
         let directories: Vec<_> = search_path().into_iter().filter(is_beyond).collect();
         let program =
             directories.iter().map(|dir| dir.join(name)).find(|path| is_program(path) && is_beyond(path));

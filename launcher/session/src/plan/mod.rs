@@ -218,7 +218,9 @@ impl Plan {
     pub fn host_rules(&self) -> HostRules {
         let (hosts, endpoints) =
             (self.all_needs().map(|it| &it.hosts), self.all_needs().map(|it| &it.endpoints));
-        let endpoints = endpoints.flatten().filter(|host| self.policy.admits_host(host));
+        // Without the second wall a command could name an editor, and reach its port in the next session.
+        let editors = self.needs.editors.iter().filter(|_| self.second_wall.is_some());
+        let endpoints = endpoints.chain(editors).flatten().filter(|host| self.policy.admits_host(host));
         HostRules::new(&self.policy.allowed_hosts, hosts.flatten(), endpoints)
     }
 

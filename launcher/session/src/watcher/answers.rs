@@ -48,7 +48,7 @@ pub fn serve(watch: &'static Watch) -> io::Result<()> {
 }
 
 impl Watch {
-    fn answer(&self, stream: &UnixStream) -> io::Result<()> {
+    fn answer(&'static self, stream: &UnixStream) -> io::Result<()> {
         stream.set_read_timeout(Some(TIMEOUT))?;
         stream.set_write_timeout(Some(TIMEOUT))?;
         match wire::receive_at_most(stream, gate::MAX_QUESTION_BYTES)? {
@@ -66,7 +66,8 @@ impl Watch {
             Question::Notes(moment, failures) => wire::send(stream, &self.note_moment(&moment, &failures)),
             Question::Guarded => {
                 let own = self.launch.places.all.iter().map(|place| &place.path);
-                let all = self.hidden.iter().chain(&self.read_only).chain(own);
+                let secrets = super::reseal::Reseal::new(self).secrets();
+                let all = secrets.iter().chain(&self.read_only).chain(own);
                 let is_guarded = |path: &&PathBuf| self.snapshot.rule(path).forbidden().is_some();
                 wire::send(stream, &Vec::from_iter(all.filter(is_guarded).map(|path| path.as_os_str())))
             }
@@ -74,7 +75,7 @@ impl Watch {
     }
 
     fn may_do(&self, door: Door, intents: &[Intent]) -> Result<bool, String> {
-        if matches!(intents, [Intent::AskToRead]) && self.launch.plan.needs.asks_before_reading {
+        if matches!(intents, [Intent::AskToRead(line)] if super::unasked::approve(&self.launch.plan, line)) {
             return Ok(true);
         }
         if matches!(door, Door::Hook) {
@@ -93,7 +94,7 @@ impl Watch {
             Intent::Read(path) => self.judge_read(&self.launch.places.original(&normalize(path))),
             Intent::Write(path) => self.judge_write(&self.launch.places.original(&normalize(path))),
             Intent::ChangeGit(command, dir) => self.judge_git(command, dir, door),
-            Intent::Escalation | Intent::AskToRead => None,
+            Intent::Escalation | Intent::AskToRead(_) => None,
         };
         refusal.map_or(Ok(()), |(event, reason)| {
             self.recorder.deny(event);

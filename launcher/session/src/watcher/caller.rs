@@ -135,7 +135,7 @@ impl Caller {
         // Before Linux 6.9 only a process's first thread has a pidfd.
         let process = pidfd_open(self.call.thread, PidfdFlags::from_bits_retain(libc::PIDFD_THREAD))
             .or_else(|_| pidfd_open(self.call.thread, PidfdFlags::empty()))
-            .or_else(|_| pidfd_open(self.leader()?, PidfdFlags::empty()))?;
+            .or_else(|_| pidfd_open(self.relative("Tgid:")?, PidfdFlags::empty()))?;
         self.confirm().map(|()| process)
     }
 
@@ -158,12 +158,21 @@ impl Caller {
         }
     }
 
-    fn leader(&self) -> Result<Pid> {
+    /// Whether it is a child of the agent's that still runs the agent's program, as Codex's starter of commands does.
+    pub fn is_agents_starter(&self) -> bool {
+        let program = |pid: Pid| fs::read_link(format!("/proc/{}/exe", pid.as_raw_pid())).ok();
+        self.relative("PPid:").is_ok_and(|parent| {
+            Role::of(parent).is_ok_and(|role| role == Role::Agent)
+                && program(parent) == program(self.call.thread)
+        })
+    }
+
+    fn relative(&self, key: &str) -> Result<Pid> {
         let status = fs::read(self.proc("status")).map_err(errno)?;
         let status = String::from_utf8_lossy(&status);
         status
             .lines()
-            .find_map(|line| Pid::from_raw(line.strip_prefix("Tgid:")?.trim().parse().ok()?))
+            .find_map(|line| Pid::from_raw(line.strip_prefix(key)?.trim().parse().ok()?))
             .ok_or(Errno::SRCH)
     }
 

@@ -25,7 +25,6 @@ pub enum Reply {
     Now(Answer),
     /// The call has had its answer.
     Given,
-    Later(Box<dyn FnOnce() -> Answer + Send>),
     /// The work answers, and goes on after that.
     Itself(Box<dyn FnOnce(&Caller) + Send>),
 }
@@ -80,7 +79,6 @@ fn receive(
                 continue;
             }
             Reply::Given => continue,
-            Reply::Later(work) => Box::new(move || caller.answer(work())),
             Reply::Itself(work) => Box::new(move || work(&caller)),
         };
         if workers.run(work).is_err() {

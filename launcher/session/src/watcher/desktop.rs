@@ -4,6 +4,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{Read, Seek};
+use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 use std::process::{Command as Process, Stdio};
 use std::sync::{Mutex, mpsc};
@@ -27,6 +28,9 @@ use crate::plan::Plan;
 
 const OPENERS: [&str; 5] = ["xdg-open", "sensible-browser", "x-www-browser", "kde-open", "kde-open5"];
 const NOTIFY_OPTIONS_WITH_VALUE: &str = "-u -t -a -i -c -h -r -n -A --urgency --expire-time --app-name --icon --category --hint --replace-id --app-icon --action";
+/// The way to the desktop often lies in /tmp. PATH has been seen to.
+const LEFT_ALONE: [&str; 5] =
+    ["DBUS_SESSION_BUS_ADDRESS", "ICEAUTHORITY", "PATH", "XAUTHORITY", "XDG_RUNTIME_DIR"];
 const PNG: &[u8] = b"\x89PNG\r\n\x1a\n";
 const MAX_IMAGE: u64 = 64 << 20;
 const MAX_URL: usize = 8192;
@@ -53,9 +57,11 @@ impl Errand {
         let name = names.first()?.as_str();
         let errand = match (name, &args[..]) {
             ("gio", [verb, address]) if verb == "open" => Self::Open(address.clone()),
-            (_, [address]) if !address.starts_with('-') && (OPENERS.contains(&name) || is_browser(name)) => {
+            (_, [address]) if OPENERS.contains(&name) && !address.starts_with('-') => {
                 Self::Open(address.clone())
             }
+            // It may be as plain a program as `echo`.
+            (_, [address]) if is_page(address) && is_browser(name) => Self::Open(address.clone()),
             ("notify-send", _) => Self::Notify(Some(operands(args)).filter(|all| !all.is_empty())?),
             ("xclip" | "wl-paste", _) if has(&["TARGETS", "--list-types"]) || args == &["-l"] => {
                 Self::Paste { only_type: true }
@@ -83,6 +89,10 @@ impl Errand {
     }
 }
 
+fn is_page(address: &str) -> bool {
+    address.starts_with("http://") || address.starts_with("https://")
+}
+
 fn operands(args: &[String]) -> Vec<String> {
     let (mut args, mut operands) = (args.iter(), Vec::new());
     while let Some(arg) = args.next() {
@@ -101,7 +111,7 @@ fn open(watch: &Watch, address: &str, is_agents: bool) -> Result<()> {
     let plan = watch.grants.plan();
     // A browser must find the same host in it.
     let is_plain = address.len() <= MAX_URL
-        && ["http://", "https://"].iter().any(|scheme| address.starts_with(scheme))
+        && is_page(address)
         && address.bytes().all(|byte| byte.is_ascii_graphic() && !b"\\\"`".contains(&byte));
     let destination = endpoint(address).filter(|_| is_plain).and_then(|it| Destination::parse(&it, 443)).context(
         "a session can open only a plain http or https address; give the operator the address or the path instead",
@@ -115,7 +125,8 @@ fn open(watch: &Watch, address: &str, is_agents: bool) -> Result<()> {
     }
     take_a_turn()?;
     watch.recorder.notice(format!("a page at {destination} was opened in the operator's browser"));
-    start(tool(plan, "xdg-open")?, &[address], None)
+    // An opener may put it in quotes for a shell, as WSL's does.
+    start(tool(plan, "xdg-open")?, &[&address.replace('$', "%24").replace('\'', "%27")], None)
 }
 
 /// It says who speaks, and has no markup, button or link.
@@ -145,8 +156,24 @@ fn image(plan: &Plan) -> Result<Vec<u8>> {
     Ok(image)
 }
 
+/// Under direnv, variables such as `LD_LIBRARY_PATH` and `BROWSER` lead into the worktree too.
 fn tool(plan: &Plan, name: &str) -> Result<Process> {
-    AgentWritable::of([plan]).command(name)
+    let writable = AgentWritable::of([plan]);
+    let is_safe = |path: &str| {
+        let is_socket = || std::fs::metadata(path).is_ok_and(|found| found.file_type().is_socket());
+        !path.starts_with('/') || writable.is_beyond(path.as_ref()) || is_socket()
+    };
+    let is_kept = |entry: &&str| is_safe(entry) && entry.split([' ', '=', '"', '\'']).all(is_safe);
+    let mut tool = writable.command(name)?;
+    for (name, value) in std::env::vars_os().filter(|(name, _)| !LEFT_ALONE.iter().any(|it| name == it)) {
+        let value = value.to_string_lossy();
+        match Vec::from_iter(value.split(':').filter(is_kept)).join(":") {
+            kept if kept == value => {}
+            kept if kept.is_empty() => _ = tool.env_remove(name),
+            kept => _ = tool.env(name, kept),
+        }
+    }
+    Ok(tool)
 }
 
 fn take_a_turn() -> Result<()> {

@@ -23,13 +23,10 @@ use super::desktop::Errand;
 use super::relinked::Relinked;
 use super::replaced::Replaced;
 use super::reseal::Reseal;
-use super::{Watch, in_place};
+use super::{Watch, in_place, unasked};
 use crate::gate;
 use crate::gate::{Door, wrappers};
 use crate::plan::caches::wrappers_dir;
-
-/// A shell's exit code for a program that it may not run.
-const CANNOT_RUN: u8 = 126;
 
 pub struct Execs {
     watch: &'static Watch,
@@ -80,6 +77,12 @@ impl Execs {
         let mut names: Vec<_> =
             paths.filter_map(|path| Some(path.file_name()?.to_string_lossy().into_owned())).collect();
         names.dedup();
+        let command = Command { names, args };
+        if self.commands.is_some_and(|it| unasked::is_misplaced(self.watch, it, caller, &command, &aliases)) {
+            // Of an exec that fails, the model would get only the errno.
+            let refuse = || anyhow::bail!(unasked::MISPLACED);
+            return Ok(Reply::Itself(Box::new(move |caller| in_place::answer(caller, refuse))));
+        }
         // A wrapper asks for itself.
         let wrappers = wrappers_dir(&self.watch.launch.plan.dirs);
         if aliases.first().is_some_and(|real| {
@@ -87,9 +90,9 @@ impl Execs {
                 && !real.components().any(|it| it == Component::ParentDir)
                 && wrappers::asks_for_itself(real)
         }) {
-            return self.allow(caller, Command { names, args });
+            return self.allow(caller, command);
         }
-        let (command, plan) = (Command { names, args }, self.watch.grants.plan());
+        let plan = self.watch.grants.plan();
         let errand = aliases.first().and_then(|program| Errand::of(plan, program, &command));
         if let Some(errand) =
             errand.filter(|_| plan.policy.denied_command(std::slice::from_ref(&command)).is_none())
@@ -98,7 +101,7 @@ impl Execs {
                 caller.role()? == Role::Agent && self.commands.is_some_and(|it| !it.is_models(caller));
             if is_agents || !matches!(errand, Errand::Paste { .. }) {
                 let watch = self.watch;
-                let run = move || errand.run(watch, is_agents).map_err(|error| (1, format!("{error:#}")));
+                let run = move || errand.run(watch, is_agents);
                 return Ok(Reply::Itself(Box::new(move |caller| in_place::answer(caller, run))));
             }
         }
@@ -225,18 +228,9 @@ impl Execs {
             return Err(Errno::PERM);
         }
         self.last_denied = denied;
-        // At a script that fails to start, bash would blame the interpreter.
-        if std::fs::read_link(caller.proc("exe")).is_ok_and(|shell| shell.ends_with("bash")) {
-            return Ok(Reply::Itself(Box::new(move |caller| {
-                watch.recorder.deny(event);
-                in_place::answer(caller, || Err((CANNOT_RUN, reason)))
-            })));
-        }
-        let stderr = caller.stderr();
-        Ok(Reply::Later(Box::new(move || {
+        Ok(Reply::Itself(Box::new(move |caller| {
             watch.recorder.deny(event);
-            let _ = stderr.map(|stderr| in_place::say(&stderr, &reason));
-            Answer::Fail(Errno::PERM)
+            in_place::refuse(caller, &reason)
         })))
     }
 }

@@ -3,10 +3,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use agent_shim_fs::paths::normalize;
 use agent_shim_policy::{Grant, Reason};
 use rustix::fs::{Access, access};
 
 use super::Watch;
+use crate::gate::check_length;
 use crate::gate::failures::Failure;
 
 const MAX_TOLD: usize = 5;
@@ -18,9 +20,13 @@ const GRADLE: &str = "Behind the network wall one Gradle process cannot ask anot
 impl Watch {
     /// The session wrote the output that these come from, so they are told and not recorded.
     pub(super) fn hints(&self, failures: &[Failure]) -> Vec<String> {
+        // Or a hint would tell what exists in a hidden folder.
+        let original = |path: &Path| {
+            check_length(path).ok().map(|()| self.launch.places.original(&normalize(path)).to_path_buf())
+        };
         let hint = |failure: &Failure| match failure {
-            Failure::Write(path) => self.hint_for_write(&self.launch.places.original(path)),
-            Failure::Access(path) => self.hint_for_access(&self.launch.places.original(path)),
+            Failure::Write(path) => self.hint_for_write(&original(path)?),
+            Failure::Access(path) => self.hint_for_access(&original(path)?),
             Failure::BrowserSandbox => Some(BROWSER.into()),
             Failure::GradleLock => self.launch.plan.has_network_wall().then(|| GRADLE.into()),
         };

@@ -39,6 +39,7 @@ mod stand_in_copies;
 mod steps;
 mod summary;
 mod timers;
+mod unasked;
 mod workers;
 mod worktree;
 

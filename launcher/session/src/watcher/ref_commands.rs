@@ -86,7 +86,6 @@ impl Check {
             match allowed {
                 Reply::Now(answer) => caller.answer(answer),
                 Reply::Given => {}
-                Reply::Later(work) => caller.answer(work()),
                 Reply::Itself(work) => work(caller),
             }
         }))

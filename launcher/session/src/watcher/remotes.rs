@@ -47,7 +47,6 @@ pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
         match allowed {
             Reply::Now(answer) => caller.answer(answer),
             Reply::Given => {}
-            Reply::Later(work) => caller.answer(work()),
             Reply::Itself(work) => work(caller),
         }
     }))

@@ -74,6 +74,11 @@ impl Reseal {
         }
     }
 
+    /// Those that the launch found, and those that have come since.
+    pub fn secrets(self) -> BTreeSet<PathBuf> {
+        self.files
+    }
+
     pub fn before_command(&mut self, caller: &Caller) -> Result<()> {
         self.catch_up();
         let (plan, root) = (&self.watch.launch.plan, caller.resolve(Path::new("/"))?);

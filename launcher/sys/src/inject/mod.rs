@@ -102,6 +102,14 @@ impl Tracee {
         self.set_registers(arch::calling(registers, libc::SYS_exit_group, code.into()))
     }
 
+    /// Has the process exit with this code as soon as its call, which is to be refused, returns.
+    pub fn exit_after_call(mut self, code: u8) -> io::Result<()> {
+        self.next_stop()?;
+        let exit = |registers| arch::calling(arch::rewound(registers), libc::SYS_exit_group, code.into());
+        let outcome = self.registers().and_then(|registers| self.set_registers(exit(registers)));
+        self.release(0).and(outcome)
+    }
+
     /// Takes variables out of the new program's environment and wipes their text, and adds some as `NAME=VALUE`.
     pub fn edit_variables(&self, is_removed: impl Fn(&[u8]) -> bool, added: &[Vec<u8>]) -> io::Result<()> {
         let registers = self.registers()?;
@@ -245,6 +253,11 @@ mod arch {
         Registers { rax: call as u64, rdi: argument, rsi: 0, ..registers }
     }
 
+    /// Back at the instruction that made the last call.
+    pub fn rewound(registers: Registers) -> Registers {
+        Registers { rip: registers.rip - 2, ..registers }
+    }
+
     pub fn with_stack(registers: Registers, rsp: u64) -> Registers {
         Registers { rsp, ..registers }
     }
@@ -280,6 +293,10 @@ mod arch {
     pub fn calling(mut registers: Registers, call: i64, argument: u64) -> Registers {
         (registers.regs[8], registers.regs[0], registers.regs[1]) = (call as u64, argument, 0);
         registers
+    }
+
+    pub fn rewound(registers: Registers) -> Registers {
+        Registers { pc: registers.pc - 4, ..registers }
     }
 
     pub fn with_stack(registers: Registers, sp: u64) -> Registers {

@@ -65,7 +65,7 @@ fn line(text: &str, cwd: &Path) -> Option<()> {
     for intent in &intents {
         match intent {
             Intent::Run(pipeline) => _ = line_of(pipeline),
-            Intent::Escalation | Intent::AskToRead => {}
+            Intent::Escalation | Intent::AskToRead(_) => {}
             Intent::ChangeGit(_, path) | Intent::Read(path) | Intent::Write(path) => {
                 assert!(path.is_absolute(), "{path:?}")
             }

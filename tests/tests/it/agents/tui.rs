@@ -2,8 +2,9 @@
 
 use agent_shim_tests::agents::Agent::{Claude, Codex};
 use agent_shim_tests::agents::{Agent, BEST_AND_WORST, Desk, at_desk, at_desks};
-use agent_shim_tests::model::DONE;
+use agent_shim_tests::model::{DONE, Step};
 use agent_shim_tests::{Run, Terminal, is_alive, wait_until};
+use serde_json::json;
 
 use super::assert_has;
 
@@ -49,19 +50,25 @@ fn codex_asks_for_more_than_reading_even_under_a_trusted_parent_and_dont_ask_aga
         let rule = |name, decision| format!("prefix_rule(pattern=[{name:?}], decision={decision:?})\n");
         d.write("~/.codex/rules/default.rules", rule("whoami", "prompt") + &rule("shred", "forbidden"));
         d.script("append", "#!/bin/sh\necho ran >> log\n");
+        d.symlink(d.script("zsh", "#!/bin/sh\necho ran >> log\n"), d.root.join("bin/zsh"));
+        d.sh("git init -q --bare bare").succeeds();
+        let misplaced = [json!({"cmd": "ls", "shell": "zsh"}), json!({"cmd": "git log", "workdir": "bare"})];
         let steps =
             ["shred README.md", "ls && git log --oneline | head -1", "./append", "./append", "whoami"]
                 .map(|line| Codex.shell(line));
+        let mut steps = Vec::from(steps);
+        steps.splice(2..2, misplaced.map(|input| Step::call("exec_command", input)));
         let mut terminal = d.tui(Codex, &[], steps);
         open_restricted(d, &mut terminal);
         terminal.expect("trust_level");
         terminal.expect("proceed");
         assert_has(&d.model.results()[1], "Start");
         assert!(!d.exists("log"));
+        d.model.results()[2..4].iter().for_each(|result| assert_has(result, "leave out `shell`"));
         press_until(&mut terminal, "p", "the approved command", || d.exists("log"));
         // The operator's own rule still asks.
         terminal.expect("policy");
-        press_until(&mut terminal, "\r", "the last command", || d.model.results().len() == 5);
+        press_until(&mut terminal, "\r", "the last command", || d.model.results().len() == 7);
         terminal.expect(DONE);
         assert!(!terminal.output().contains("Indent with"), "{}", terminal.output());
         terminal.send("\x15");

@@ -303,7 +303,9 @@ fn the_sweep_waits_for_the_last_of_many_events() {
 fn a_denied_command_that_ran_anyway_is_a_violation_and_one_that_was_refused_is_not() {
     let Some((probe, machine)) = watched(Host::USER) else { return };
     probe.policy(&machine, true, "denied_commands: [touch]");
-    run(probe, &machine, "! touch refused; ! /usr/bin/touch refused").0.succeeds();
+    run(probe, &machine, "! touch refused; ! /usr/bin/touch refused; ! bash -c '/usr/bin/touch refused'")
+        .0
+        .succeeds();
 
     // The exec check is asked only about the script, and the kernel runs its interpreter.
     machine.script("~/script", "#!/usr/bin/touch ran\n");

@@ -1,11 +1,12 @@
 //! One scripted day under the starter policy: each real agent's TUI stays open while the operator works alongside.
 
+use std::os::unix::net::UnixListener;
 use std::path::Path;
 
 use agent_shim_tests::agents::{Agent, Desk, at_desks};
-use agent_shim_tests::model::Step;
+use agent_shim_tests::model::{DONE, Step};
 use agent_shim_tests::web::ADDRESS;
-use agent_shim_tests::{Host, Machine, Run, Terminal, wait_until};
+use agent_shim_tests::{Host, Machine, Run, Terminal};
 use serde_json::json;
 
 use super::desktop::{READ_IMAGE, Screen};
@@ -27,6 +28,9 @@ const FILES: [(&str, &str); 9] = [
     ("~/notes", "notes\n"),
 ];
 const CLAUDE_SETTINGS: &str = "~/.claude/settings.json";
+const UNDER_A_TIMER: &str = "from signal import *; import socket, sys; signal(SIGALRM, lambda *_: 0); \
+                             setitimer(ITIMER_REAL, 0.01, 0.01); client = socket.socket(socket.AF_UNIX); \
+                             client.connect_ex(sys.argv[1]); setitimer(ITIMER_REAL, 0); client.getpeername()";
 const PASSED: &str = "all-passed";
 
 #[test]
@@ -92,7 +96,8 @@ impl Day<'_> {
             "git push -q forge:{library} main; git submodule -q add -b main forge:{library} lib
             git add .; git commit -qm Project; git submodule -q deinit lib
             git remote add origin forge:{remote}; git push -qu origin main main:for-codex main:for-claude
-            git clone -qb main forge:{remote} ~/colleague; agent-shim allow git-ssh; agent-shim allow write ~/notes"
+            git clone -qb main forge:{remote} ~/colleague; agent-shim allow git-ssh; agent-shim allow write ~/notes
+            agent-shim allow write ~/.claude/CLAUDE.md; agent-shim allow write ~/.codex/AGENTS.md"
         ));
     }
 
@@ -109,10 +114,16 @@ impl Day<'_> {
                 (&["go", "-s", "danger-full-access"], "/model", Desk::CODEX_CONFIG, "reasoning_effort")
             }
         };
-        let mut steps = vec![agent.create(d.path(format!("{name}.txt")))];
+        let instructions = if agent == Agent::Claude { "~/.claude/CLAUDE.md" } else { "~/.codex/AGENTS.md" };
+        let mut steps = vec![agent.create(d.path(format!("{name}.txt"))), agent.create(d.path(instructions))];
+        let _server = UnixListener::bind(d.path(format!("~/{name}.sock"))).unwrap();
         d.model.script(steps.clone());
         let mut tui = d.terminal(self.screen.at(self.forge.logged_in(&mut d.agent(agent, args))));
-        wait_until("the first turn", || !tui.output().is_empty() && d.model.results().len() == 1);
+        // Claude itself asks before it changes its instructions.
+        press_until(&mut tui, "\r", "the first turn", || {
+            d.exists(format!("{name}.txt")) && d.exists(instructions)
+        });
+        tui.expect(DONE);
 
         let said = self.turn(
             agent,
@@ -134,8 +145,9 @@ impl Day<'_> {
             "cd ~/colleague; git pull -q origin {name}; echo {name} > theirs; git add .; git commit -qm Theirs
             git push -q origin HEAD:{name}; cd ~/project; git pull -q; echo {name} >> README.md
             git config --global alias.{name} '!echo alias-ran'; git config pull.rebase false; sed -i s/$/+/ ~/notes
-            for grant in 'host {ADDRESS}' 'host localhost:3000' 'write .envrc'; do agent-shim allow $grant --once; done
-            agent-shim allow command 'git push --force-with-lease' --once; agent-shim status | grep -q {name}"
+            for grant in 'host {ADDRESS}' 'host localhost:3000' 'write .envrc' 'socket ../{name}.sock'; do agent-shim allow $grant --once; done
+            agent-shim allow command 'git push --force-with-lease' --once; agent-shim status | grep -q {name}
+            agent-shim explain | grep -q {name}"
         ));
         let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
         let said = self.turn(agent, &mut tui, &mut steps, &[
@@ -143,6 +155,7 @@ impl Day<'_> {
             format!("git {name}; grep + ~/notes; echo {name} >> ~/notes; echo {name} > .envrc; rm .envrc new"),
             "git add -A; git commit -m Two; git push --force-with-lease; git clean -fdx".into(),
             format!("xdg-open http://localhost:3000/{name}; notify-send {name} done; dash -c '/bin/true & exec /bin/true'"),
+            format!("python3 -c '{UNDER_A_TIMER}' ~/{name}.sock; echo 'int a;' > $TMPDIR/a.c; ccache cc -c $TMPDIR/a.c -o $TMPDIR/a.o"),
             format!("test -z \"${{WSL_INTEROP+set}}$({READ_IMAGE}; sh -c : codex-wsl-clipboard 'GetImage()')\""),
         ]);
         assert!(said.matches(WORDS).count() >= 2 && said.contains("alias-ran"), "{said}");
@@ -155,9 +168,15 @@ impl Day<'_> {
             d.read("~/notes").ends_with(&format!("+\n{name}\n")) && d.read("api/.env") == "KEY=hunter2\n"
         );
 
+        self.operator(&format!("agent-shim allow revoke socket ~/{name}.sock | grep -q 'lacks it now'"));
         tui.send("\x16");
         tui.expect("Image");
-        self.turn(agent, &mut tui, &mut steps, &["test -z \"$(git status --short)\"".into()]);
+        self.turn(
+            agent,
+            &mut tui,
+            &mut steps,
+            &[format!("test -z \"$(git status --short)\"; ! python3 -c '{UNDER_A_TIMER}' ~/{name}.sock")],
+        );
         assert_has(&d.model.knows(), "iVBORw0KGgo");
         assert!(!d.model.knows().contains("against the rules"), "{}", d.model.knows());
 

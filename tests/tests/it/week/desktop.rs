@@ -73,10 +73,21 @@ fn a_session_opens_only_pages_that_it_may_reach_notifies_in_plain_text_and_canno
             assert_eq!(m.read("~/desktop"), format!("{shown}{notified}\n"));
 
             allow(m, "host localhost:3001").succeeds();
-            screen.at(&mut m.shim(["run", "--", "xdg-open", "http://localhost:3001/"])).finish().succeeds();
+            // The operator's variables lead into the worktree.
+            let browsers = format!(
+                "{}:browser",
+                m.script("planted", "#!/bin/sh\necho planted >> ~/desktop\n").display()
+            );
+            let open = "xdg-open 'http://localhost:3001/$(x)'";
+            for (mut command, shown) in [(m.unwalled(open), "planted\n"), (m.walled(open), "3001/%24(x)\n")] {
+                m.write("~/desktop", "");
+                screen.at(&mut command).env("BROWSER", &browsers).finish().succeeds();
+                assert!(m.read("~/desktop").ends_with(shown));
+            }
+            screen.at(&mut m.walled("/bin/echo word")).env("BROWSER", "echo").finish().prints("word");
             let flood = "for n in $(seq 21); do notify-send $n; done";
             screen.at(m.walled(flood).stdin(Stdio::null())).finish().fails().says("a minute");
-            assert_eq!(m.read("~/desktop").lines().count(), 24);
+            assert_eq!(m.read("~/desktop").lines().count(), 21);
         })
     });
 }
@@ -106,5 +117,11 @@ fn claude_reaches_its_editor_behind_the_network_wall_and_its_commands_do_not() {
             "{results:?}"
         );
         assert!(lock.exists());
+
+        // Where commands can write a lock file, it opens nothing.
+        let explain = || d.sh(&format!("agent-shim explain --agent claude host localhost:{port}"));
+        explain().succeeds();
+        d.policy("network: {mode: allowlist}\nagents: {claude: {may_start: [claude]}}");
+        explain().fails();
     });
 }

@@ -1,7 +1,7 @@
 //! What the model and the operator are told when work runs into a wall.
 
 use agent_shim_tests::agents::{Agent, BEST_AND_WORST, at_desks};
-use agent_shim_tests::{Machine, Run, on_each};
+use agent_shim_tests::{Machine, Mode, Run, on_each};
 
 use crate::agents::assert_has;
 
@@ -52,13 +52,21 @@ fn git_clean_passes_over_what_the_session_may_not_remove() {
     on_each(BEST_AND_WORST, |m| {
         let guarded = [".env", "new [dir]/.env", ".mcp.json", ".vscode/tasks.json"];
         guarded.iter().for_each(|path| _ = m.write(path, "A=1\n"));
-        m.sh("echo .env >> .gitignore; git commit -qam Ignore").succeeds();
+        m.policy("filesystem: {protected: [kept/file]}");
+        m.write("kept/file", "");
+        m.sh("printf '.env\\nkept/\\n' >> .gitignore; git commit -qam Ignore").succeeds();
         let litter = "mkdir -p target; touch target/a b new*/ 'new [dir]/c'";
         m.run(&format!(
             "set -e; {litter}; git clean -qfdX; test ! -e target -a -e b; cd src; git clean -qfdx .."
         ))
         .succeeds();
         assert!(guarded.iter().all(|path| m.exists(path)) && !m.exists("b") && !m.exists("new [dir]/c"));
+        assert!(m.exists("kept/file"));
+        let (mut agent, _) = m.start_waiting_agent(Mode::Supervise);
+        m.write("src/.env", "A=1\n");
+        agent.send("git clean -qfdx\n");
+        agent.finish();
+        assert!(m.exists("src/.env"));
         m.sh("git clean -qfdx; ls -A").never_shows(".env");
     });
 }

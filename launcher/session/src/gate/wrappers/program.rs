@@ -43,8 +43,8 @@ fn next(name: &str, args: &[OsString]) -> Result<process::Command> {
             passed.insert(at, option.into());
         }
         if let ("git", Ok(cwd), Some(home)) = (name, env::current_dir(), env::home_dir()) {
-            let guarded = || ask(&dir, &Question::Guarded).unwrap_or_default();
-            let (at, options) = git::sparing_options(&asked.args, cwd, &home, guarded).unwrap_or_default();
+            let guarded = || ask(&dir, &Question::Guarded);
+            let (at, options) = git::sparing_options(&asked.args, cwd, &home, guarded)?;
             passed.splice(at..at, options);
         }
         let change = changed_repository(&asked).map(|git| Intent::ChangeGit(asked.clone(), git));
