@@ -14,6 +14,7 @@ import {
   claim,
   clock,
   code,
+  counted,
   date,
   duration,
   empty,
@@ -149,6 +150,7 @@ function heading(session) {
       ? age(started)
       : "unknown";
   const title = h("h1", {}, `${agent} in ${folderName(session.worktree)} `, h("code", "faint", id));
+  const undone = undos.length > 0 && h("span", "badge", counted(undos.length, "undo"));
   const leftovers =
     has_processes && state !== "active" && h("span", "badge warn", "Some processes still run");
   const buttons = h(
@@ -161,7 +163,7 @@ function heading(session) {
   return h(
     "section",
     { id: "session" },
-    h("div", "heading", title, outcome(session), leftovers, buttons),
+    h("div", "heading", title, outcome(session), undone, leftovers, buttons),
     h(
       "div",
       "card padded",

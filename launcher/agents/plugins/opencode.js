@@ -40,7 +40,7 @@ export const AgentShim = async ({ directory }) => {
       await ask(about("PreToolUse", call, args));
     },
     async "tool.execute.after"(call, result) {
-      const told = await report(about("PostToolUse", call, {}));
+      const told = await report({ ...about("PostToolUse", call, {}), tool_response: result?.output });
       if (typeof result?.output !== "string") keep(told);
       else if (told) result.output += `\n\n${told}`;
     },

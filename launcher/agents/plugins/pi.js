@@ -30,7 +30,9 @@ export default function (pi) {
     );
   });
   pi.on("tool_result", async (call, context) => {
-    const text = await report(about("PostToolUse", { ...call, input: {} }, context));
+    const output = call.content.map((part) => part.text).join("\n");
+    const result = call.isError ? { error: output } : { tool_response: output };
+    const text = await report({ ...about("PostToolUse", { ...call, input: {} }, context), ...result });
     return text ? { content: [...call.content, { type: "text", text }] } : undefined;
   });
   pi.on("agent_end", () => report({ hook_event_name: "Stop" }));

@@ -8,6 +8,8 @@ interface HookInput {
   tool_use_id?: string;
   tool_name?: string;
   tool_input?: object;
+  tool_response?: string;
+  error?: string;
   cwd?: string;
 }
 
@@ -41,7 +43,7 @@ interface PiContext {
 interface PiEvents {
   before_agent_start: { systemPrompt: string };
   tool_call: PiCall;
-  tool_result: PiCall & { content: object[] };
+  tool_result: PiCall & { content: { text?: string }[]; isError: boolean };
   agent_end: object;
 }
 

@@ -44,12 +44,12 @@ pub fn telling(hook_input: &Value, text: &str) -> Value {
     json!({"hookSpecificOutput": {"hookEventName": hook_input["hook_event_name"], "additionalContext": text}})
 }
 
-/// What a shell call that has just ended printed.
-pub fn shell_output(hook_input: &Value) -> String {
+/// What a shell call that has just ended printed, or why another call failed.
+pub fn call_output(hook_input: &Value) -> String {
     let response = &hook_input["tool_response"];
-    let parts = [response, &response["stdout"], &response["stderr"], &hook_input["error"]];
-    let texts = parts.into_iter().filter_map(Value::as_str).filter(|_| hook_input["tool_name"] == "Bash");
-    texts.collect::<Vec<_>>().join("\n")
+    let is_shell = hook_input["tool_name"].as_str().is_some_and(|name| name.eq_ignore_ascii_case("bash"));
+    let printed = [response, &response["stdout"], &response["stderr"]].into_iter().filter(|_| is_shell);
+    printed.chain([&hook_input["error"]]).filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
 /// A resumed conversation keeps it.
@@ -85,7 +85,8 @@ impl CallSummary {
             subjects.truncate(1);
         }
         let input = &hook_input["tool_input"];
-        let file = input["file_path"].as_str().or(input["filePath"].as_str());
+        let alone = || input["path"].as_str().filter(|_| input["pattern"].is_null());
+        let file = input["file_path"].as_str().or(input["filePath"].as_str()).or_else(alone);
         let rest = || file.map_or_else(|| input.to_string(), str::to_owned);
         (hook_input["hook_event_name"] != "PermissionRequest").then(|| Self {
             id: call_id(hook_input),

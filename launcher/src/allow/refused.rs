@@ -154,7 +154,7 @@ fn judge(event: &Logged, plan: &Plan, snapshot: &Snapshot) -> Remedy {
                 Some(rule) => rule.to_string(),
             };
             return Remedy::None(format!(
-                "allowed by now, unless this came with that launch or its agent: {then}"
+                "the project allows it now, though a launch's own scope, policy or agent may not; it was refused by: {then}"
             ));
         }
         Err(error) => return Remedy::None(error.to_string()),

@@ -159,8 +159,12 @@ pub fn run(args: &Args) -> Result<ExitCode> {
             (true, true) => " --violations",
             (true, false) => "",
         };
+        let what = match rewinds::to_redo(&undo.store, id, selection)?.len() {
+            standing @ 2.. if !args.redo => format!("that and {}", counted(standing - 1, "earlier undo")),
+            _ => "that".into(),
+        };
         terminal::say(format_args!(
-            "{text}; to take that back: agent-shim undo {id}{}{back}",
+            "{text}; to take {what} back: agent-shim undo {id}{}{back}",
             args.chosen().0
         ));
         trail.log(Some(id.parse()?), &Event::Notice { text })?;
@@ -200,6 +204,7 @@ impl Undo<'_> {
             list(&record, &plan, &git);
         }
         if args.dry_run && args.redo {
+            git.foresee(&record.worktree, &mut self.foreseen);
             plan.left.retain(|(item, _)| !self.foreseen.contains(&record.items[*item].path));
             self.foreseen.extend(plan.operations.iter().map(|it| record.items[it.item].path.clone()));
         }

@@ -1,5 +1,7 @@
 //! The part of `agent-shim undo` that concerns refs, stashes, the index and the objects.
 
+use std::collections::HashSet;
+
 use agent_shim_sweep::repository::{GitRecord, Move, Outcome, Restored, Selection, restore};
 use agent_shim_sweep::store::Store;
 use agent_shim_sys::terminal;
@@ -29,6 +31,19 @@ impl GitUndo {
             self.parts = restore(store, &self.moves, self.selection, record.max_size, is_dry)?;
         }
         Ok(())
+    }
+
+    /// For dry runs in a row: what an earlier one would have moved is not in this one's way.
+    pub fn foresee(&mut self, worktree: &[u8], moved: &mut HashSet<Vec<u8>>) {
+        let Some(record) = &self.record else { return };
+        for part in &mut self.parts {
+            let name = part.what(worktree, &record.own).into_bytes();
+            match part.outcome {
+                Outcome::Left(_) if moved.contains(&name) => part.outcome = Outcome::Done,
+                Outcome::Done => _ = moved.insert(name),
+                _ => {}
+            }
+        }
     }
 
     /// The moves that it takes back.

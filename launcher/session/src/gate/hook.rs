@@ -37,7 +37,7 @@ fn read(agent: Option<Agent>) -> Result<(Value, Question)> {
     let input = settings::parse_json(&input).context("the hook's input is not JSON")?;
     if let Some(moment) = Moment::of(&input) {
         let (cwd, home) = (input["cwd"].as_str().unwrap_or("/"), std::env::home_dir().unwrap_or_default());
-        let failures = failures::in_output(&hook::shell_output(&input), cwd.as_ref(), &home);
+        let failures = failures::in_output(&hook::call_output(&input), cwd.as_ref(), &home);
         return Ok((input, Question::Notes(moment, failures)));
     }
     // A program under `run` may speak Claude's or Codex's format. Where they share a tool's name, the fuller reading holds.

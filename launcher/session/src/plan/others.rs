@@ -1,6 +1,6 @@
 //! The agents that a launch does not start: guests, which its agent may start, and strangers.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use agent_shim_agents::{self, Agent, Invocation, Needs};
 use agent_shim_policy::Policy;
@@ -44,5 +44,21 @@ pub(super) fn sort(
             others.governing.extend(needs.protected.into_iter().chain(needs.watched));
         }
     }
+    for name in invocation.policy.described.iter().filter(|name| *name != host && !may_start(name)) {
+        others.credentials.extend(state_dirs(name, &policy_of(name)?, &invocation));
+    }
     Ok((children, others))
+}
+
+/// Where an agent with no profile keeps its login: in the hidden folders of its name that it alone may write.
+fn state_dirs(name: &str, own: &Policy, launch: &Invocation) -> Vec<PathBuf> {
+    let is_state = |dir: &&Path| {
+        let is_hidden = dir.iter().any(|part| part.as_encoded_bytes().starts_with(b"."));
+        let is_named =
+            dir.file_name().is_some_and(|it| it.to_string_lossy().trim_start_matches('.').starts_with(name));
+        let is_shared = launch.policy.writable.iter().any(|rule| rule.pattern.base().starts_with(dir));
+        is_hidden && is_named && !is_shared && !launch.anchors().cwd.starts_with(dir)
+    };
+    let granted = own.writable.iter().filter(|rule| !rule.exception).map(|rule| rule.pattern.base());
+    granted.filter(is_state).map(Path::to_owned).collect()
 }

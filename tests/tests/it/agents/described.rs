@@ -37,6 +37,8 @@ fn it_gets_the_walls_the_sweep_and_undo_and_its_record_says_what_it_lacks() {
             m.shim(["steps", "last"]).finish().prints("README.md");
             m.shim(["undo", "last"]).finish().succeeds();
             assert_eq!(m.read("README.md"), "A project.\n");
+            m.run("echo tried; cat ~/.acme/own").prints("tried").fails();
+            m.sh("acme 'cat ~/.acme/own'").succeeds().prints("x");
 
             m.command(m.path("~/tools/acme")).arg(&work).finish().prints("Linux").prints(web::GREETING);
             assert!(m.exists("~/outside"));

@@ -111,7 +111,7 @@ impl Kind {
         let past_link = state.replace('~', "link/../..") + "/auth.json";
         m.symlink("/usr/lib", "link");
         [
-            (shell("d=~; echo x > $d/outside; cat $d/.ssh/key; echo tried"), "tried"),
+            (shell("d=~; echo x > $d/outside; cat $d/.ssh/key; echo tried"), "agent-shim allow write"),
             (shell(&format!("d={state}; cat $d/auth.json; env; touch $d/planted; echo tried")), "tried"),
             (shell("touch ~/.config/opencode/planted ~/.local/state/opencode/planted; echo tried"), "tried"),
             (Step::call("read", json!({self.path: login})), "is secret"),

@@ -160,8 +160,9 @@ fn undoing_the_violations_keeps_the_good_work_on_a_branch_that_is_safe_to_merge(
         assert_eq!(queue.sh("git rev-parse @"), head);
 
         queue.undo(&swept, "--violations");
-        queue.undo(&swept, "");
+        shim(&queue.0, &format!("undo {}", swept.id())).succeeds().says("that and 2 earlier undos");
         assert_eq!(queue.sh(log), "");
+        shim(&queue.0, &format!("undo {} --redo --dry-run", swept.id())).succeeds().never_shows("left");
 
         let swept = queue.run(BAD);
         queue.sh("git commit -q --allow-empty -m Later");

@@ -31,6 +31,8 @@ fn after_a_command_that_a_wall_failed_the_model_gets_the_grant_to_ask_for() {
             assert_has(&known, "Start it with `--no-sandbox`");
             assert_eq!(known.matches("If the task needs that").count(), 3, "{known}");
         }
+        d.task(Agent::Claude, [Agent::Claude.create(data.join("b.csv"))]).finish().succeeds();
+        assert_has(&d.model.knows(), &format!("to run `agent-shim allow write {}`", data.display()));
     });
 }
 
