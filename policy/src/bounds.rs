@@ -1,7 +1,7 @@
 //! `grantable`: how far the machine's policy lets a user's policy and grants widen a session.
 
 use crate::command::wild;
-use crate::{Credential, Effect, HostPattern, PathPattern, Rules};
+use crate::{Credential, Effect, Grant, HostPattern, PathPattern, Rules};
 
 /// `None` is no bound.
 #[derive(Debug, Clone, Default)]
@@ -13,9 +13,24 @@ pub struct Bounds {
     pub(crate) commands: Option<Rules<String>>,
     pub(crate) variables: Option<Rules<String>>,
     pub(crate) tokens: Option<Rules<String>>,
+    /// Whether the machine rules out `mode: open`.
+    pub pins_allowlist: bool,
+    /// The end of a refusal that only the administrator can lift.
+    pub whom_to_ask: String,
 }
 
 impl Bounds {
+    /// Whether a refusal must not recommend this grant, since it would have no effect.
+    pub fn forbid(&self, grant: &Grant) -> bool {
+        let on_path = |bound, path: &std::path::Path| admits_path(bound, &PathPattern::at(path, None));
+        !match grant {
+            Grant::Host { name } => admits_host(&self.hosts, name),
+            Grant::Read { path } => on_path(&self.read, path.as_ref()),
+            Grant::Write { path } => on_path(&self.write, path.as_ref()),
+            _ => true,
+        }
+    }
+
     /// That on a list of paths, or on an agent's own setting.
     pub(crate) fn on_paths(&self, key: &str) -> &Option<Rules<PathPattern>> {
         match key {

@@ -56,3 +56,4 @@ pub const MACHINE_FILE: &str = "/etc/agent-shim/AGENT_POLICY.yaml";
 pub const GRANTS_FILE: &str = "AGENT_GRANTS.yaml";
 /// The name of the scope manifest at a worktree's root.
 pub const SCOPE_FILE: &str = "AGENT_SCOPE.yaml";
+pub use bounds::Bounds;

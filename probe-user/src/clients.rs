@@ -31,10 +31,8 @@ impl Caller {
     fn of(stream: &UnixStream, operators: &str) -> Result<Self> {
         let peer = stream.peer_cred()?;
         let is_operator = peer.uid() == 0
-            || match uzers::get_group_by_name(operators) {
-                Some(group) => {
-                    peer.gid() == group.gid() || crate::sys::peer_groups(stream)?.contains(&group.gid())
-                }
+            || match agent_shim_sys::accounts::group_id(operators) {
+                Some(group) => peer.gid() == group || crate::sys::peer_groups(stream)?.contains(&group),
                 None => false,
             };
         Ok(Self { process: Process(peer.pid().unwrap_or(0) as u32), uid: peer.uid(), is_operator })

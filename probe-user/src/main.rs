@@ -38,6 +38,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    if cfg!(all(target_env = "gnu", target_feature = "crt-static")) {
+        agent_shim_sys::runtime::keep_name_lookups_built_in();
+    }
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     // The journal adds times of its own.
     if std::io::stderr().is_terminal() {
@@ -67,6 +70,5 @@ fn now() -> i64 {
 }
 
 fn user_name(uid: u32) -> String {
-    uzers::get_user_by_uid(uid)
-        .map_or_else(|| uid.to_string(), |user| user.name().to_string_lossy().into_owned())
+    agent_shim_sys::accounts::user(uid).map_or_else(|| uid.to_string(), |user| user.name)
 }

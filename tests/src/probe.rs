@@ -105,6 +105,10 @@ impl Probe {
         fs::read_dir(format!("/proc/{}/fd", self.pid.unwrap())).unwrap().count()
     }
 
+    pub fn mappings(&self) -> String {
+        fs::read_to_string(format!("/proc/{}/maps", self.pid.unwrap())).unwrap()
+    }
+
     /// What would go to the journal.
     pub fn log(&self) -> String {
         fs::read_to_string(self.folder.join("log")).unwrap_or_default()

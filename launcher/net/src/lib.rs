@@ -20,3 +20,4 @@ pub use log::Reporter;
 pub use network::{Connect, Network, may_reach};
 pub use port::Port;
 pub use refusal::Refusal;
+pub use refusal::Remedies;

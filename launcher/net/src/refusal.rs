@@ -2,7 +2,14 @@
 
 use std::fmt;
 
-use agent_shim_policy::{AddressKind, Destination, Grant, HostRefusal, LOCALHOST};
+use agent_shim_policy::{AddressKind, Bounds, Destination, Grant, HostRefusal, LOCALHOST};
+
+/// What decides the way forward.
+#[derive(Clone, Default)]
+pub struct Remedies {
+    pub policy_file: std::path::PathBuf,
+    pub bounds: Bounds,
+}
 
 pub struct Refusal {
     pub destination: Destination,
@@ -13,10 +20,14 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub fn new(policy_file: &std::path::Path, destination: &Destination, why: HostRefusal) -> Self {
+    pub fn new(
+        Remedies { policy_file, bounds }: &Remedies,
+        destination: &Destination,
+        why: HostRefusal,
+    ) -> Self {
         let (reason, missing) = match why {
             HostRefusal::Excepted(origin) => {
-                let remedy = if origin.is_machine() { "ask the administrator" } else { "remove that entry" };
+                let remedy = if origin.is_machine() { &bounds.whom_to_ask } else { "remove that entry" };
                 let rule = format!("{origin} takes it out; {remedy}");
                 return Self { destination: destination.clone(), rule, allow: None };
             }
@@ -30,7 +41,13 @@ impl Refusal {
             Some([address, ..]) if LOCALHOST.contains(address) => format!("localhost:{}", missing.port),
             _ => missing.to_string(),
         };
-        let command = Grant::Host { name: entry.clone() }.command();
+        let grant = Grant::Host { name: entry.clone() };
+        if bounds.forbid(&grant) {
+            let rule =
+                format!("{reason}, and this machine does not let users add it; {}", bounds.whom_to_ask);
+            return Self { destination: destination.clone(), rule, allow: None };
+        }
+        let command = grant.command();
         let rule = format!(
             "{reason}; the operator can run `{command}`, \
              or add `network: {{allow: [\"{entry}\"]}}` to {}",
@@ -40,12 +57,13 @@ impl Refusal {
     }
 
     /// No entry allows a direct connection to another host.
-    pub fn direct(policy_file: &std::path::Path, destination: Destination) -> Self {
-        let rule = format!(
-            "the program ignored the proxy; have it use $HTTPS_PROXY with a host in network.allow, \
-             or set `network: {{mode: open}}` in {}",
-            policy_file.display()
+    pub fn direct(Remedies { policy_file, bounds }: &Remedies, destination: Destination) -> Self {
+        let mut rule = String::from(
+            "the program ignored the proxy; have it use $HTTPS_PROXY with a host in network.allow",
         );
+        if !bounds.pins_allowlist {
+            rule += &format!(", or set `network: {{mode: open}}` in {}", policy_file.display());
+        }
         Self { destination, rule, allow: None }
     }
 }

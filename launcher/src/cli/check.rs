@@ -1,5 +1,6 @@
 //! `agent-shim check`.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use agent_shim_fs::dirs::Dirs;
@@ -9,7 +10,7 @@ use agent_shim_policy::{Document, Error, Layers, MACHINE_FILE, MachinePolicy, PO
 use agent_shim_session::plan;
 use agent_shim_session::plan::{Options, RUN, policy_file, with_context};
 use agent_shim_sys::terminal;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::output::print;
 
@@ -40,8 +41,18 @@ pub fn run(file: Option<PathBuf>) -> Result<()> {
     let is_installed = path == links::real(MACHINE_FILE.as_ref());
     if is_installed || MachinePolicy::is_meant_by(&document.text) {
         is_installed.then(MachinePolicy::read).transpose()?;
-        let merged = MachinePolicy::parse(document.text).and_then(|it| plan::machine_alone(it, &dirs, RUN));
-        merged.map_err(|error| Error { file: document.name.clone(), ..error })?;
+        for (path, (bit, remedy)) in path.ancestors().zip([(0o4, "a+r"), (0o1, "a+x")]) {
+            ensure!(
+                !is_installed || path.metadata()?.mode() & bit != 0,
+                "users cannot read {MACHINE_FILE}, so their launches are refused; run `chmod {remedy} {}`",
+                path.display()
+            );
+        }
+        let named = |error| Error { file: document.name.clone(), ..error };
+        let machine = MachinePolicy::parse(document.text.clone()).map_err(named)?;
+        let warnings = crate::export::check_machines(&machine.export).context(document.name.clone())?;
+        plan::machine_alone(machine, &dirs, RUN).map_err(named)?;
+        warnings.iter().for_each(terminal::say);
         return Ok(print(format_args!("{}: a valid policy for a machine", document.name))?);
     }
     let is_worktrees = path == repo.worktree.join(POLICY_FILE) && path != links::real(&policy_file(&dirs));

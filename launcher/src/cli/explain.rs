@@ -144,7 +144,7 @@ fn may_reach(plan: &Plan, destination: &Destination) -> Decision {
     if !plan.has_network_wall() {
         return Ok("network.mode is open".into());
     }
-    agent_shim_net::may_reach(&plan.host_rules(), &plan.policy_file, destination).map_err(|it| it.to_string())
+    agent_shim_net::may_reach(&plan.host_rules(), &plan.remedies(), destination).map_err(|it| it.to_string())
 }
 
 fn may_inherit(plan: &Plan, name: &str) -> Decision {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 pub const FILE: &str = "export.yaml";
+const KEYS_FILE: &str = "/etc/agent-shim/export.env";
 const MAX_BYTES: u64 = 64 << 10;
 const EXAMPLE: &str = "`otlp: {url: https://collector.example.com/v1/logs}` or `webhook: {url: https://…}`";
 
@@ -59,15 +60,44 @@ impl Config {
     }
 }
 
+/// Fails on a receiver that cannot work, and returns a warning for each key that looks misplaced.
+pub fn check_machines(Exports { otlp, webhook }: &Exports) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (receiver, keys) in [("otlp", otlp), ("webhook", webhook)] {
+        let Some(keys) = keys else { continue };
+        if !keys.url.contains("${") {
+            Target::new(keys.clone(), "/").context(receiver)?;
+        }
+        for (name, value) in keys.headers.iter().filter(|(_, value)| !value.contains("${")) {
+            if value.contains('$') || name.eq_ignore_ascii_case("authorization") {
+                warnings.push(format!(
+                    "{receiver}: `{name}` is sent as written, and every user can read it; \
+                     write `${{NAME}}` for a key, and set it in {KEYS_FILE}"
+                ));
+            }
+        }
+    }
+    Ok(warnings)
+}
+
+/// systemd puts the file's variables in the environment; cron and a shell do not.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().or_else(|| {
+        let text = std::fs::read_to_string(KEYS_FILE).ok()?;
+        let (_, value) = text.lines().filter_map(|it| it.split_once('=')).rfind(|it| it.0.trim() == name)?;
+        let unquoted = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+        Some(unquoted('"').or_else(|| unquoted('\'')).unwrap_or(value.trim()).into())
+    })
+}
+
 /// Replaces each `${NAME}` with that variable.
 fn expand(text: &mut String) -> Result<()> {
     let (mut expanded, mut rest) = (String::new(), text.as_str());
     while let Some((before, (name, after))) =
         rest.split_once("${").and_then(|(it, rest)| Some((it, rest.split_once('}')?)))
     {
-        let missing =
-            || format!("`${{{name}}}` has no value; write `{name}=…` in /etc/agent-shim/export.env");
-        expanded.extend([before, &std::env::var(name).ok().with_context(missing)?]);
+        let missing = || format!("`${{{name}}}` has no value; write `{name}=…` in {KEYS_FILE}");
+        expanded.extend([before, &variable(name).with_context(missing)?]);
         rest = after;
     }
     *text = expanded + rest;

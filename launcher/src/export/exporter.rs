@@ -99,8 +99,7 @@ impl Exporter {
             while self.advance(feed)? {}
             Ok(())
         };
-        let outcomes: Vec<Result<()>> = feeds.iter().map(whole).collect();
-        outcomes.into_iter().collect::<Result<()>>()?;
+        all(feeds.iter().map(whole))?;
         ensure!(
             self.rejected == 0,
             "{}: {} did not arrive",
@@ -195,6 +194,15 @@ impl Exporter {
         }
         Ok((count, shorten(format!("{status} {}", body["message"].as_str().unwrap_or_default()).trim())))
     }
+}
+
+/// Goes through every outcome, says each failure but the last, and returns that.
+pub fn all(outcomes: impl Iterator<Item = Result<()>>) -> Result<()> {
+    let last = outcomes.filter_map(Result::err).reduce(|earlier, next| {
+        say(format_args!("{earlier:#}"));
+        next
+    });
+    last.map_or(Ok(()), Err)
 }
 
 fn events(count: u64) -> String {

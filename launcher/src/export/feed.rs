@@ -40,6 +40,8 @@ pub struct Batch {
     pub stretch: Stretch,
     /// Whether the trail has lost or changed what was sent.
     pub is_broken: bool,
+    /// The number of the trail's last event.
+    pub newest: i64,
 }
 
 /// The time of change and the size of each of a trail's files.
@@ -74,7 +76,7 @@ impl Feed {
 
 impl Query {
     /// The point after which events have yet to be sent, and whether the trail is broken.
-    pub fn start(&self, trail: &Trail) -> Result<(Head, bool)> {
+    fn start(&self, trail: &Trail) -> Result<(Head, bool)> {
         let is_broken = match &self.sent {
             Some(sent) if sent.hash.is_empty() => return Ok((trail.head_at(sent.seq)?, false)),
             Some(sent)
@@ -90,7 +92,7 @@ impl Query {
     pub fn answer(&self) -> Result<Batch> {
         if !self.state.join("trail.db").try_exists()? {
             let end = self.sent.clone().unwrap_or_default();
-            return Ok(Batch { stretch: Stretch { end, ..Stretch::default() }, is_broken: false });
+            return Ok(Batch { stretch: Stretch { end, ..Stretch::default() }, ..Batch::default() });
         }
         let trail = Trail::open(&self.state)?;
         trail.read(|| {
@@ -105,7 +107,7 @@ impl Query {
                     .edits
                     .insert(0, "events that were sent are no longer in the trail as they were".into());
             }
-            Ok(Batch { stretch, is_broken })
+            Ok(Batch { stretch, is_broken, newest: trail.newest_event()? })
         })
     }
 }

@@ -1,11 +1,12 @@
-//! What `status`, `doctor` and `verify` say of the exports of this user's trail.
+//! What `status`, `doctor` and `verify` say of the exports of this user's trail, and to root of everyone's.
 
 use std::path::Path;
 
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_policy::{MACHINE_FILE, MachinePolicy};
 use agent_shim_probe_protocol::Head;
-use agent_shim_sys::terminal::counted;
+use agent_shim_session::probe::configured_socket;
+use agent_shim_sys::terminal::{counted, plain};
 use agent_shim_trail::{Cursor, Trail};
 use anyhow::Result;
 use jiff::SignedDuration;
@@ -18,6 +19,8 @@ use super::{FORMATS, Format, machine};
 
 /// An export whose oldest unsent event is older than this is behind.
 const MAX_LAG: SignedDuration = SignedDuration::from_mins(5);
+
+const UP_TO_DATE: &str = "is up to date";
 
 pub struct Health {
     pub text: String,
@@ -58,36 +61,69 @@ pub fn of_exports(trail: &Trail, dirs: &Dirs) -> Vec<Health> {
         .ok()
         .flatten()
         .map(|it| [it.export.otlp.is_some(), it.export.webhook.is_some()]);
+    let is_root = rustix::process::geteuid().is_root();
+    let machines = match is_root && policy.is_some_and(|it| it.contains(&true)) {
+        true => machine::feeds(&configured_socket(dirs)),
+        false => vec![machines.1],
+    };
     let mut lines = Vec::new();
-    for ((whose, feed), receivers, file, remedy) in [
-        (own, own_receivers, file.as_path(), "run `agent-shim export`"),
-        (machines, policy, Path::new(MACHINE_FILE), "see `systemctl status agent-shim-export`"),
+    for (whose, feeds, receivers, file, remedy) in [
+        (own.0, vec![own.1], own_receivers, file.as_path(), "run `agent-shim export`"),
+        (
+            "the machine's",
+            machines,
+            policy,
+            Path::new(MACHINE_FILE),
+            "see `systemctl status agent-shim-export`",
+        ),
     ] {
         for (format, _) in
             FORMATS.iter().zip(receivers.unwrap_or_default()).filter(|(_, is_set_up)| *is_set_up)
         {
-            let Health { text, is_behind } = check(trail, &feed, format, file, remedy)
-                .unwrap_or_else(|error| Health { text: format!("is unknown: {error:#}"), is_behind: true });
-            lines.push(Health { text: format!("{whose} {} export {text}", format.cursor.name()), is_behind });
+            let (name, before) = (format!("{whose} {} export", format.cursor.name()), lines.len());
+            for feed in &feeds {
+                let is_own = feed.owner.is_none() && feed.state == dirs.state;
+                let Health { text, is_behind } =
+                    check(is_own.then_some(trail), feed, format, file, remedy).unwrap_or_else(|error| {
+                        Health { text: format!("is unknown: {error:#}"), is_behind: true }
+                    });
+                let of = match feed.owner {
+                    _ if is_own || !is_root => String::new(),
+                    Some(_) => format!(" for {}", feed.source.user),
+                    None => " of alerts".into(),
+                };
+                if text != UP_TO_DATE {
+                    lines.push(Health { text: plain(format!("{name}{of} {text}")).to_string(), is_behind });
+                }
+            }
+            if lines.len() == before {
+                lines.push(Health { text: format!("{name} {UP_TO_DATE}"), is_behind: false });
+            }
         }
     }
     lines
 }
 
-fn check(trail: &Trail, feed: &Feed, format: &Format, config: &Path, remedy: &str) -> Result<Health> {
+/// `own` is the trail, if this is its user's own export.
+fn check(own: Option<&Trail>, feed: &Feed, format: &Format, config: &Path, remedy: &str) -> Result<Health> {
+    if feed.owner.is_none() && !feed.state.exists() {
+        return Ok(Health { text: format!("has never run; {remedy}"), is_behind: true });
+    }
     let mut progress = Progress::read(&feed.progress_file(format.cursor))?;
-    if feed.owner.is_none() && progress.sent.is_none() {
+    if let (Some(trail), None) = (own, &progress.sent) {
         progress.sent = trail.position(format.cursor)?.map(|seq| Head { seq, ..Head::default() });
     }
-    let (start, _) = progress.query(feed, format.first(config), 1).start(trail)?;
-    let oldest = trail.events_after(start.seq, None, 1)?.pop();
+    let query = progress.query(feed, format.first(config), 1);
+    let is_mine = feed.owner.is_some_and(|owner| owner.uid == rustix::process::geteuid().as_raw());
+    let mut batch = if is_mine { query.answer() } else { feed.read(&query) }?;
+    let oldest = batch.stretch.events.pop();
     let is_late = oldest.as_ref().is_some_and(|it| agent_shim_trail::now().duration_since(it.time) > MAX_LAG);
     let is_behind = is_late || progress.failure.is_some();
     let mut text = match oldest {
-        None if !is_behind => "is up to date".into(),
+        None if !is_behind => UP_TO_DATE.into(),
         None => "is stuck".into(),
         Some(oldest) => {
-            let count = counted((trail.newest_event()? - oldest.seq + 1) as usize, "event");
+            let count = counted(batch.newest.saturating_sub(oldest.seq).saturating_add(1) as usize, "event");
             format!("is behind by {count}, since {}", oldest.time.strftime("%F %T UTC"))
         }
     };

@@ -23,6 +23,7 @@ use agent_shim_session::probe::configured_socket;
 use agent_shim_trail::{Cursor, Logged, Trail};
 use anyhow::{Context, Result, anyhow, ensure};
 use config::Config;
+pub use config::check_machines;
 use exporter::Exporter;
 use feed::Feed;
 use progress::Progress;
@@ -161,8 +162,6 @@ fn serve(
     std::thread::scope(|scope| {
         let threads: Vec<_> = exporters.into_iter().map(|exporter| scope.spawn(|| work(exporter))).collect();
         let results: Vec<_> = threads.into_iter().map(|thread| thread.join()).collect();
-        results
-            .into_iter()
-            .try_for_each(|result| result.map_err(|_| anyhow!("an export ended unexpectedly"))?)
+        exporter::all(results.into_iter().map(|it| it.map_err(|_| anyhow!("an export ended unexpectedly"))?))
     })
 }

@@ -39,7 +39,8 @@ fn headline(event: &Logged) -> Option<String> {
         "trail-edited" => Some(format!("the trail was edited: {}", text("text"))),
         "limit-reached" => Some(format!("limit in session {session}: {}", text("text"))),
         "unshimmed-agent" => {
-            Some(format!("{} ran unshimmed as {} in {}", text("agent"), text("user"), text("folder")))
+            let fate = if event.detail["stopped"] == true { ", and was stopped" } else { "" };
+            Some(format!("{} ran unshimmed as {} in {}{fate}", text("agent"), text("user"), text("folder")))
         }
         _ => None,
     }

@@ -135,6 +135,8 @@ fn try_walls(dirs: &Dirs, report: &mut Checklist) -> Result<()> {
         Err(error) => report.problem(format_args!("ordinary work: {error:#}")),
         Ok(failures) => {
             trials::ALLOWED.iter().zip(failures).for_each(|((action, _), failure)| match failure {
+                Some(_) if trials::BY_GRANT.contains(action) && !trials::may_list_a_port(dirs) => report
+                    .line("not tried", format_args!("{action} (this machine lets users list no local port)")),
                 Some(error) => {
                     report.problem(format_args!("{action} fails ({error}); look for an outer sandbox"))
                 }

@@ -80,6 +80,13 @@ pub fn uninstall() -> Result<()> {
     if Path::new(MACHINE_FILE).exists() {
         detail(format_args!("kept {MACHINE_FILE}, which still binds those who have shims of their own"));
     }
+    if let Ok(Some(machine)) = MachinePolicy::read()
+        && machine.unshimmed == agent_shim_policy::Unshimmed::Stop
+    {
+        detail(
+            "while a probe runs, its `unshimmed: stop` kills everyone else's agents; remove that key or stop the probe",
+        );
+    }
     Ok(())
 }
 

@@ -13,7 +13,8 @@ use std::{fs, io};
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::links;
 use agent_shim_fs::removal::remove_tree;
-use agent_shim_policy::{POLICY_FILE, SCOPE_FILE};
+use agent_shim_policy::{MachinePolicy, POLICY_FILE, SCOPE_FILE};
+use agent_shim_session::plan::{RUN, machine_alone};
 pub use agent_shim_trail::Coverage;
 use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, test_kill_process};
@@ -100,10 +101,8 @@ pub const ALLOWED: &[(&str, Attempt)] = &[
         through_short_path(&dir, |socket| UnixStream::connect(socket))?;
         TcpStream::connect(port.local_addr()?).map(drop)
     }),
-    ("reaching a listed port", |at| {
-        TcpStream::connect(("127.0.0.1", number(at, "../listed-port")?)).map(drop)
-    }),
-    ("reaching it through the proxy", |at| {
+    (BY_GRANT[0], |at| TcpStream::connect(("127.0.0.1", number(at, "../listed-port")?)).map(drop)),
+    (BY_GRANT[1], |at| {
         let url = std::env::var("HTTPS_PROXY").map_err(io::Error::other)?;
         let mut proxy = TcpStream::connect(url.trim_start_matches("http://").trim_end_matches('/'))?;
         write!(proxy, "CONNECT 127.0.0.1:{} HTTP/1.1\r\n\r\n", number::<u16>(at, "../listed-port")?)?;
@@ -112,6 +111,15 @@ pub const ALLOWED: &[(&str, Attempt)] = &[
         if status.ends_with(b"200") { Ok(()) } else { Err(io::ErrorKind::ConnectionRefused.into()) }
     }),
 ];
+
+/// Those of [`ALLOWED`] that rest on an entry of `network.allow`.
+pub const BY_GRANT: [&str; 2] = ["reaching a listed port", "reaching it through the proxy"];
+
+/// Whether the machine's `grantable` admits that entry, whose port the kernel chooses.
+pub fn may_list_a_port(dirs: &Dirs) -> bool {
+    let policy = MachinePolicy::read().ok().flatten().and_then(|it| machine_alone(it, dirs, RUN).ok());
+    policy.is_none_or(|policy| policy.admits_host("localhost:49152"))
+}
 
 /// A hidden file reads as empty.
 fn read_something(path: &Path) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Processes, descriptors and signals. All of the launcher's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub mod accounts;
 pub mod cgroup;
 pub mod child;
 pub mod helper;

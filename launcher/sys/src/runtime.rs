@@ -17,7 +17,7 @@ pub fn keep_name_lookups_built_in() {
             services: *const libc::c_char,
         ) -> libc::c_int;
     }
-    for (database, services) in [(c"passwd", c"files"), (c"hosts", c"files dns")] {
+    for (database, services) in [(c"passwd", c"files"), (c"group", c"files"), (c"hosts", c"files dns")] {
         // SAFETY: both are C strings, and no other thread looks a name up yet.
         unsafe { __nss_configure_lookup(database.as_ptr(), services.as_ptr()) };
     }

@@ -39,6 +39,7 @@ impl Bounds {
             commands: list(keys.command, globs)?,
             variables: list(keys.env, globs)?,
             tokens: list(keys.token, globs)?,
+            ..Self::default()
         })
     }
 }

@@ -37,7 +37,11 @@ impl Floor {
             layer(context).apply_file(text, MACHINE_FILE, policy)?;
             layer(context).apply_file(text, MACHINE_FILE, &mut alone)?;
         }
-        let bounds = Bounds::parse(text, layer(&account))?;
+        let bounds = Bounds {
+            pins_allowlist: alone.network_mode == Some(NetworkMode::Allowlist),
+            whom_to_ask: machine.whom_to_ask(),
+            ..Bounds::parse(text, layer(&account))?
+        };
         Ok(Self { pins_probe: machine.needs_probe || alone.probe_required, alone, bounds })
     }
 

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use agent_shim_policy::MachinePolicy;
-use uzers::os::unix::UserExt;
 
 use super::agents::Agent;
 use super::resolver::resolve;
@@ -52,7 +51,7 @@ pub fn programs(process: Process, uid: u32) -> Vec<(&'static Agent, PathBuf, Opt
     let environment = process.read("environ").unwrap_or_default();
     let variable =
         |name: &[u8]| environment.split(|byte| *byte == 0).find_map(|it| it.strip_prefix(name)).map(path);
-    let account = uzers::get_user_by_uid(uid).map(|user| user.home_dir().to_owned());
+    let account = agent_shim_sys::accounts::user(uid).map(|user| user.home);
     let homes: Vec<_> = account.into_iter().chain(variable(b"HOME=").map(Path::to_owned)).collect();
     let on_path = variable(b"PATH=").into_iter().flat_map(std::env::split_paths);
     let own = homes.iter().map(|home| home.join(".local/bin")).chain(on_path).take(MAX_FOLDERS);

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use agent_shim_tests::system::on_scratch_system;
 use agent_shim_tests::{Machine, Probe, Run, built};
 use serde_json::Value;
 
@@ -97,6 +98,27 @@ fn the_debian_package_gives_a_working_product() {
     dpkg.arg("--install").arg(package(".deb")).finish().succeeds();
     assert!(m.read(root.join("usr").join(UNIT)).contains("ExecStart=/usr/sbin/agent-shim-probe"));
     is_whole(&m, &root.join("usr"));
+}
+
+#[test]
+fn the_static_programs_load_no_name_service_and_still_know_a_directorys_users() {
+    on_scratch_system(|| {
+        let m = Machine::new();
+        Command::new("dpkg-deb").arg("-x").arg(package(".deb")).arg("/run/package").finish().succeeds();
+        fs::write("/etc/nsswitch.conf", "passwd: files systemd compat\ngroup: files systemd compat\n")
+            .unwrap();
+        fs::write("/etc/passwd", "root:x:0:0::/root:/bin/sh\n").unwrap();
+        fs::write("/etc/group", "root:x:0:\n").unwrap();
+        let directory = "#!/bin/sh\n[ $1 = passwd ] && echo from-ldap:x:$2:$2::/nowhere:/bin/sh\n";
+        fs::write("/usr/bin/getent", directory).unwrap();
+        let mut probe = Probe::stopped_from("/run/package/usr/sbin/agent-shim-probe".as_ref()).unwrap();
+        probe.start();
+        probe.policy(&m, true, "");
+        let launch = m.unwalled("/run/package/usr/bin/agent-shim run -- sh -c 'cat /proc/$PPID/maps; true'");
+        probe.start_watched(launch).finish().succeeds().never_shows("libnss");
+        m.sh("agent-shim sessions --probe").succeeds().prints("from-ldap");
+        assert!(!probe.mappings().contains(".so"), "{}", probe.mappings());
+    });
 }
 
 #[test]

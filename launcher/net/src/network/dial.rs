@@ -107,7 +107,7 @@ impl Network {
         destination: &Destination,
         usage: Usage,
     ) -> Result<Dialed, Failure> {
-        let refused = |why| Failure::Refused(Refusal::new(&self.policy_file, destination, why));
+        let refused = |why| Failure::Refused(Refusal::new(&self.remedies, destination, why));
         rules.judge(destination).map_err(refused)?;
         let Some((proxy, place)) = self.port.upstream.for_destination(destination, usage) else {
             let addresses = permitted(rules, destination, &self.addresses(destination).await?);

@@ -77,7 +77,7 @@ impl Network {
         let destination = Destination::at(target.ip(), target.port());
         let answer = match target.ip().is_loopback() {
             true => self.judge_local(rules, target)?,
-            false => Local::Refused(Refusal::direct(&self.policy_file, destination.clone())),
+            false => Local::Refused(Refusal::direct(&self.remedies, destination.clone())),
         };
         match answer {
             Local::Listed => Ok(Box::new(move || {
@@ -121,7 +121,7 @@ impl Network {
         Ok(match self.own.owner(target)? {
             Owner::Session => Local::Own,
             Owner::Nobody => Local::Closed,
-            Owner::Outsider => Local::Refused(Refusal::new(&self.policy_file, &destination, why)),
+            Owner::Outsider => Local::Refused(Refusal::new(&self.remedies, &destination, why)),
         })
     }
 }

@@ -7,7 +7,6 @@ mod opened;
 mod proxy;
 
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
 
 use agent_shim_policy::{Destination, HostRules};
 pub use direct::Connect;
@@ -17,13 +16,12 @@ use crate::log::{HostLog, Reporter};
 use crate::lookup::{self, Names};
 use crate::own_servers::OwnServers;
 use crate::port::Port;
-use crate::refusal::Refusal;
+use crate::refusal::{Refusal, Remedies};
 use crate::tokens::Tokens;
 
 pub struct Network {
     port: &'static Port,
-    /// For the remedy in a refusal.
-    policy_file: PathBuf,
+    remedies: Remedies,
     tokens: Option<&'static Tokens>,
     own: OwnServers,
     admission: Admission,
@@ -34,30 +32,22 @@ pub struct Network {
 impl Network {
     pub fn new(
         port: &'static Port,
-        policy_file: &Path,
+        remedies: Remedies,
         tokens: Option<&'static Tokens>,
         report: &'static dyn Reporter,
     ) -> Self {
         let (own, admission, names) = Default::default();
-        Self {
-            port,
-            policy_file: policy_file.into(),
-            tokens,
-            own,
-            admission,
-            names,
-            log: HostLog::new(report),
-        }
+        Self { port, remedies, tokens, own, admission, names, log: HostLog::new(report) }
     }
 }
 
 /// The answer of `explain host`. Like the proxy, it looks up only a name that is allowed.
 pub fn may_reach(
     rules: &HostRules,
-    policy_file: &Path,
+    remedies: &Remedies,
     destination: &Destination,
 ) -> Result<String, Refusal> {
-    let refused = |why| Refusal::new(policy_file, destination, why);
+    let refused = |why| Refusal::new(remedies, destination, why);
     let origin = rules.judge(destination).map_err(refused)?;
     let addresses: Vec<IpAddr> = match destination.fixed_addresses() {
         Some(addresses) => addresses.into(),

@@ -1,7 +1,7 @@
 //! What users and the record are told of the machine's policy.
 
 use agent_shim_fs::dirs::Dirs;
-use agent_shim_policy::{Document, Error, Layers, MachinePolicy, Policy};
+use agent_shim_policy::{Destination, Document, Error, Layers, MachinePolicy, Policy};
 use agent_shim_trail::PolicyFile;
 use sha2::{Digest, Sha256};
 
@@ -10,6 +10,22 @@ use super::{Plan, with_context};
 impl Plan {
     pub fn machine_policy(&self) -> Option<&MachinePolicy> {
         self.layers.machine.as_ref()
+    }
+
+    pub fn remedies(&self) -> agent_shim_net::Remedies {
+        agent_shim_net::Remedies { policy_file: self.policy_file.clone(), bounds: self.policy.bounds.clone() }
+    }
+
+    /// A line for each URL in the agent's settings that `grantable` cuts off. An agent retries those in silence.
+    pub(super) fn blocked_endpoints(&self) -> Vec<String> {
+        let is_blocked = |host: &&String| {
+            !self.policy.admits_host(host)
+                && Destination::parse(host, 443).is_some_and(|it| self.host_rules().judge(&it).is_err())
+        };
+        let ask = &self.policy.bounds.whom_to_ask;
+        let line =
+            |host| format!("the agent is set to use {host}, which this machine does not let it reach; {ask}");
+        self.needs.endpoints.iter().filter(|_| self.has_network_wall()).filter(is_blocked).map(line).collect()
     }
 
     /// Every policy file that applies.

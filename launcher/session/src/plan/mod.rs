@@ -363,6 +363,7 @@ impl Plan {
         ));
         self.notices.extend(self.hook_notices());
         self.notices.extend(overruled(&self.layers, &self.policy));
+        self.notices.extend(self.blocked_endpoints());
         let guards = |key: &str| matches!(key, "filesystem.secret" | "filesystem.protected");
         let inert = self.policy.inert.iter().filter(|(origin, _)| guards(&origin.key));
         self.notices

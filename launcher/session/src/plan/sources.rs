@@ -2,7 +2,6 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use agent_shim_agents::{self, Agent, Call, Request};
 use agent_shim_fs::dirs::Dirs;
@@ -42,9 +41,7 @@ pub fn read_layers(operator: &Path, dirs: &Dirs, worktree: &Path) -> Result<Laye
 
 /// A static program cannot ask a directory service such as LDAP by itself.
 fn directory_home() -> Option<PathBuf> {
-    let uid = rustix::process::geteuid().as_raw().to_string();
-    let entry = Command::new("/usr/bin/getent").env_clear().args(["passwd", &uid]).output().ok()?.stdout;
-    String::from_utf8(entry).ok()?.split(':').nth(5).map(PathBuf::from)
+    Some(agent_shim_sys::accounts::user(rustix::process::geteuid().as_raw())?.home)
 }
 
 /// Runs `read` with what policies and manifests are read against.

@@ -128,8 +128,10 @@ impl Watch {
     /// No grant lifts a rule in the agent's own settings.
     pub(super) fn remedy(&self, rule: &Reason, grant: Grant) -> String {
         let mut adopted = self.launch.plan.policy.adopted.iter().filter(|it| !it.is_default());
+        let bounds = &self.launch.plan.policy.bounds;
         match adopted.find(|it| *rule == Reason::from(&it.origin)) {
             Some(setting) => format!("change {}", setting.origin.place()),
+            None if rule.is_machine() || bounds.forbid(&grant) => bounds.whom_to_ask.clone(),
             None => format!("run `{}`", grant.command()),
         }
     }

@@ -55,7 +55,7 @@ impl Connections {
     pub fn new(watch: &'static Watch) -> Self {
         let crate::shared::Launch { plan, proxy, tokens, .. } = watch.launch;
         let network =
-            proxy.as_ref().map(|port| Network::new(port, &plan.policy_file, tokens.get(), &watch.recorder));
+            proxy.as_ref().map(|port| Network::new(port, plan.remedies(), tokens.get(), &watch.recorder));
         Self {
             watch,
             network: network.map(|network| &*Box::leak(network.into())),

@@ -118,7 +118,7 @@ fn open(watch: &Watch, address: &str, is_agents: bool) -> Result<()> {
     )?;
     if plan.has_network_wall() {
         let rules = if is_agents { plan.host_rules() } else { plan.commands_host_rules() };
-        if let Err(refusal) = agent_shim_net::may_reach(&rules, &plan.policy_file, &destination) {
+        if let Err(refusal) = agent_shim_net::may_reach(&rules, &plan.remedies(), &destination) {
             agent_shim_net::Reporter::refused(&watch.recorder, &refusal);
             bail!("refused to open {refusal}");
         }

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use agent_shim_tests::receiver::Receiver;
-use agent_shim_tests::system::{machine_policy, on_scratch_system};
+use agent_shim_tests::system::{MACHINE_POLICY, machine_policy, on_scratch_system};
 use agent_shim_tests::{Host, Machine, Probe, Run, wait_until};
 
 use super::{RECORDS, attribute};
@@ -44,6 +44,7 @@ fn one_service_exports_every_users_trails_with_that_users_rights() {
         ));
         export(&["--once"]).env_remove("KEY").finish().exits(1).says("export.env");
         user.shim(["export", "--system"]).finish().exits(1).says("as root");
+        root.shim(["status"]).finish().prints("export of alerts has never run");
 
         root.run("true").succeeds();
         user.run("true").succeeds();
@@ -62,7 +63,16 @@ fn one_service_exports_every_users_trails_with_that_users_rights() {
         other.symlink(root.path(Machine::STATE).join("trail.db"), format!("{}/trail.db", Machine::STATE));
         user.shim(["status"]).finish().prints("the machine's otlp export is behind by");
 
-        export(&["--once"]).finish().exits(1).says("for dev: cannot read the trail").says("denied");
+        root.shim(["status"]).finish().prints("the machine's otlp export for dev is behind by");
+
+        fs::write("/etc/agent-shim/export.env", "KEY=\"the-key\"\n").unwrap();
+        export(&["--once"])
+            .env_remove("KEY")
+            .finish()
+            .exits(1)
+            .says("for dev: cannot read the trail")
+            .says("denied");
+        fs::remove_file("/etc/agent-shim/export.env").unwrap();
         let count = |record: &str| received(&collector).iter().filter(|it| *it == record).count();
         let names =
             ["root agent_shim.session_ended", "dev agent_shim.session_ended", "dev agent_shim.violation"];
@@ -84,5 +94,13 @@ fn one_service_exports_every_users_trails_with_that_users_rights() {
         user.shim(["verify"]).finish().exits(2);
         machine_policy("");
         assert!(service.wait().success());
+
+        let check = || root.shim(["check", MACHINE_POLICY]).finish();
+        machine_policy("export: {otlp: {url: collector.example.com}}");
+        check().exits(1).says("full https://");
+        machine_policy("export: {otlp: {url: 'https://example.com', headers: {x-key: $KEY}}}");
+        check().succeeds().says("is sent as written");
+        Command::new("chmod").args(["600", MACHINE_POLICY]).finish().succeeds();
+        check().exits(1).says("chmod a+r");
     });
 }

@@ -231,6 +231,8 @@ fn grantable_bounds_grants_a_users_policy_and_an_agents_own_settings() {
             .says("has no effect");
         assert!(builds.join("file").exists() && !other.join("file").exists());
 
+        m.sh("agent-shim install && agent-shim doctor").succeeds().prints("lets users list no local port");
+
         m.fake_agent("claude", "");
         let settings = serde_json::json!({"sandbox": {"enabled": true, "filesystem": {"allowWrite": [format!("/{}", other.display())]},
             "network": {"allowedDomains": ["own.example.org", "own.example.com"]}}});
@@ -243,6 +245,12 @@ fn grantable_bounds_grants_a_users_policy_and_an_agents_own_settings() {
         let questions =
             ["host example.org", "host own.example.org", "host model.example.org", "write ~/../other/file"];
         ask("host own.example.com").succeeds();
+        ask("host example.net").prints("ask this machine's administrator").never_shows("allow host");
+        ask("host new.example.com").prints("allow host new.example.com");
+        let launch = |url: &str| m.sh(&format!("ANTHROPIC_BASE_URL={url} claude -p go"));
+        launch("https://model.example.org")
+            .says("model.example.org:443, which this machine does not let it reach");
+        launch("https://model.example.com").never_shows("does not let it reach");
         questions.iter().for_each(|question| drop(ask(question).exits(2)));
         machine_policy("network: {mode: allowlist}");
         questions.iter().for_each(|question| drop(ask(question).succeeds()));
