@@ -127,6 +127,20 @@ impl Credential {
         }
     }
 
+    /// Whether API writes are held to those that cannot get round `push`.
+    pub fn guards_branches(&self) -> bool {
+        self.push.is_some() && self.methods.is_none()
+    }
+
+    pub fn api_refusal(&self, asked: &str) -> String {
+        format!(
+            "{asked} could get round credentials.{}.push ({}), which leaves the API only reads, pull requests, \
+             issues and comments; the operator can grant the token again with `--methods`",
+            self.name,
+            self.origin.place()
+        )
+    }
+
     fn refusal(&self, key: &str, entries: &[String], asked: &str) -> String {
         format!(
             "{asked} is not in credentials.{}.{key}: [{}] ({}); the operator can add it there, \

@@ -117,7 +117,9 @@ impl Place {
     fn make(kind: Kind, path: PathBuf, plan: &Plan, dir: &SessionDir, number: usize) -> Result<Option<Self>> {
         let real = if kind == Kind::Settings { real(&path) } else { path.clone() };
         let mut place = Self { kind, path, real, copy: None, files: BTreeMap::new(), new_dir: None };
-        let is_copied = plan.kernel.has_seals() && kind != Kind::Answers;
+        // Hooks whose folder's parent is yet to come have no place for a mount, and are followed as without seals.
+        let has_stand = kind != Kind::Hooks || place.real.parent().is_some_and(Path::exists);
+        let is_copied = plan.kernel.has_seals() && kind != Kind::Answers && has_stand;
         let top = if kind == Kind::Granted { State::Other } else { State::read(&place.real) };
         // A mount needs something to stand on.
         let is_made =
@@ -234,7 +236,9 @@ fn of_git(plan: &Plan) -> Vec<(Kind, PathBuf)> {
     all.retain(|(_, path)| plan.judge.git_guard(path, false).is_none());
     // husky keeps its hooks in a folder of its own, which it has git ignore.
     let husky = plan.repo.worktree.join(".husky/_");
-    if husky.parent().is_some_and(|dir| State::read(dir) == State::Dir)
+    let may_come =
+        |dir| State::read(dir) == State::Absent && plan.repo.worktree.join("package.json").exists();
+    if husky.parent().is_some_and(|dir| State::read(dir) == State::Dir || may_come(dir))
         && plan.judge.granted.covers(&husky)
         && secrets::tracked_in(&husky, &plan.dirs.home).is_empty()
     {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use agent_shim_policy::Permissions;
+use agent_shim_policy::{Grant, Permissions};
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
@@ -65,6 +65,50 @@ impl GrantEntries {
                 list.extend((!list.contains(entry)).then(|| entry.clone()));
             }
         }
+    }
+
+    /// Gives a token that is granted again what these entries have and it does not name.
+    pub fn complete(&self, grant: &mut Grant) {
+        // The logins of one grant all have the same limits.
+        let Some(saved) = self.credentials.values().next() else { return };
+        let keep = |key: &str, list: &mut Vec<String>| {
+            if list.is_empty() {
+                list.extend(saved.get(key).into_iter().flatten().cloned());
+            }
+        };
+        let Permissions { methods, paths, push, delete } = match grant {
+            Grant::Gh(permissions) | Grant::Registry(permissions) => permissions,
+            Grant::Token { hosts, from, permissions, .. } => {
+                keep("hosts", hosts);
+                let command = || shlex::try_join(saved.get("from")?.iter().map(String::as_str)).ok();
+                *from = from.take().or_else(command);
+                permissions
+            }
+            _ => return,
+        };
+        for (key, list) in [("methods", methods), ("paths", paths), ("push", push), ("delete", delete)] {
+            keep(key, list);
+        }
+    }
+
+    /// What its tokens may do, with the defaults spelt out.
+    pub fn token_summary(&self) -> Option<String> {
+        let saved = self.credentials.values().next()?;
+        let list = |key: &str, default: &str| saved.get(key).map_or(default.into(), |it| it.join(", "));
+        let (methods, push) = match (saved.get("methods"), saved.contains_key("push")) {
+            (_, true) => ("reads, and writes to pull requests and issues but no merge", ""),
+            (Some(methods), _) if !methods.iter().any(|it| it.eq_ignore_ascii_case("POST")) => ("", "none"),
+            _ => ("all", "all"),
+        };
+        let hosts = self.credentials.values().flat_map(|it| it.get("hosts")).flatten().cloned();
+        Some(format!(
+            "at {}; methods: {}; paths: {}; push: {}; delete: {}",
+            Vec::from_iter(hosts).join(", "),
+            list("methods", methods),
+            list("paths", "all"),
+            list("push", push),
+            list("delete", "none")
+        ))
     }
 
     pub fn lines(&self) -> impl Iterator<Item = String> {

@@ -34,7 +34,7 @@ struct Granted {
 pub struct Listed<'a> {
     pub project: &'a str,
     pub grant: &'a str,
-    entries: &'a GrantEntries,
+    pub entries: &'a GrantEntries,
 }
 
 impl GrantsFile {

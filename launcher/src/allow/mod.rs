@@ -112,14 +112,18 @@ fn list(project: &Project, all: bool, json: bool) -> Result<()> {
     if json {
         return output::list(&listed, true, |_| String::new());
     }
-    if listed.is_empty() {
+    let once = running::granted_once(&project.dirs, &project.worktree)?;
+    if listed.is_empty() && once.is_empty() {
         terminal::say("nothing is granted here; `agent-shim allow --help` lists what can be");
     }
     for same in listed.chunk_by(|one, other| one.project == other.project) {
         print(format_args!("{}:", same[0].project))?;
-        same.iter().try_for_each(|it| print(format_args!("  {}", it.grant)))?;
+        for it in same {
+            print(format_args!("  {}", it.grant))?;
+            it.entries.token_summary().iter().try_for_each(|line| print(format_args!("    {line}")))?;
+        }
     }
-    Ok(())
+    Ok(once.iter().try_for_each(|name| print(format_args!("until its session ends: {name}")))?)
 }
 
 pub fn with_port(host: &str, port: impl fmt::Display) -> String {

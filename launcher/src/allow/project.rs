@@ -108,10 +108,14 @@ impl Project {
 
     /// Adds a grant if it would work, and returns the lines that tell of it.
     fn add(&self, grant: &Grant, reach: &AgentWritable, grants_file: &mut GrantsFile) -> Result<Vec<String>> {
-        grants_file.grants_of(&self.worktree)?.remove(&grant.to_string());
+        let earlier = grants_file.grants_of(&self.worktree)?.remove(&grant.to_string());
+        let mut whole = grant.clone();
+        earlier.iter().for_each(|earlier| earlier.complete(&mut whole));
+        let grant = &whole;
         let before = self.plan(None, Some(grants_file.document()?))?;
         let entries = self.entries(grant, reach, grants_file)?;
-        let lines: Vec<_> = entries.lines().map(|line| format!("  {line}")).collect();
+        let lines: Vec<_> =
+            entries.lines().chain(entries.token_summary()).map(|line| format!("  {line}")).collect();
         grants_file.grants_of(&self.worktree)?.insert(grant.to_string(), entries);
         let agent = if let Grant::Write { path } = grant { self.instructed_by(path) } else { None };
         let trial = self.plan(agent, Some(grants_file.document()?)).map_err(without_place)?;
@@ -195,6 +199,11 @@ impl Project {
             Vec::from_iter(meant.pop())
         };
         for grant in revoked {
+            if let Grant::Token { name, from: None, .. } = &grant
+                && was_granted
+            {
+                self.plan(None, None).iter().for_each(|plan| tokens::warn_if_readable(name, plan));
+            }
             was_granted |= self.tell(&GrantChange { grant, is_revoked: true, once: None })?;
         }
         ensure!(
@@ -280,7 +289,7 @@ impl Project {
                     !name.is_empty() && name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_');
                 // What was typed may hold the value.
                 ensure!(
-                    is_name,
+                    is_name && !tokens::is_a_value(name),
                     "that is no variable's name; write it like NPM_TOKEN, with no `$` and no value"
                 );
                 entries.keep_variable(name);
@@ -288,7 +297,7 @@ impl Project {
             Grant::GitSsh => git_ssh::add(&plan, reach, &mut entries)?,
             Grant::Gh(permissions) => tokens::add_gh(&plan, permissions, &mut entries),
             Grant::Token { name, hosts, from, permissions } => {
-                tokens::add_token(name, hosts, from.as_deref(), permissions, &mut entries)?
+                tokens::add_token(&plan, name, hosts, from.as_deref(), permissions, &mut entries)?
             }
             Grant::Registry(permissions) => tokens::add_registries(&plan, permissions, &mut entries)?,
         }

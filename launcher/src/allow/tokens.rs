@@ -13,19 +13,64 @@ use super::entries::GrantEntries;
 /// Where releases, archives and the logs of runs are fetched from. They get no token.
 const GITHUB_HOSTS: [&str; 2] = ["*.github.com:443", "*.githubusercontent.com:443"];
 
+/// Shorter values turn up in names and commands by chance.
+const MIN_SECRET_LENGTH: usize = 8;
+
+/// The variables whose values could be secrets.
+fn long_variables() -> impl Iterator<Item = (String, String)> {
+    let all =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(_, value)| value.len() >= MIN_SECRET_LENGTH)
+}
+
+/// Whether `$NAME` was typed for `NAME`.
+pub fn is_a_value(name: &str) -> bool {
+    std::env::var_os(name).is_none() && long_variables().any(|(_, value)| value == name)
+}
+
+/// Only its grant may have kept a variable from sessions.
+pub fn warn_if_readable(name: &str, plan: &Plan) {
+    let has_placeholder = plan.policy.credentials.iter().any(|it| it.name == name);
+    if !name.contains(':') && !has_placeholder && plan.policy.removed_variable(name).is_none() {
+        say(format_args!(
+            "new sessions can read ${name} where it is set; unset it, or add it to `environment.remove` in your policy"
+        ));
+    }
+}
+
+/// The words of `--from`, which are saved where sessions read them.
+fn command_words(line: &str, token: &str, plan: &Plan) -> Result<Vec<String>> {
+    let words = shlex::split(line).filter(|words| !words.is_empty());
+    let words = words.context("`--from` takes a command, with its quotes closed")?;
+    let holds_secret = long_variables().any(|(name, value)| {
+        let is_secret = name == token || plan.policy.removed_variable(&name).is_some();
+        is_secret && !value.starts_with('/') && line.contains(&value)
+    });
+    ensure!(
+        !holds_secret && !matches!(words[0].rsplit('/').next(), Some("echo" | "printf")),
+        "sessions can read the command of `--from`, so it must not hold the value; \
+         export the variable, or name a command that looks the value up"
+    );
+    ensure!(
+        !words.iter().any(|word| ["|", "||", "&&", ";"].contains(&word.as_str())),
+        "`--from` runs no shell; write it as \"sh -c '...'\""
+    );
+    Ok(words)
+}
+
 pub fn add_token(
+    plan: &Plan,
     name: &str,
     hosts: &[String],
     from: Option<&str>,
     permissions: &Permissions,
     entries: &mut GrantEntries,
 ) -> Result<()> {
+    ensure!(!is_a_value(name), "that is a variable's value; write its name, with no `$` and no value");
     ensure!(!hosts.is_empty(), "say where the token may go, with `--host NAME`");
     entries.add_credential(name, hosts, permissions);
     if let Some(line) = from {
-        let words = shlex::split(line).filter(|words| !words.is_empty());
-        let words = words.context("`--from` takes a command, with its quotes closed")?;
-        entries.credential(name).insert("from".into(), words);
+        entries.credential(name).insert("from".into(), command_words(line, name, plan)?);
     } else if name.bytes().all(|it| it.is_ascii_alphanumeric() || it == b'_')
         && std::env::var_os(name).is_none()
     {

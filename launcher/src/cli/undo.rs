@@ -9,7 +9,7 @@ use std::process::ExitCode;
 use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::disk;
 use agent_shim_session::live::Rewind;
-use agent_shim_session::news;
+use agent_shim_session::{news, proposals};
 use agent_shim_sweep as sweep;
 use agent_shim_sweep::record::{Discarded, Item, Record};
 use agent_shim_sweep::repository::{self, Move, Part};
@@ -174,6 +174,15 @@ pub fn run(args: &Args) -> Result<ExitCode> {
         }
     } else if !undo.has_work {
         terminal::say(format_args!("nothing to {}", if args.redo { "redo" } else { "undo" }));
+    }
+    if !args.redo && selection == Selection::All {
+        for proposal in proposals::all(&dirs).iter().filter(|it| it.session == *id) {
+            terminal::say(format_args!(
+                "its proposal for {} still waits; to drop it: agent-shim ack --drop --only {}",
+                proposal.path.display(),
+                proposal.id()
+            ));
+        }
     }
     Ok(if is_whole { ExitCode::SUCCESS } else { PARTLY.into() })
 }

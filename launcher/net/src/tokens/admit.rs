@@ -11,6 +11,7 @@ use hyper::http::request::Parts;
 use hyper::{Method, Request};
 use percent_encoding::percent_decode_str;
 
+use super::forge;
 use super::push::Push;
 use super::scrub::MIN_LENGTH;
 use super::{Ordering, Replayed, Scrubber, Token, TokenUse, Tokens, is_same_service};
@@ -96,6 +97,18 @@ impl Tokens {
                 judge(token.credential, &head, &path)
             };
             rule.map_err(|rule| denial(token, rule, None))?;
+        }
+        if let Some(&token) = carried.iter().find(|it| it.credential.guards_branches())
+            && !head.method.is_safe()
+            && forge::is_graphql(head.uri.path())
+        {
+            let kinds: Vec<_> = head.headers.get_all(CONTENT_TYPE).iter().collect();
+            let is_json = matches!(kinds[..], [kind] if kind.as_bytes().starts_with(b"application/json"));
+            let is_plain =
+                is_json && head.uri.query().is_none() && !head.headers.contains_key(CONTENT_ENCODING);
+            if !(is_plain && body.whole().await.is_some_and(forge::is_harmless_graphql)) {
+                return Err(denial(token, token.credential.api_refusal("this GraphQL request"), None));
+            }
         }
         if let Some(&first) = carried.first().filter(|_| may_be_push(&head, &path)) {
             let read = match head.headers.contains_key(CONTENT_ENCODING) {
@@ -185,7 +198,16 @@ fn judge(credential: &Credential, head: &Parts, path: &str) -> Result<(), String
     let (resolved, is_deletion) = (path_clean::clean(path), head.method == Method::DELETE);
     let mut references =
         [path, &resolved.to_string_lossy()].map(|it| reference_at(it, is_deletion)).into_iter().flatten();
-    references.try_for_each(|reference| credential.judge_push(&reference, is_deletion))
+    references.try_for_each(|reference| credential.judge_push(&reference, is_deletion))?;
+    let sent = head.uri.path();
+    // Rails and its heirs let `_method` in the query stand for the method.
+    let is_harmless = forge::is_graphql(sent)
+        || forge::is_harmless_path(sent, is_deletion)
+            && !head.uri.query().is_some_and(|it| it.contains("_method"));
+    match credential.guards_branches() && !is_harmless {
+        true => Err(credential.api_refusal(&format!("{} {sent}", head.method))),
+        false => Ok(()),
+    }
 }
 
 /// What a forge's API, or git's old WebDAV protocol, changes at this path.

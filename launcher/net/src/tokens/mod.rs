@@ -1,6 +1,7 @@
 //! Tokens that a session uses through placeholders.
 
 mod admit;
+mod forge;
 mod placeholder;
 mod push;
 mod scrub;

@@ -37,6 +37,12 @@ impl Replayed {
         Ok(&self.read[range])
     }
 
+    /// All of it, if its length is known and small enough to hold.
+    pub(super) async fn whole(&mut self) -> Option<&[u8]> {
+        let length = self.size_hint().exact()?.try_into().ok()?;
+        self.bytes(0..length).await.ok()
+    }
+
     /// Git reads no answer before it has sent everything.
     pub(super) async fn discard(&mut self) {
         while let Some(Ok(_)) = self.rest.frame().await {}

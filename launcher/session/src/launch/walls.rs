@@ -81,7 +81,7 @@ fn populate(plan: &Plan, dir: &SessionDir) -> Result<()> {
 fn seal<'l>(launch: &'l Launch, slot: &Slot, own_copies: &mut Vec<(Bind, &'l Path)>) -> Result<Sealed> {
     let Launch { plan, dir, .. } = launch;
     plan.kernel.namespaces.iter().try_for_each(|it| it.enter()).context("cannot enter a mount namespace")?;
-    for place in launch.places.all.iter().filter(|place| place.is_dir()) {
+    for place in launch.places.all.iter().filter(|place| place.is_dir() && place.copy.is_some()) {
         own_copies.push((Bind::of(&place.copy_of(&place.real))?, &place.path));
     }
     let kept = [(&*dir.tmp(), &*dir.tmp()), (&dir.open_copies(plan), &dir.copies())];

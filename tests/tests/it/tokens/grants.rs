@@ -105,12 +105,26 @@ fn a_token_that_cannot_work_is_refused_with_the_reason() {
         ("token KEY --host localhost", "add its port"),
         ("token KEY --host a.test --methods GTE", "`GTE` is no method"),
         ("token KEY --host a.test --paths v1", "write it like /repos/acme"),
+        ("token hunter2hunter2 --host a.test", "that is a variable's value"),
+        ("token KEY --host a.test --from echo", "must not hold the value"),
+        ("token KEY --host a.test --from show-hunter2hunter2", "must not hold the value"),
         ("gh --push !main", "list those that are allowed"),
         ("registry", "log in first"),
     ] {
-        allow(&m, words).exits(1).says(reason).never_shows("hunter2");
+        let mut command = m.shim(["allow"]);
+        command.args(words.split(' ')).env("KEY", "hunter2hunter2");
+        command.finish().exits(1).says(reason).never_shows("hunter2");
     }
     assert!(!m.exists(GRANTS));
+
+    allow(&m, "token TK --host a.test --methods GET --paths /a").succeeds();
+    let kept = "at a.test; methods: GET; paths: /a, /b; push: none";
+    allow(&m, "token TK --paths /a,/b").succeeds().prints(kept);
+    allow(&m, "list").prints(kept);
+    allow(&m, "revoke token TK").succeeds().says("new sessions can read $TK");
+    allow(&m, "gh --push agent/*").succeeds().prints("but no merge");
+    allow(&m, "gh --delete agent/old").succeeds().prints("push: agent/*; delete: agent/old");
+    allow(&m, "revoke gh").succeeds();
 
     let script = m.script("token.sh", "#!/bin/sh\ntouch ~/ran\n").display().to_string();
     let from = |name: &str, command: &str| format!("{name}: {{hosts: [a.test], from: [{command}]}}");

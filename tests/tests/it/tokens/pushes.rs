@@ -51,6 +51,23 @@ fn only_the_named_branches_are_pushed_and_none_is_deleted_unless_granted() {
             .prints("a compressed push cannot be checked");
         assert_eq!(refs(&site), format!("agent/one Work\n{before}"));
 
+        m.policy("credentials: {API_KEY_1: {hosts: [listed.test], push: [agent/*]}}");
+        let script = format!(
+            r#"call -X PUT {API}/repos/o/r/contents/x; call -X DELETE {API}/repos/o/r; call -d x {API}/v3/repos/o/r/pulls
+            ask() {{ call -H 'Content-Type: application/json' -d "{{\"query\": \"mutation {{ $1(input: 1) }}\"}}" {API}/graphql; }}
+            ask mergePullRequest; ask createPullRequest"#
+        );
+        run(&m, &site, &script)
+            .prints("/contents/x could get round credentials.API_KEY_1.push")
+            .prints("/repos/o/r could get round")
+            .prints("this GraphQL request could get round");
+        let heard = site.heard(MARK);
+        assert_eq!(
+            ["/pulls", "/graphql", "/contents"].map(|it| heard.matches(it).count()),
+            [1, 1, 0],
+            "{heard}"
+        );
+
         m.policy("credentials: {API_KEY_1: {hosts: [listed.test]}}");
         let script = format!(
             "{RAW_PUSH}\ngit push -q origin main; raw \"$(git rev-parse main) $zero refs/heads/agent/one\""

@@ -156,6 +156,13 @@ fn hook_installers_work_and_their_hooks_run_outside_only_after_ack() {
     if !tools.iter().all(|(_, path)| downloads().join(path).exists()) {
         return cannot_run("the hook installers are not installed; run `cargo xtask test`");
     }
+    on_each(BEST_AND_WORST, |m| {
+        put_on_path(m, tools[0].0, tools[0].1);
+        m.write("package.json", "{}");
+        m.run("PATH=$PATH:/usr/local/bin husky init").says(".husky/_ waits for").says(".husky/pre-commit");
+        m.sh("agent-shim status").never_shows("husky.sh changed");
+        m.sh("agent-shim undo last --yes").says("ack --drop --only");
+    });
     let pre_commit = "repos: [{repo: local, hooks: [{id: a, name: hook-ran, entry: 'true', language: system, always_run: true}]}]";
     for (file, text, install, shows) in [
         (".husky/pre-commit", "echo hook-ran", "husky", COMMIT),
