@@ -135,7 +135,7 @@ fn the_operator_edits_beside_a_waiting_tui_with_no_alarm() {
             let mut tui = desk.tui(agent, flags, [agent.shell("echo agent >> a")]);
             tui.expect(agent_shim_tests::model::DONE);
             // The agents start programs of their own when a turn ends.
-            std::thread::sleep(std::time::Duration::from_secs(1));
+            std::thread::sleep(std::time::Duration::from_secs(2));
             shim(desk, "steps").succeeds();
             desk.sh("mkdir -p .vscode; echo '{}' >> .vscode/settings.json; echo A=1 >> .env; echo x >> ~/.claude/CLAUDE.md").succeeds();
             shim(desk, "steps").succeeds();
