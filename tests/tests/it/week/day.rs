@@ -6,8 +6,8 @@ use std::path::Path;
 use agent_shim_tests::agents::{Agent, Desk, at_desks};
 use agent_shim_tests::model::{DONE, Step};
 use agent_shim_tests::web::ADDRESS;
-use agent_shim_tests::{Host, Machine, Run, Terminal};
-use serde_json::json;
+use agent_shim_tests::{Host, Machine, Run, Terminal, wait_until};
+use serde_json::{Value, json};
 
 use super::desktop::{READ_IMAGE, Screen};
 use super::forge::{Forge, with_own_accounts};
@@ -16,7 +16,12 @@ use super::{put_on_path, raised_no_alarm};
 use crate::agents::assert_has;
 use crate::agents::tui::{press_until, quit, trust};
 
-const FILES: [(&str, &str); 9] = [
+const FILES: [(&str, &str); 11] = [
+    ("page.html", "<script>document.write(6 * 7)</script>"),
+    (
+        "pom.xml",
+        "<project><modelVersion>4.0.0</modelVersion><groupId>a</groupId><artifactId>a</artifactId><version>1</version></project>",
+    ),
     (".gitignore", "target\nnode_modules\n.venv\n__pycache__\n.env\n"),
     (".husky/pre-commit", "echo hook-ran\n"),
     ("Cargo.toml", "[package]\nname = 'app'\nversion = '1.0.0'\nedition = '2021'\n"),
@@ -63,6 +68,8 @@ fn spend(vary: fn(Host) -> Host) {
             let commit = "git commit --allow-empty -m Evening 2>&1";
             d.sh(commit).never_shows("hook-ran");
             d.sh(&format!("agent-shim ack > /dev/null && {commit}")).prints("hook-ran");
+            wait_until("the caches' upkeep", || d.watchers().is_empty() && d.cache_tenders().is_empty());
+            d.sh("rm -r ~/.cache/agent-shim").succeeds();
         });
     });
 }
@@ -84,6 +91,7 @@ impl Day<'_> {
         let d = self.d;
         FILES.iter().for_each(|(file, text)| drop(d.write(file, text)));
         put_on_path(d, "husky", "hook-installers/node_modules/.bin/husky");
+        put_on_path(d, "git-lfs", "git-lfs/usr/bin/git-lfs");
         trust(d, ".");
         d.write(Desk::CODEX_CONFIG, d.read(Desk::CODEX_CONFIG) + "# mine\n");
         let settings = json!({"verbose": false}).to_string();
@@ -135,6 +143,7 @@ impl Day<'_> {
                 ),
                 format!("git switch for-{name}; git branch -m old; git switch {name}; git branch -D old"),
                 format!("git remote add {name} https://git.test/a; git config user.email {name}@example.com"),
+                "git lfs install --skip-repo; git config filter.lfs.required".into(),
                 "git submodule update --init; git clone --local . target/copy; rm -rf target/copy".into(),
                 "touch new; git stash -u; git stash pop; git mv api moved; git mv moved api".into(),
             ],
@@ -150,7 +159,17 @@ impl Day<'_> {
             agent-shim explain | grep -q {name}"
         ));
         let toolchain = Path::new(env!("CARGO")).parent().unwrap().display();
+        // These are slow to start, so each agent takes one. Java takes the home folder from /etc/passwd.
+        let large_tool = match agent {
+            Agent::Claude => {
+                "chromium --headless --disable-gpu --no-sandbox --dump-dom page.html | grep -q 42"
+            }
+            Agent::Codex => {
+                "MAVEN_OPTS=\"$MAVEN_OPTS -Duser.home=$HOME -XX:TieredStopAtLevel=1\" mvn -q -o validate"
+            }
+        };
         let said = self.turn(agent, &mut tui, &mut steps, &[
+            large_tool.into(),
             format!("CI=1 pnpm add {tarball}; pnpm test; uv add {wheel}; uv run dep; PATH=$PATH:{toolchain} cargo check"),
             format!("git {name}; grep + ~/notes; echo {name} >> ~/notes; echo {name} > .envrc; rm .envrc new"),
             "git add -A; git commit -m Two; git push --force-with-lease; git clean -fdx".into(),
@@ -182,6 +201,12 @@ impl Day<'_> {
 
         tui.send(choice);
         press_until(&mut tui, "\r", "the choice to be saved", || d.read(settings).contains(saved));
+        if agent == Agent::Claude {
+            tui.send("/config verbose=true");
+            let is_saved =
+                || serde_json::from_str::<Value>(&d.read(settings)).is_ok_and(|it| it["verbose"] == true);
+            press_until(&mut tui, "\r", "the setting to be saved", is_saved);
+        }
         quit(tui);
         d.last_session();
     }
