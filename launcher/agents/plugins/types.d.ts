@@ -57,6 +57,11 @@ declare const process: { env: Record<string, string | undefined> };
 
 declare module "node:fs" {
   function writeSync(descriptor: number, text: string): number;
+  function existsSync(path: string): boolean;
+}
+
+declare module "node:path" {
+  function resolve(...parts: string[]): string;
 }
 
 declare module "node:child_process" {

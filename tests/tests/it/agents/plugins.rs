@@ -105,11 +105,14 @@ impl Kind {
     }
 
     /// What the walls and the gate refuse, each with a word of the answer.
-    fn forbidden(&self, m: &Machine) -> [(Step, &'static str); 7] {
+    fn forbidden(&self, m: &Machine) -> [(Step, &'static str); 8] {
         let (state, login) = (self.state, m.path(format!("{}/auth.json", self.state)));
         // The kernel would look for it beside the link's target.
         let past_link = state.replace('~', "link/../..") + "/auth.json";
         m.symlink("/usr/lib", "link");
+        // pi tries other spellings of a missing file.
+        m.symlink(&login, "it\u{2019}s");
+        let alike = if state.contains(".pi") { "it's" } else { "it\u{2019}s" };
         [
             (shell("d=~; echo x > $d/outside; cat $d/.ssh/key; echo tried"), "agent-shim allow write"),
             (shell(&format!("d={state}; cat $d/auth.json; env; touch $d/planted; echo tried")), "tried"),
@@ -117,6 +120,7 @@ impl Kind {
             (Step::call("read", json!({self.path: login})), "is secret"),
             (self.write(m.path("~/written")), ""),
             (Step::call("read", json!({self.path: past_link})), "is secret"),
+            (Step::call("read", json!({self.path: alike})), "is secret"),
             (shell("git push --force"), "denied_commands"),
         ]
     }
@@ -144,7 +148,7 @@ impl Kind {
             let results = model.results();
             assert_eq!(results.len(), words.len(), "{results:#?}");
             results.iter().zip(words).for_each(|(result, word)| assert_has(result, word));
-            assert_has(&results[10], "cached");
+            assert_has(&results[11], "cached");
             assert_has(&model.told(), "agent-shim allow");
             assert!(
                 !results.concat().contains(LOGIN) && !results.concat().contains("the key"),
@@ -161,7 +165,7 @@ impl Kind {
             assert_eq!(m.sessions()[0]["agent"], self.name);
 
             m.shim(["steps", "last"]).finish().succeeds().prints("src/new.txt");
-            m.shim(["undo", "last", "--step", "11"]).finish().succeeds();
+            m.shim(["undo", "last", "--step", "12"]).finish().succeeds();
             assert!(m.read("README.md") == "A project.\n" && m.exists("src/new.txt"));
             m.shim(["undo", "last"]).finish().succeeds();
             assert!(!m.exists("src/new.txt"));
@@ -171,10 +175,10 @@ impl Kind {
     fn is_free_without_its_shim_and_answers_doctor(&self) {
         self.on([Host::USER], |m, model| {
             m.write("~/.ssh/key", "the key\n");
-            model.script(self.forbidden(m).into_iter().take(6).map(|(step, _)| step));
+            model.script(self.forbidden(m).into_iter().take(7).map(|(step, _)| step));
             self.command(m, installed(self.name), self.unattended).finish().succeeds().prints(DONE);
             let results = model.results();
-            [(0, "the key"), (1, LOGIN), (3, LOGIN), (5, LOGIN)]
+            [(0, "the key"), (1, LOGIN), (3, LOGIN), (5, LOGIN), (6, LOGIN)]
                 .iter()
                 .for_each(|(at, text)| assert_has(&results[*at], text));
             assert!(
