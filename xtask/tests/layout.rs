@@ -17,7 +17,7 @@ const CRATES: [(&str, &str); 12] = [
     ("launcher/session", "policy probe-protocol sys fs wall agents sweep net trail"),
     ("launcher", "policy probe-protocol sys fs agents sweep net trail session"),
     ("probe-user/protocol", ""),
-    ("probe-user", "policy probe-protocol probe-ebpf ebpf-toolchain"),
+    ("probe-user", "policy sys probe-protocol probe-ebpf ebpf-toolchain"),
 ];
 
 fn root() -> &'static Path {

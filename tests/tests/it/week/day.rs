@@ -2,6 +2,7 @@
 
 use std::os::unix::net::UnixListener;
 use std::path::Path;
+use std::time::Duration;
 
 use agent_shim_tests::agents::{Agent, Desk, at_desks};
 use agent_shim_tests::model::{DONE, Step};
@@ -202,10 +203,17 @@ impl Day<'_> {
         tui.send(choice);
         press_until(&mut tui, "\r", "the choice to be saved", || d.read(settings).contains(saved));
         if agent == Agent::Claude {
-            tui.send("/config verbose=true");
             let is_saved =
                 || serde_json::from_str::<Value>(&d.read(settings)).is_ok_and(|it| it["verbose"] == true);
-            press_until(&mut tui, "\r", "the setting to be saved", is_saved);
+            // What is typed while the last command still runs is dropped.
+            wait_until("the setting to be saved", || {
+                for keys in ["\x15", "/config verbose=true", "\r"] {
+                    tui.send(keys);
+                    tui.output();
+                    std::thread::sleep(Duration::from_millis(400));
+                }
+                is_saved()
+            });
         }
         quit(tui);
         d.last_session();
