@@ -297,7 +297,8 @@ fn the_operator_commits_and_rewrites_the_same_lines_during_one_long_command() {
             let id = queue.sh("cd ~/project; echo one > README.md; git commit -qam Mine; git rev-parse HEAD");
             let search = format!("grep -rqa {} {}/store", id.trim(), Machine::STATE);
             agent_shim_tests::wait_until("the move is on record", || queue.0.sh(&search).status.success());
-            queue.sh("echo two > ~/project/README.md");
+            // `steps` waits for the end of the capture that is under way.
+            queue.sh("agent-shim steps; echo two > ~/project/README.md");
         });
         outcome.succeeds();
     });
