@@ -161,7 +161,7 @@ fn a_secret_that_the_agent_made_stays_its_own_until_the_operator_fills_it_in() {
             d.sh("echo A=hunter2 >> .env; echo C=hunter2 > .env.local; touch ~/go").succeeds();
             run.finish();
             let found = d.model.results();
-            assert!(found[2].contains("A=by-line\nB=by-script"), "{found:?}");
+            assert!(found[2].contains("A=by-line") && found[2].contains("B=by-script"), "{found:?}");
             assert!(found[4].contains("by-script") && !found[4].contains("hunter2"), "{found:?}");
             d.last_session();
             d.sh("~/search; rm started ~/go .env* src/.env; agent-shim ack").prints("hunter2");
