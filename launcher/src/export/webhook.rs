@@ -39,7 +39,8 @@ fn headline(event: &Logged) -> Option<String> {
         "trail-edited" => Some(format!("the trail was edited: {}", text("text"))),
         "limit-reached" => Some(format!("limit in session {session}: {}", text("text"))),
         "unshimmed-agent" => {
-            let fate = if event.detail["stopped"] == true { ", and was stopped" } else { "" };
+            let is_stopped = event.detail.get("stopped").is_some_and(|it| it == true);
+            let fate = if is_stopped { ", and was stopped" } else { "" };
             Some(format!("{} ran unshimmed as {} in {}{fate}", text("agent"), text("user"), text("folder")))
         }
         _ => None,
@@ -50,4 +51,22 @@ fn headline(event: &Logged) -> Option<String> {
 fn as_code(line: &str) -> String {
     let line: String = plain(line).chars().take(MAX_CHARACTERS).collect();
     format!("`{}`", line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_alert_says_that_it_was_stopped_only_if_it_was_and_version_1_does_not_tell() {
+        let mut alert = json!({
+            "seq": 1, "time": "2027-01-02T05:26:09Z", "event": "unshimmed-agent", "agent": "codex", "user": "dev", "folder": "/w",
+        });
+        let said = |alert: &Value| headline(&serde_json::from_value(alert.clone()).unwrap()).unwrap();
+        assert_eq!(said(&alert), "codex ran unshimmed as dev in /w");
+        alert["stopped"] = false.into();
+        assert_eq!(said(&alert), "codex ran unshimmed as dev in /w");
+        alert["stopped"] = true.into();
+        assert_eq!(said(&alert), "codex ran unshimmed as dev in /w, and was stopped");
+    }
 }
