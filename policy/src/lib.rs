@@ -28,6 +28,7 @@ mod yaml;
 
 pub use adopted::{AgentRule, Effect};
 pub use author::Author;
+pub use bounds::Bounds;
 pub use command::{Command, CommandPattern, wild};
 pub use context::{AgentKeys, Context};
 pub use credential::{Credential, CredentialHost, GITHUB, gh_hosts};
@@ -56,4 +57,3 @@ pub const MACHINE_FILE: &str = "/etc/agent-shim/AGENT_POLICY.yaml";
 pub const GRANTS_FILE: &str = "AGENT_GRANTS.yaml";
 /// The name of the scope manifest at a worktree's root.
 pub const SCOPE_FILE: &str = "AGENT_SCOPE.yaml";
-pub use bounds::Bounds;

@@ -55,6 +55,13 @@ impl Machine {
         self.launchers(Job::Tend)
     }
 
+    #[track_caller]
+    pub fn wait_until_tended(&self) {
+        crate::wait_until("the caches' upkeep", || {
+            self.watchers().is_empty() && self.cache_tenders().is_empty()
+        });
+    }
+
     fn launchers(&self, wanted: Job) -> Vec<u32> {
         let is_ours = |pid: &u32| {
             let read = |entry| std::fs::read(format!("/proc/{pid}/{entry}")).unwrap_or_default();

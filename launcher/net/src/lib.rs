@@ -19,5 +19,4 @@ pub mod variables;
 pub use log::Reporter;
 pub use network::{Connect, Network, may_reach};
 pub use port::Port;
-pub use refusal::Refusal;
-pub use refusal::Remedies;
+pub use refusal::{Refusal, Remedies};

@@ -12,10 +12,6 @@ fn with_layers(test: impl FnOnce(&Machine)) {
     test(&m)
 }
 
-fn wait_until_tended(m: &Machine) {
-    wait_until("the caches' upkeep", || m.watchers().is_empty() && m.cache_tenders().is_empty());
-}
-
 #[test]
 fn the_operators_newer_file_shows_through_and_the_caches_can_be_removed() {
     with_layers(|m| {
@@ -29,7 +25,7 @@ fn the_operators_newer_file_shows_through_and_the_caches_can_be_removed() {
             m.run(&format!("cat {changed} {deleted} {kept}")).stdout,
             "newer\nnewer\nnewer\nsession\n"
         );
-        wait_until_tended(m);
+        m.wait_until_tended();
         m.sh("rm -rf ~/.cache/agent-shim").succeeds();
         m.run(&format!("cat {kept}")).succeeds().prints("old");
     });
@@ -53,7 +49,7 @@ fn a_layer_that_had_not_reached_the_disk_is_dropped_after_a_restart() {
     with_layers(|m| {
         let marks = "find ~/.cache/agent-shim -name unsynced";
         m.run("echo downloaded > ~/.cargo/new").succeeds();
-        wait_until_tended(m);
+        m.wait_until_tended();
         assert_eq!(m.sh(marks).stdout, "");
 
         let (mut agent, _) = m.start_waiting_agent(Mode::Supervise);

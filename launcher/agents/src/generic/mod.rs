@@ -6,7 +6,6 @@ use std::env;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::table::{Loading, Table, Tool};
 use agent_shim_fs::paths::normalize;
 use agent_shim_fs::settings::{self, entries, items, read_own, strings};
 use anyhow::{Context, Result};
@@ -20,6 +19,7 @@ use crate::adapter::{
 use crate::endpoint::endpoint;
 use crate::hook::ToolCall;
 use crate::real;
+use crate::table::{Loading, Table, Tool};
 
 pub struct Generic {
     name: &'static str,

@@ -8,8 +8,9 @@ use agent_shim_fs::dirs::Dirs;
 use agent_shim_fs::git::Repo;
 use agent_shim_fs::links;
 use agent_shim_policy::{AgentKeys, Context, Document, Layers, Policy, SCOPE_FILE, Scope};
-use agent_shim_sys::process::account_home;
+use agent_shim_sys::accounts;
 use anyhow::{Context as _, Result, ensure};
+use rustix::process::geteuid;
 
 use super::{Options, RUN};
 
@@ -34,14 +35,9 @@ pub fn policy_file(dirs: &Dirs) -> PathBuf {
 pub fn read_layers(operator: &Path, dirs: &Dirs, worktree: &Path) -> Result<Layers> {
     let mut layers = Layers::read(operator, &dirs.config, worktree)?;
     if let Some(machine) = layers.machine.as_mut().filter(|it| it.document.text.contains(['~', '$'])) {
-        machine.account_home = account_home().or_else(directory_home).map(|home| links::real(&home));
+        machine.account_home = accounts::user(geteuid().as_raw()).map(|user| links::real(&user.home));
     }
     Ok(layers)
-}
-
-/// A static program cannot ask a directory service such as LDAP by itself.
-fn directory_home() -> Option<PathBuf> {
-    Some(agent_shim_sys::accounts::user(rustix::process::geteuid().as_raw())?.home)
 }
 
 /// Runs `read` with what policies and manifests are read against.

@@ -29,6 +29,17 @@ pub enum Reply {
     Itself(Box<dyn FnOnce(&Caller) + Send>),
 }
 
+impl Reply {
+    /// For a thread that may wait.
+    pub fn give(self, caller: &Caller) {
+        match self {
+            Self::Now(answer) => caller.answer(answer),
+            Self::Given => {}
+            Self::Itself(work) => work(caller),
+        }
+    }
+}
+
 /// Until a call is received, a signal fails it with EINTR. So while one thread judges, others stand ready.
 const RECEIVERS: usize = 3;
 

@@ -83,11 +83,7 @@ impl Check {
                 let head = history_of(&repo).and_then(|history| history.head);
                 watch.recorder.log(&Event::Push { command: self.line, head });
             }
-            match allowed {
-                Reply::Now(answer) => caller.answer(answer),
-                Reply::Given => {}
-                Reply::Itself(work) => work(caller),
-            }
+            allowed.give(caller)
         }))
     }
 

@@ -44,11 +44,7 @@ pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
     }
     Reply::Itself(Box::new(move |caller| {
         ask(watch, || watch.launch.plan.scope().is_some() || watch.snapshot.has_fetched_a_guarded_file());
-        match allowed {
-            Reply::Now(answer) => caller.answer(answer),
-            Reply::Given => {}
-            Reply::Itself(work) => work(caller),
-        }
+        allowed.give(caller)
     }))
 }
 

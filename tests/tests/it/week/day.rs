@@ -69,7 +69,7 @@ fn spend(vary: fn(Host) -> Host) {
             let commit = "git commit --allow-empty -m Evening 2>&1";
             d.sh(commit).never_shows("hook-ran");
             d.sh(&format!("agent-shim ack > /dev/null && {commit}")).prints("hook-ran");
-            wait_until("the caches' upkeep", || d.watchers().is_empty() && d.cache_tenders().is_empty());
+            d.wait_until_tended();
             d.sh("rm -r ~/.cache/agent-shim").succeeds();
         });
     });
