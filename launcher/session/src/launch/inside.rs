@@ -62,7 +62,8 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
     if plan.has_tokens() {
         _ = launch.placeholders.set(wire::receive(channel)?);
     }
-    variables.extend(copies::without_logins(launch)?);
+    let redirects = copies::without_logins(launch)?;
+    variables.extend(redirects.variables);
     let mut sealed = Guarded::default();
     let guarded = || Ok(wire::receive(channel).inspect(|it: &Guarded| sealed.clone_from(it))?);
     let (walled, listener) = walls::raise(launch, guarded)?;
@@ -83,6 +84,7 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
         }
     };
     set_variables(launch, &walled.redirected, command.envs(variables));
+    redirects.options.iter().for_each(|(name, options)| add_options(&mut command, name, options));
     if plan.kernel.has_seals()
         && let Some(file) = excludes_file(launch, sealed)?
     {

@@ -31,6 +31,7 @@ const fn plain(name: &'static str, variable: &'static str, usual: Option<&'stati
 }
 
 pub const UPKEEP: &str = "upkeep";
+pub const CARGO: &str = "cargo";
 const PNPM_10_STORE: &str = "npm_config_store_dir";
 const PNPM_HOME: &str = "PNPM_HOME";
 const PNPM: Tool = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
@@ -39,16 +40,16 @@ const MAVEN: Tool = Tool {
     shared: &["repository"],
     ..plain("maven", "MAVEN_USER_HOME", Some(".m2"))
 };
-const MAVEN_OPTIONS: &str = "MAVEN_OPTS";
+pub const MAVEN_OPTIONS: &str = "MAVEN_OPTS";
 /// It uses this folder only if that exists, and else one in XDG_CACHE_HOME.
 const CCACHE: Tool = plain("ccache", "CCACHE_DIR", Some(".ccache"));
 
 const KINDS: &[Tool] = &[
     Tool {
         programs: &["cargo"],
-        linked: &["config.toml", "registry/cache", "registry/index"],
+        linked: &["registry/cache", "registry/index"],
         copied: &["git/db"],
-        ..plain("cargo", "CARGO_HOME", Some(".cargo"))
+        ..plain(CARGO, "CARGO_HOME", Some(".cargo"))
     },
     Tool {
         programs: &["npm", "npx"],

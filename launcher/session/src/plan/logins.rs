@@ -10,7 +10,7 @@ use agent_shim_policy::redact::{Syntax, redact};
 use agent_shim_policy::{Origin, Reason, Regions};
 
 use super::Plan;
-use crate::secrets::places::{self, Finder, Treatment};
+use crate::secrets::places::{self, Finder, Redirect, Treatment};
 use crate::secrets::{self, StandIns, includes};
 
 const PROJECT_SETTINGS: [&str; 3] = [".npmrc", ".yarnrc.yml", ".bundle/config"];
@@ -21,9 +21,10 @@ const MAX_NAMED: usize = 20;
 #[derive(Debug, Clone)]
 pub struct MixedFile {
     pub path: PathBuf,
+    /// Where its tool looks for it, which may be a link.
+    pub usual: PathBuf,
     pub without_login: Vec<u8>,
-    /// Without seals, the variable that can name a copy.
-    pub variable: Option<&'static str>,
+    pub redirect: Redirect,
 }
 
 /// A tool's settings outside the worktree, which may come to hold a login.
@@ -90,20 +91,20 @@ impl Plan {
                     hide(&path, &origin);
                     continue;
                 }
-                let variable = listed.fallback.filter(|it| *it != "-");
+                let redirect = listed.redirect.unwrap_or(Redirect::None);
                 let of_git = (is_gits && index < named).then_some(GIT_VARIABLE);
                 let file = SettingsFile {
                     path: path.clone(),
                     treatment: listed.treatment,
-                    variable: variable.or(of_git),
+                    variable: redirect.variable().or(of_git),
                 };
                 let without_login = secrets::read(&path)
                     .and_then(|text| self.without_logins(&file, &text, StandIns::default()));
                 settings.push(file);
                 let Some(without_login) = without_login else { continue };
-                if self.kernel.has_seals() || listed.fallback.is_some() {
+                if self.kernel.has_seals() || listed.redirect.is_some() {
                     hide(&path, &origin);
-                    mixed.push(MixedFile { path, without_login, variable });
+                    mixed.push(MixedFile { path, usual: found[index].clone(), without_login, redirect });
                 } else {
                     readable.push(path);
                 }

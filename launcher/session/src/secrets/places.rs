@@ -27,11 +27,28 @@ pub enum Treatment {
     Shell,
 }
 
+/// How a tool gets to the copy of its settings where no mount can put that in the file's place.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Redirect {
+    /// It does without the file.
+    None,
+    Variable(&'static str),
+    Cargo,
+    Maven,
+    Uv,
+}
+
+impl Redirect {
+    pub fn variable(self) -> Option<&'static str> {
+        if let Self::Variable(name) = self { Some(name) } else { None }
+    }
+}
+
 pub struct Listed {
     pub treatment: Treatment,
     pub text: &'static str,
-    /// What happens without seals: a variable's name, or `-`.
-    pub fallback: Option<&'static str>,
+    /// Without one, only seals can hide the file.
+    pub redirect: Option<Redirect>,
 }
 
 pub fn listed() -> impl Iterator<Item = Listed> {
@@ -43,7 +60,15 @@ pub fn listed() -> impl Iterator<Item = Listed> {
             "shell" => Treatment::Shell,
             _ => return None,
         };
-        Some(Listed { treatment, text: words.next()?, fallback: words.next() })
+        let text = words.next()?;
+        let redirect = words.next().map(|word| match word {
+            "-" => Redirect::None,
+            "cargo" => Redirect::Cargo,
+            "maven" => Redirect::Maven,
+            "uv" => Redirect::Uv,
+            name => Redirect::Variable(name),
+        });
+        Some(Listed { treatment, text, redirect })
     })
 }
 

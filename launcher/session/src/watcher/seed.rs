@@ -7,6 +7,8 @@ use std::sync::Once;
 use std::time::Duration;
 use std::{fs, io};
 
+use agent_shim_fs::links::real;
+use agent_shim_fs::{disk, files};
 use agent_shim_sys::ready::is_ready;
 use agent_shim_wall as wall;
 use rustix::event::PollFlags;
@@ -16,7 +18,7 @@ use super::Watch;
 use super::caller::open_within;
 use crate::caches::{Slot, share};
 use crate::plan::Plan;
-use crate::plan::caches::Cache;
+use crate::plan::caches::{CARGO, Cache};
 
 pub struct Seeds {
     /// For each of the plan's caches.
@@ -59,22 +61,36 @@ fn share(watch: &Watch, slot: &Slot, cache: &Cache) -> anyhow::Result<()> {
 
 fn seed(plan: &Plan, cache: &Cache) -> anyhow::Result<()> {
     // The session can plant links in its cache, and this keeps them from leading anywhere.
-
     wall::confine_writes(plan.kernel.landlock_abi, &[plan.files.caches.own()])?;
     let own = plan.files.caches.own().join(cache.kind.name);
     for (parts, copy) in [(cache.kind.linked, false), (cache.kind.copied, true)] {
         for part in parts {
-            // Cargo finds a config above the worktree by itself, and would read it twice.
-            let is_found = *part == "config.toml"
-                && cache.operators.ends_with(".cargo")
-                && cache.operators.parent().is_some_and(|above| plan.repo.worktree.starts_with(above));
-            if !is_found && !plan.judge.hidden.covers(&cache.operators.join(part)) {
+            if !plan.judge.hidden.covers(&cache.operators.join(part)) {
                 fs::create_dir_all(own.join(part).parent().unwrap_or(&own))?;
                 let _ = mirror(&cache.operators.join(part), &own.join(part), copy);
             }
         }
     }
+    if cache.kind.name == CARGO {
+        give_cargo_its_settings(plan, &cache.operators, &own)?;
+    }
     Ok(())
+}
+
+fn give_cargo_its_settings(plan: &Plan, operators: &Path, own: &Path) -> io::Result<()> {
+    let (file, copy) = (operators.join("config.toml"), own.join("config.toml"));
+    let mixed = plan.files.mixed.iter().find(|it| it.path == real(&file));
+    // Cargo finds a file above the worktree by itself, and would read it twice.
+    let is_found = operators.ends_with(".cargo")
+        && operators.parent().is_some_and(|above| plan.repo.worktree.starts_with(above))
+        && (mixed.is_none() || plan.kernel.has_seals());
+    fs::create_dir_all(own)?;
+    match mixed {
+        Some(mixed) if !is_found => files::replace(&copy, &mixed.without_login, 0o600),
+        _ if is_found || plan.judge.hidden.covers(&real(&file)) => fs::remove_file(copy),
+        _ if copy.is_symlink() => Ok(()),
+        _ => disk::present(fs::remove_file(&copy)).and_then(|_| mirror(&file, &copy, false)),
+    }
 }
 
 /// Adds what `to` lacks.

@@ -117,7 +117,7 @@ fn no_command_finds_a_secret_but_those_that_were_named_at_launch() {
                 [""; 0],
                 "{agent:?}"
             );
-            assert!(named.len() <= 11, "{named:?}");
+            assert!(named.len() <= 9, "{named:?}");
             is_clean(d);
 
             there(d, &mut d.unshimmed_task(agent, [agent.shell("~/search")])).finish().succeeds();

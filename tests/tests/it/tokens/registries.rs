@@ -12,6 +12,8 @@ use crate::week::{put_on_path, with_tools};
 pub const NPM_INSTALL: &str = "npm install --fetch-retries=0 --no-fund --no-update-notifier @own/dep && cat node_modules/@own/dep/index.js";
 pub const PIP_INSTALL: &str = "python3 -m pip install -q --disable-pip-version-check --target $TMPDIR/pip dep && cat $TMPDIR/pip/dep.py";
 
+const UV_SETTINGS: &str = "~/.config/uv/uv.toml";
+
 /// Puts a package named `dep` into `/npm` and into `/pypi`.
 pub fn publish(site: &Site) {
     let (s, wheel) = (&site.machine, "dep-1-py3-none-any.whl");
@@ -47,17 +49,41 @@ pub fn log_in(m: &Machine) {
 
 #[test]
 fn uv_cargo_maven_and_python_download_with_the_logins_that_they_have() {
+    download(|host| host, |_| {});
+}
+
+#[test]
+fn without_seals_logins_among_the_settings_of_uv_cargo_and_maven_work_and_are_hidden() {
+    download(Host::without_namespaces, |m| {
+        m.sh("rm ~/.netrc; cd ~/.cargo; grep token credentials.toml >> config.toml; rm credentials.toml")
+            .succeeds();
+        let login = format!("https://me:{}@", token("pypi"));
+        m.write(UV_SETTINGS, m.read(UV_SETTINGS).replace("https://", &login));
+        m.sh(&search()).prints("/uv.toml").prints("/config.toml").prints("/settings.xml");
+
+        // The machine's and the project's settings still hold.
+        m.write("~/system/uv/uv.toml", "link-mode = 'symlink'\n");
+        m.write("uv.toml", "compile-bytecode = true\n");
+        let mut shown = m.walled("uv pip install --show-settings dep | grep -e link_mode -e compile_bytecode");
+        let shown = shown.env("XDG_CONFIG_DIRS", m.path("~/system")).finish();
+        shown.prints("link_mode: Symlink").prints("compile_bytecode: true").never_shows("can read");
+        m.sh("rm uv.toml").succeeds();
+    });
+}
+
+/// `arrange` may move the logins before they are granted.
+fn download(vary: fn(Host) -> Host, arrange: fn(&Machine)) {
     with_tools(|| {
         // The developer's own user can reach the toolchains.
         let host = if rustix::process::getuid().is_root() { Host::ROOT } else { Host::USER };
-        let (site, Some(m)) = (Site::start(), Machine::on(host)) else { return };
+        let (site, Some(m)) = (Site::start(), Machine::on(vary(host))) else { return };
         if !m.sh("command -v mvn").status.success() {
             return cannot_run("mvn is not in /usr/bin");
         }
         publish(&site);
         put_on_path(&m, "uv", "uv/bin/uv");
         m.write(
-            "~/.config/uv/uv.toml",
+            UV_SETTINGS,
             "[[index]]\nurl = 'https://listed.test/pypi/simple'\ndefault = true\n",
         );
         let other = format!("machine a.wild.test login me password {}", token("other"));
@@ -82,8 +108,8 @@ fn uv_cargo_maven_and_python_download_with_the_logins_that_they_have() {
             format!(r#"{{"name":"far","vers":"1.0.0","deps":[],"features":{{}},"cksum":"{}"}}"#, &sum[..64]);
         site.machine.write("~/site/cargo/3/f/far", entry);
         m.write("Cargo.toml", package("app") + "dependencies.far = {version = '1', registry = 'my-own'}");
-        let registry = "{index = 'sparse+https://listed.test/cargo/', credential-provider = 'cargo:token'}";
-        m.write("~/.cargo/config.toml", format!("registries.my-own = {registry}\nnet.retry = 0"));
+        let registry = "index = 'sparse+https://listed.test/cargo/'\ncredential-provider = 'cargo:token'";
+        m.write("~/.cargo/config.toml", format!("net.retry = 0\n[registries.my-own]\n{registry}\n"));
         m.write(
             "~/.cargo/credentials.toml",
             format!("[registries.my-own]\ntoken = \"Bearer {}\"\n", token("cargo")),
@@ -108,6 +134,7 @@ fn uv_cargo_maven_and_python_download_with_the_logins_that_they_have() {
             format!("<settings><servers>{known}{unknown}</servers><mirrors>{mirror}</mirrors></settings>"),
         );
 
+        arrange(&m);
         m.policy("network: {mode: allowlist}");
         m.shim(["allow", "registry"])
             .finish()
