@@ -27,7 +27,7 @@ pub fn token(area: &str) -> String {
 }
 
 /// It serves the files in `~/site/AREA` of a machine of its own, the repositories in `~/site/git`, and
-/// in each area `echo`, `stream`, `packed`, `socket` and `away`.
+/// in each area `echo`, `stream`, `packed`, `socket`, `away` and `count`.
 #[derive(Clone)]
 pub struct Site {
     pub machine: Arc<Machine>,
@@ -101,7 +101,7 @@ struct Served {
 impl Served {
     fn serve(&self, stream: impl Read + Write) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
-        loop {
+        for count in 1.. {
             let request = Request::read(&mut reader)?;
             let (path, sent) = (request.target().replace("%2f", "/"), request.header("authorization"));
             let basic = sent.strip_prefix("Basic ").and_then(|it| BASE64_STANDARD.decode(it).ok());
@@ -118,6 +118,9 @@ impl Served {
                     format!("200 {sent}\r\nSeen: {login}\r\nSet-Cookie: login={MARK}"),
                     format!("known {sent} {login}\n").into(),
                 ),
+                // Which of its connection's requests this is. At the third it hangs up, as if its patience had just ended.
+                "count" if count == 3 => break,
+                "count" => ("200 OK".into(), format!("{count} ").into()),
                 "away" => ("302 Found\r\nLocation: https://a.wild.test/open/echo".into(), Vec::new()),
                 "packed" => ("200 OK\r\nContent-Encoding: gzip".into(), login.into()),
                 "socket" => {
@@ -155,6 +158,7 @@ impl Served {
             let head = format!("HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n", body.len());
             send(&[head.as_bytes(), if request.head.starts_with("HEAD") { &[] } else { &body }].concat())?;
         }
+        Ok(())
     }
 
     fn git(&self, request: &Request) -> io::Result<(String, Vec<u8>)> {

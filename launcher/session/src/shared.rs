@@ -20,6 +20,7 @@ use crate::probe::Registration;
 use crate::secrets::StandIns;
 use crate::session_dir::SessionDir;
 use crate::tokens::Placeholders;
+use crate::tokens::trust::Roots;
 
 pub struct Launch {
     pub plan: Plan,
@@ -31,7 +32,7 @@ pub struct Launch {
     /// Set in `allowlist` mode, and if there are tokens.
     pub proxy: Option<Port>,
     /// Set after the fork, in the watcher alone.
-    pub tokens: OnceLock<Tokens>,
+    pub tokens: OnceLock<(Tokens, &'static Roots)>,
     /// Set on the inside, from what the watcher sends.
     pub placeholders: OnceLock<Placeholders>,
     pub program: PathBuf,
@@ -49,7 +50,13 @@ impl Launch {
     }
 
     pub fn stand_ins(&self) -> StandIns<'_> {
-        StandIns(self.tokens.get().map_or(&[], |tokens| &tokens.all))
+        StandIns(self.tokens.get().map_or(&[], |(tokens, _)| &tokens.all))
+    }
+
+    /// Java's list of authorities takes long to make and few sessions need it, so that waits until a program might.
+    pub fn prepare_for_java(&self) -> std::io::Result<()> {
+        let Some((tokens, roots)) = self.tokens.get() else { return Ok(()) };
+        roots.write_for_java(tokens.authority(), &self.dir.open_copies(&self.plan))
     }
 
     /// What the inside shows for a file with a login.

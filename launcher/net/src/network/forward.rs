@@ -25,11 +25,19 @@ const FOR_ONE_HOP: [&str; 5] =
 
 /// The connection of the client's last request, for its next one to the same place.
 pub struct Kept {
-    destination: Destination,
-    sender: SendRequest<Replayed>,
+    pub destination: Destination,
+    pub sender: SendRequest<Replayed>,
     /// Whether the other end is on this machine.
-    is_local: bool,
-    proxy: Option<Intercept>,
+    pub is_local: bool,
+    pub proxy: Option<Intercept>,
+    /// Another client has left it, and this one has yet to use it.
+    pub is_inherited: bool,
+}
+
+impl Kept {
+    pub fn is_open(&self) -> bool {
+        !self.sender.is_closed()
+    }
 }
 
 impl Client {
@@ -38,7 +46,10 @@ impl Client {
         mut request: Request<Incoming>,
         destination: &Destination,
     ) -> Result<Reply, Failure> {
-        let mut earlier = self.kept.take().filter(|kept| kept.destination == *destination);
+        // The server may be closing an inherited connection, and a client repeats nothing on what it takes for a new one.
+        let can_repeat = request.method().is_safe() && request.body().is_end_stream();
+        let is_usable = |kept: &Kept| kept.destination == *destination && (can_repeat || !kept.is_inherited);
+        let mut earlier = self.kept.take().filter(is_usable);
         if let Some(kept) = &mut earlier
             && kept.sender.ready().await.is_err()
         {
@@ -47,10 +58,7 @@ impl Client {
         let is_reused = earlier.is_some();
         let mut kept = match earlier {
             Some(kept) => kept,
-            None => {
-                let usage = if self.opened.is_some() { Usage::Tunnel } else { Usage::PlainHttp };
-                self.greet(self.network.dial(self.rules, destination, usage).await?, destination).await?
-            }
+            None => self.connect(destination).await?,
         };
         let (inner, is_tls) = (upgrade::on(&mut request), self.is_tls());
         // Without TLS nothing shows that a server of the session's has not taken the service's place.
@@ -70,9 +78,15 @@ impl Client {
         address(&mut request, &destination, is_tls, kept.proxy.as_ref())?;
         let has_body = !request.body().is_end_stream();
         let takes_body = matches!(*request.method(), Method::POST | Method::PUT | Method::PATCH);
-        let mut reply = match kept.sender.send_request(request).await {
-            Err(error) if is_reused => return Err(Failure::HungUp(error)),
-            reply => reply?,
+        let (head, body) = request.into_parts();
+        let again = std::mem::take(&mut kept.is_inherited).then(|| head.clone());
+        let mut reply = match (kept.sender.send_request(Request::from_parts(head, body)).await, again) {
+            (Err(_), Some(head)) => {
+                kept = self.connect(&kept.destination).await?;
+                kept.sender.send_request(Request::from_parts(head, Replayed::default())).await?
+            }
+            (Err(error), _) if is_reused => return Err(Failure::HungUp(error)),
+            (reply, _) => reply?,
         };
         if has_token && is_compressed(&reply) {
             let why = "it compressed its answer unasked, which then cannot be searched for the token";
@@ -101,6 +115,11 @@ impl Client {
         self.opened.as_ref().is_some_and(|opened| opened.is_tls)
     }
 
+    async fn connect(&self, destination: &Destination) -> Result<Kept, Failure> {
+        let usage = if self.opened.is_some() { Usage::Tunnel } else { Usage::PlainHttp };
+        self.greet(self.network.dial(self.rules, destination, usage).await?, destination).await
+    }
+
     /// Starts HTTP on a new connection, over TLS if the client's is.
     pub async fn greet(
         &self,
@@ -115,7 +134,7 @@ impl Client {
             }
             None => start_http(stream).await?,
         };
-        Ok(Kept { destination: destination.clone(), sender, is_local, proxy })
+        Ok(Kept { destination: destination.clone(), sender, is_local, proxy, is_inherited: false })
     }
 }
 

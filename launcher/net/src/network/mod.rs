@@ -5,6 +5,7 @@ mod direct;
 mod forward;
 mod opened;
 mod proxy;
+mod spares;
 
 use std::net::IpAddr;
 
@@ -26,6 +27,7 @@ pub struct Network {
     own: OwnServers,
     admission: Admission,
     names: Names,
+    spares: spares::Spares,
     log: HostLog,
 }
 
@@ -36,8 +38,8 @@ impl Network {
         tokens: Option<&'static Tokens>,
         report: &'static dyn Reporter,
     ) -> Self {
-        let (own, admission, names) = Default::default();
-        Self { port, remedies, tokens, own, admission, names, log: HostLog::new(report) }
+        let (own, admission, names, spares) = Default::default();
+        Self { port, remedies, tokens, own, admission, names, spares, log: HostLog::new(report) }
     }
 }
 

@@ -9,9 +9,11 @@ use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
 use super::dial::Dialed;
+use super::forward::Kept;
 use super::proxy::{Client, Onward};
 use crate::relay::{self, End};
 use crate::tokens::{Scrubber, Tokens, websocket};
+use crate::upstream::Usage;
 
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -22,20 +24,29 @@ pub struct Opened {
 }
 
 impl Client {
+    /// `kept` is a spare connection, so its server is known to speak TLS.
+    pub async fn inherit(self, tokens: &Tokens, kept: Kept, inner: End) -> Option<()> {
+        let destination = kept.destination.clone();
+        if first_byte(&inner).await != TLS_HANDSHAKE {
+            let outer = self.network.dial(self.rules, &destination, Usage::Tunnel).await.ok()?;
+            return self.open_up(tokens, destination, inner, outer.stream).await;
+        }
+        self.kept.set(Some(kept));
+        self.answer_within(tokens, Opened { destination, is_tls: true }, inner, None).await
+    }
+
     pub async fn open_up(
-        mut self,
+        self,
         tokens: &Tokens,
         destination: Destination,
         inner: End,
         outer: TcpStream,
     ) -> Option<()> {
-        let (mut ours, mut theirs) = ([0], [0]);
-        let first = match inner.1.first() {
-            Some(&byte) => Some(byte),
-            None => tokio::select! {
-                _ = inner.0.peek(&mut ours) => Some(ours[0]),
-                _ = outer.peek(&mut theirs) => None,
-            },
+        let mut theirs = [0];
+        let first = tokio::select! {
+            biased;
+            byte = first_byte(&inner) => Some(byte),
+            _ = outer.peek(&mut theirs) => None,
         };
         let is_tls = first == Some(TLS_HANDSHAKE);
         let is_http = first.is_some_and(|it| it.is_ascii_uppercase()) && tokens.go_to(&destination, false);
@@ -43,16 +54,31 @@ impl Client {
             relay::between(inner, End(outer, Default::default())).await;
             return Some(());
         }
+        self.answer_within(tokens, Opened { destination, is_tls }, inner, Some(outer)).await
+    }
+
+    async fn answer_within(
+        mut self,
+        tokens: &Tokens,
+        opened: Opened,
+        inner: End,
+        outer: Option<TcpStream>,
+    ) -> Option<()> {
         let (reader, writer) = inner.0.into_split();
         let inner = tokio::io::join(Cursor::new(inner.1).chain(reader), writer);
-        self.opened = Some(Opened { destination: destination.clone(), is_tls });
+        let (destination, is_tls) = (opened.destination.clone(), opened.is_tls);
+        self.opened = Some(opened);
         // If this fails, the first request tries again and is told why.
         let outer = async {
-            self.kept.set(self.greet(Dialed { stream: outer, proxy: None }, &destination).await.ok())
+            if let Some(stream) = outer {
+                self.kept.set(self.greet(Dialed { stream, proxy: None }, &destination).await.ok());
+            }
         };
         if is_tls {
             let (inner, ()) = tokio::join!(tokens.tls.acceptor.accept(inner), outer);
-            self.answer_all(inner.ok()?).await?;
+            let answered = self.answer_all(inner.ok()?).await;
+            self.kept.take().into_iter().for_each(|kept| self.network.spares.put(kept, self.rules));
+            answered?;
         } else {
             outer.await;
             self.answer_all(inner).await?;
@@ -60,6 +86,15 @@ impl Client {
         let (inner, Onward::Upgraded(outer, scrubber)) = self.tunnel.take()? else { return None };
         relay_upgraded(inner, outer, scrubber).await
     }
+}
+
+/// Zero if the client has hung up.
+async fn first_byte(End(stream, read): &End) -> u8 {
+    let mut first = [read.first().copied().unwrap_or_default()];
+    if read.is_empty() {
+        let _ = stream.peek(&mut first).await;
+    }
+    first[0]
 }
 
 pub async fn relay_upgraded(inner: OnUpgrade, outer: OnUpgrade, scrubber: Option<Scrubber>) -> Option<()> {

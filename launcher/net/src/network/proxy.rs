@@ -51,6 +51,7 @@ pub struct Client {
 
 pub enum Onward {
     Stream(TcpStream, Destination),
+    Spare(Kept),
     /// With a scrubber for a WebSocket to a token's host.
     Upgraded(OnUpgrade, Option<Scrubber>),
 }
@@ -103,6 +104,9 @@ async fn serve(network: &'static Network, Pass { rules, service }: Pass, stream:
             }
             None => End(stream, Bytes::new()),
         },
+        Onward::Spare(kept) => {
+            return Box::pin(client.inherit(network.tokens?, kept, End::after(inner).await?)).await;
+        }
         Onward::Upgraded(outer, None) => End::after(outer).await?,
         Onward::Upgraded(outer, scrubber) => return Box::pin(relay_upgraded(inner, outer, scrubber)).await,
     };
@@ -163,8 +167,14 @@ impl Client {
         request: Request<Incoming>,
         destination: &Destination,
     ) -> Result<Reply, Failure> {
-        let line = self.network.dial(self.rules, destination, Usage::Tunnel).await?;
-        self.tunnel.set(Some((upgrade::on(request), Onward::Stream(line.stream, destination.clone()))));
+        let onward = match self.network.spares.take(destination, self.rules) {
+            Some(kept) => Onward::Spare(kept),
+            None => {
+                let line = self.network.dial(self.rules, destination, Usage::Tunnel).await?;
+                Onward::Stream(line.stream, destination.clone())
+            }
+        };
+        self.tunnel.set(Some((upgrade::on(request), onward)));
         Ok(Response::new(Either::Right(Full::default())))
     }
 }

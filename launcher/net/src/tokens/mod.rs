@@ -16,7 +16,7 @@ use agent_shim_policy::{Credential, CredentialHost, Destination};
 use anyhow::{Context, Result};
 pub(crate) use push::Replayed;
 pub(crate) use scrub::{Scrubbed, Scrubber};
-use tls::Tls;
+use tls::{FindRoots, Tls};
 
 /// It has neither `Debug` nor `Serialize`, so that the value reaches no log.
 pub struct Token {
@@ -59,8 +59,7 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// `roots` are the certificates that the real servers are checked against, in DER.
-    pub fn new(all: Vec<Token>, roots: Vec<Vec<u8>>) -> Result<Self> {
+    pub fn new(all: Vec<Token>, roots: FindRoots) -> Result<Self> {
         let hosts = all.iter().flat_map(|token| &token.credential.hosts).map(|it| it.host.clone());
         Ok(Self { tls: Tls::new(hosts, roots).context("cannot make the session's certificate")?, all })
     }

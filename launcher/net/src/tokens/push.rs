@@ -14,14 +14,15 @@ const MALFORMED: &str = "the push does not follow git's protocol, so its branche
 const FLUSH: &[u8] = b"0000";
 
 /// A request's body, with the part that has been read already.
+#[derive(Default)]
 pub struct Replayed {
     read: Vec<u8>,
-    rest: Incoming,
+    rest: Option<Incoming>,
 }
 
 impl From<Incoming> for Replayed {
     fn from(rest: Incoming) -> Self {
-        Self { read: Vec::new(), rest }
+        Self { read: Vec::new(), rest: Some(rest) }
     }
 }
 
@@ -31,7 +32,7 @@ impl Replayed {
             return Err("the push names too many branches to check; push fewer at a time");
         }
         while self.read.len() < range.end {
-            let frame = self.rest.frame().await.and_then(Result::ok);
+            let frame = self.rest.as_mut().ok_or(MALFORMED)?.frame().await.and_then(Result::ok);
             self.read.extend(frame.and_then(|frame| frame.into_data().ok()).ok_or(MALFORMED)?);
         }
         Ok(&self.read[range])
@@ -45,7 +46,7 @@ impl Replayed {
 
     /// Git reads no answer before it has sent everything.
     pub(super) async fn discard(&mut self) {
-        while let Some(Ok(_)) = self.rest.frame().await {}
+        while let Some(Ok(_)) = self.frame().await {}
     }
 }
 
@@ -54,18 +55,19 @@ impl Body for Replayed {
     type Error = hyper::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        match std::mem::take(&mut self.read) {
-            read if read.is_empty() => Pin::new(&mut self.rest).poll_frame(cx),
-            read => Poll::Ready(Some(Ok(Frame::data(read.into())))),
+        match (std::mem::take(&mut self.read), &mut self.rest) {
+            (read, _) if !read.is_empty() => Poll::Ready(Some(Ok(Frame::data(read.into())))),
+            (_, Some(rest)) => Pin::new(rest).poll_frame(cx),
+            (_, None) => Poll::Ready(None),
         }
     }
 
     fn is_end_stream(&self) -> bool {
-        self.read.is_empty() && self.rest.is_end_stream()
+        self.read.is_empty() && self.rest.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        let rest = self.rest.size_hint().exact();
+        let rest = self.rest.as_ref().map_or(Some(0), |rest| rest.size_hint().exact());
         rest.map_or_else(SizeHint::new, |rest| {
             SizeHint::with_exact(rest.saturating_add(self.read.len() as u64))
         })

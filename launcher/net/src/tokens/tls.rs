@@ -25,17 +25,20 @@ const HTTP_1: &[u8] = b"http/1.1";
 /// rustls reads little at a time.
 const READ_BUFFER: usize = 128 << 10;
 
+/// Gives the certificates that the real servers are checked against, in DER. It is called at the first connection.
+pub type FindRoots = Box<dyn Fn() -> Vec<Vec<u8>> + Send + Sync>;
+
 pub struct Tls {
     pub authority: Vec<u8>,
     pub acceptor: TlsAcceptor,
-    roots: Vec<CertificateDer<'static>>,
+    roots: FindRoots,
     /// Made on first need.
     connector: OnceLock<Result<TlsConnector, String>>,
 }
 
 impl Tls {
     /// The authority signs one certificate, for all the hosts, and its key is then dropped.
-    pub fn new(hosts: impl Iterator<Item = Host>, roots: Vec<Vec<u8>>) -> Result<Self> {
+    pub fn new(hosts: impl Iterator<Item = Host>, roots: FindRoots) -> Result<Self> {
         let mut names = Vec::new();
         for host in hosts {
             if (Destination { host: host.clone(), port: 1 }).is_loopback() {
@@ -70,7 +73,7 @@ impl Tls {
         Ok(Self {
             authority: authority.der().to_vec(),
             acceptor: Arc::new(config).into(),
-            roots: roots.into_iter().map(Into::into).collect(),
+            roots,
             connector: OnceLock::new(),
         })
     }
@@ -88,13 +91,14 @@ impl Tls {
 
     fn connector(&self) -> Result<TlsConnector> {
         let (mut store, provider) = (RootCertStore::empty(), provider());
-        store.add_parsable_certificates(self.roots.iter().cloned());
+        let roots: Vec<CertificateDer> = (self.roots)().into_iter().map(Into::into).collect();
+        store.add_parsable_certificates(roots.iter().cloned());
         let usual =
             WebPkiServerVerifier::builder_with_provider(store.into(), Arc::clone(&provider)).build()?;
         let mut config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { usual, roots: self.roots.clone() }))
+            .with_custom_certificate_verifier(Arc::new(Verifier { usual, roots }))
             .with_no_client_auth();
         config.alpn_protocols = vec![HTTP_1.into()];
         Ok(Arc::new(config).into())

@@ -5,18 +5,24 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
 const END: &str = "-----END CERTIFICATE-----";
 
-/// The certificates in a PEM file, in DER. A private key beside them is left behind.
-pub fn from_pem(text: &str) -> impl Iterator<Item = Vec<u8>> {
-    let blocks = text.split(BEGIN).skip(1).filter_map(|rest| rest.split_once("-----"));
-    blocks.flat_map(|(block, _)| BASE64_STANDARD.decode(block.lines().map(str::trim).collect::<String>()))
+/// The certificates in a PEM file, each still in base64. A private key beside them is left behind.
+pub fn blocks(pem: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let starts = memchr::memmem::find_iter(pem, BEGIN).map(|at| &pem[at + BEGIN.len()..]);
+    starts.filter_map(|rest| Some(rest[..memchr::memchr(b'-', rest)?].trim_ascii()))
 }
 
-pub fn to_pem(certificates: &[Vec<u8>]) -> Vec<u8> {
-    let block = |der: &Vec<u8>| {
-        let lines: Vec<_> = der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect();
-        format!("{BEGIN}\n{}\n{END}\n", lines.join("\n"))
-    };
-    certificates.iter().map(block).collect::<String>().into()
+/// A block in DER.
+pub fn decode(block: &[u8]) -> Option<Vec<u8>> {
+    BASE64_STANDARD.decode(block.split(u8::is_ascii_whitespace).collect::<Vec<_>>().concat()).ok()
+}
+
+pub fn encode(der: &[u8]) -> Vec<u8> {
+    der.chunks(48).map(|line| BASE64_STANDARD.encode(line)).collect::<Vec<_>>().join("\n").into()
+}
+
+pub fn to_pem<'b>(blocks: impl Iterator<Item = &'b [u8]>) -> Vec<u8> {
+    let parts = blocks.flat_map(|block| [BEGIN.as_bytes(), block, END.as_bytes()]).chain([&[][..]]);
+    parts.collect::<Vec<_>>().join(&b'\n')
 }
 
 /// A JKS file, which every JVM takes as its trust store. Its checksum is read only if a password is given.

@@ -9,7 +9,7 @@ pub mod git_names;
 pub mod git_push;
 pub mod git_refs;
 pub mod hook;
-mod reading;
+pub(crate) mod reading;
 pub mod shell;
 pub mod wrappers;
 

@@ -12,7 +12,10 @@ const HARMLESS: &str = "basename cat cd cmp cut df diff dirname du echo false gr
                         stat tail tr true uname wc which whoami";
 const HARMLESS_REDIRECTIONS: [&str; 3] = ["2>/dev/null", ">/dev/null", "2>&1"];
 const FIND_ACTIONS: [&str; 5] = ["-exec", "-ok", "-delete", "-fprint", "-fls"];
-const GIT_READERS: &str = "blame diff log ls-files ls-tree merge-base rev-list rev-parse show status";
+const GIT_READERS: &str = "blame check-attr check-ignore diff diff-files diff-index diff-tree for-each-ref log ls-files \
+                           ls-tree merge-base rev-list rev-parse show show-ref status";
+const GIT_CONFIG_OPTIONS: &str =
+    "-z --bool --global --includes --local --null --path --show-origin --worktree";
 const GIT_LISTINGS: &str = "-a -r -v -vv --all --list --remotes --show-current --verbose";
 
 pub fn only_reads(line: &str) -> bool {
@@ -70,7 +73,8 @@ fn is_literal(quoted: &[WordPieceWithSource]) -> bool {
     text.is_some_and(|text| !text.strip_suffix('$').unwrap_or(&text).contains(['$', '`']))
 }
 
-fn reads(words: &[String], has_glob: bool) -> bool {
+/// The same for one program and its arguments.
+pub fn reads(words: &[String], has_glob: bool) -> bool {
     let is_in = |list: &str, word: &str| list.split(' ').any(|it| it == word);
     let lacks =
         |starts: &[&str]| !words.iter().any(|word| starts.iter().any(|start| word.starts_with(start)));
@@ -91,6 +95,18 @@ fn reads(words: &[String], has_glob: bool) -> bool {
             script.split(';').all(is_range) && !files.iter().any(|file| file.starts_with('-'))
         }
         ["git", "--no-pager", rest @ ..] | ["git", rest @ ..] => match rest {
+            ["remote", "get-url", ..] | ["worktree" | "stash", "list"] => true,
+            ["symbolic-ref", rest @ ..] => {
+                matches!(rest, [options @ .., "HEAD"] if options.iter().all(|it| is_in("-q --quiet --short", it)))
+            }
+            ["config", rest @ ..] => match rest.iter().position(|it| !is_in(GIT_CONFIG_OPTIONS, it)) {
+                Some(at) if is_in("-l --get --get-all --get-regexp --list", rest[at]) => {
+                    rest[at + 1..].iter().all(|it| !it.starts_with('-') || is_in(GIT_CONFIG_OPTIONS, it))
+                }
+                // A name alone asks for its value.
+                Some(at) => at + 1 == rest.len() && rest[at].contains('.') && !rest[at].starts_with('-'),
+                None => false,
+            },
             ["branch" | "remote" | "tag", options @ ..] => options.iter().all(|it| is_in(GIT_LISTINGS, it)),
             [verb, ..] => {
                 is_in(GIT_READERS, verb) && lacks(&["--ou", "--ext", "--textc", "--show-sig", "--help"])
@@ -111,6 +127,8 @@ mod tests {
             git status --short && git --no-pager log -3 --format='%h $x' | head -n 2
             rg -n "a|b\($" --glob '*.rs' . 2>/dev/null || true
             cd src; nl -ba a.rs | sed -n '1,20p;30,$p' 2>&1
+            git config user.name; git config --local -z --get-regexp ^remote; git remote get-url origin
+            git check-ignore -v a; git symbolic-ref --short HEAD; git stash list
             find . -name '*.md' | sort -r | uniq -c; git branch --show-current"#;
         reading.lines().for_each(|line| assert!(only_reads(line), "{line}"));
         let others = r#"
@@ -138,6 +156,10 @@ mod tests {
             sed -n 1p -i in
             git -c core.pager=x log
             git diff --output=x
+            git config user.name other
+            git config edit
+            git config --get --no-get a.b c
+            git symbolic-ref -d HEAD
             git branch new
             git tag -d v1
             cd vendored && git status"#;

@@ -32,18 +32,30 @@ pub fn prepare(
     plan: &'static Plan,
     dir: &SessionDir,
     notices: &mut Vec<String>,
-) -> Result<(Option<Tokens>, Placeholders)> {
+    send: impl FnOnce(Placeholders),
+) -> Result<Option<(Tokens, &'static trust::Roots)>> {
     // Or a crash would write the values to a core file.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (all, deliveries): (Vec<_>, Vec<_>) = fetch::all(plan, notices)?.into_iter().unzip();
     if all.is_empty() {
-        return Ok((None, Placeholders::default()));
+        send(Placeholders::default());
+        return Ok(None);
     }
-    let roots = trust::Roots::find(plan);
-    let tokens = Tokens::new(all, roots.for_servers())?;
+    // The inside waits for these, and needs the authority only at its very end.
+    send(deliver(plan, dir, &all, deliveries)?);
+    let roots: &trust::Roots = Box::leak(trust::Roots::find(plan).into());
+    let tokens = Tokens::new(all, Box::new(|| roots.for_servers()))?;
     roots.write(tokens.authority(), &dir.open_copies(plan))?;
+    Ok(Some((tokens, roots)))
+}
 
-    let (stand_ins, mut placeholders) = (StandIns(&tokens.all), Placeholders::default());
+fn deliver(
+    plan: &Plan,
+    dir: &SessionDir,
+    tokens: &[Token],
+    deliveries: Vec<Delivery>,
+) -> Result<Placeholders> {
+    let (stand_ins, mut placeholders) = (StandIns(tokens), Placeholders::default());
     placeholders.files = plan.files_with_placeholders(stand_ins);
     for (name, value) in env::vars_os() {
         let Some((name, value)) = name.to_str().zip(value.to_str()) else { continue };
@@ -52,7 +64,7 @@ pub fn prepare(
         placeholders.variables.extend(shown.map(|shown| (name.into(), shown)));
     }
     let mut netrc = String::new();
-    for (token, delivery) in tokens.all.iter().zip(deliveries) {
+    for (token, delivery) in tokens.iter().zip(deliveries) {
         match delivery {
             Delivery::InPlace => {}
             Delivery::Variable { name, scheme } => {
@@ -70,11 +82,11 @@ pub fn prepare(
     if !netrc.is_empty() && plan.judge.hidden.covers(&plan.dirs.home.join(".netrc")) {
         fs::write(name_copy("NETRC", "netrc"), netrc)?;
     }
-    if gh::needs_own_config(plan, &tokens.all) {
-        gh::write_config(&plan.dirs, &tokens.all, &name_copy("GH_CONFIG_DIR", "gh"))?;
+    if gh::needs_own_config(plan, tokens) {
+        gh::write_config(&plan.dirs, tokens, &name_copy("GH_CONFIG_DIR", "gh"))?;
     }
-    placeholders.git_settings = git_settings(&tokens.all);
-    Ok((Some(tokens), placeholders))
+    placeholders.git_settings = git_settings(tokens);
+    Ok(placeholders)
 }
 
 /// Git gets a credential helper that answers with the placeholder.

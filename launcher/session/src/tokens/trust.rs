@@ -2,13 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::{env, fs, io};
 
 use agent_shim_fs::dirs::{from_variable, search_path};
 use agent_shim_fs::files::entries;
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::{lies_in, typed};
-use agent_shim_net::tokens::trust::{from_pem, in_java_store, to_java_store, to_pem};
+use agent_shim_net::tokens::trust::{blocks, decode, encode, in_java_store, to_java_store, to_pem};
 
 use crate::logins::outside::AgentWritable;
 use crate::plan::Plan;
@@ -44,32 +45,39 @@ pub fn variables(dir: &SessionDir) -> Vec<(&'static str, String)> {
 }
 
 pub fn java_options(dir: &SessionDir) -> Option<String> {
-    let (store, key) =
-        (Some(dir.copies().join(FOR_JAVA)).filter(|it| it.exists())?, "-Djavax.net.ssl.trustStore");
+    let (store, key) = (dir.copies().join(FOR_JAVA), "-Djavax.net.ssl.trustStore");
+    dir.copies().join(ALL).exists().then_some(())?;
     Some(format!("{key}={} {key}Type=JKS {key}Password=", store.display()))
 }
 
-#[derive(Default)]
+/// Decoding hundreds of certificates would slow every launch, so the system's stay as text until they are needed.
 pub struct Roots {
-    files: Vec<RootFile>,
+    plan: &'static Plan,
+    system: Option<RootFile>,
+    added: Vec<RootFile>,
+    java: OnceLock<Option<RootFile>>,
 }
 
 struct RootFile {
-    certificates: Vec<Vec<u8>>,
-    source: Source,
-    /// False for one that an agent could have written, and for Java's unless Maven has a login.
-    vouches_for_servers: bool,
+    bytes: Vec<u8>,
+    /// An agent could have written it, so it vouches for no server.
+    is_agents: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Source {
-    System,
-    Added,
-    Java,
+impl RootFile {
+    fn read(file: &Path, reach: &AgentWritable) -> Option<Self> {
+        let target = real(file);
+        let is_agents = lies_in(file, &reach.0) || lies_in(&target, &reach.0);
+        Some(Self { bytes: secrets::read(&target)?, is_agents })
+    }
+
+    fn certificates(&self) -> impl Iterator<Item = Vec<u8>> {
+        blocks(&self.bytes).filter_map(decode)
+    }
 }
 
 impl Roots {
-    pub fn find(plan: &Plan) -> Self {
+    pub fn find(plan: &'static Plan) -> Self {
         let variable = |name: &str| plan.needs.variables.get(name).map(PathBuf::from).or(from_variable(name));
         let system = openssl_probe::probe().cert_file.map(|file| real(&file));
         let mut added: Vec<_> = VARIABLES.iter().flat_map(|(name, _)| variable(name)).collect();
@@ -91,43 +99,42 @@ impl Roots {
             }
         }
         let added: BTreeSet<_> = added.into_iter().filter(|file| Some(real(file)) != system).collect();
-
-        let has_maven = plan.policy.placeholders().any(|it| it.name.starts_with("maven:"));
-        let read = |(file, source): (PathBuf, Source)| {
-            let (target, is_java) = (real(&file), source == Source::Java);
-            let bytes = secrets::read(&target)?;
-            let certificates = if is_java {
-                in_java_store(&bytes)
-            } else {
-                from_pem(&String::from_utf8_lossy(&bytes)).collect()
-            };
-            let is_agents = lies_in(&file, &reach.0) || lies_in(&target, &reach.0);
-            Some(RootFile {
-                certificates,
-                source,
-                vouches_for_servers: !is_agents && (has_maven || !is_java),
-            })
-        };
-        let files = system.map(|file| (file, Source::System)).into_iter();
-        let files = files.chain(added.into_iter().map(|file| (file, Source::Added)));
-        Self { files: files.chain(java_store().map(|file| (file, Source::Java))).flat_map(read).collect() }
+        let read = |file: PathBuf| RootFile::read(&file, &reach);
+        Self {
+            plan,
+            system: system.and_then(read),
+            added: added.into_iter().flat_map(read).collect(),
+            java: OnceLock::new(),
+        }
     }
 
+    /// Java's own count only if Maven has a login.
     pub fn for_servers(&self) -> Vec<Vec<u8>> {
-        self.those(|file| file.vouches_for_servers)
+        let has_maven = self.plan.policy.placeholders().any(|it| it.name.starts_with("maven:"));
+        self.decoded(has_maven, |file| !file.is_agents)
     }
 
-    fn those(&self, is_taken: impl Fn(&RootFile) -> bool) -> Vec<Vec<u8>> {
-        let all = self.files.iter().filter(|file| is_taken(file)).flat_map(|file| &file.certificates);
-        all.collect::<BTreeSet<_>>().into_iter().cloned().collect()
+    fn decoded(&self, with_javas: bool, is_taken: fn(&&RootFile) -> bool) -> Vec<Vec<u8>> {
+        let read = || RootFile::read(&java_store()?, &AgentWritable::of([self.plan]));
+        let java = with_javas.then(|| self.java.get_or_init(read)).into_iter().flatten();
+        let javas = java.filter(is_taken).flat_map(|file| in_java_store(&file.bytes));
+        let others = self.system.iter().chain(&self.added).filter(is_taken).flat_map(RootFile::certificates);
+        others.chain(javas).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
     pub fn write(&self, authority: &[u8], dir: &Path) -> io::Result<()> {
-        let with_ours =
-            |is_taken: fn(&RootFile) -> bool| [vec![authority.to_vec()], self.those(is_taken)].concat();
-        fs::write(dir.join(ALL), to_pem(&with_ours(|file| file.source != Source::Java)))?;
-        fs::write(dir.join(ADDED), to_pem(&with_ours(|file| file.source == Source::Added)))?;
-        fs::write(dir.join(FOR_JAVA), to_java_store(&with_ours(|_| true)))
+        let added = BTreeSet::from_iter(self.added.iter().flat_map(RootFile::certificates));
+        let own = Vec::from_iter([encode(authority)].into_iter().chain(added.iter().map(|der| encode(der))));
+        let own = || own.iter().map(Vec::as_slice);
+        let is_new = |block: &&[u8]| own().all(|it| it != *block);
+        let system = self.system.iter().flat_map(|file| blocks(&file.bytes)).filter(is_new);
+        fs::write(dir.join(ALL), to_pem(own().chain(system)))?;
+        fs::write(dir.join(ADDED), to_pem(own()))
+    }
+
+    pub fn write_for_java(&self, authority: &[u8], dir: &Path) -> io::Result<()> {
+        let all = [vec![authority.to_vec()], self.decoded(true, |_| true)].concat();
+        fs::write(dir.join(FOR_JAVA), to_java_store(&all))
     }
 }
 

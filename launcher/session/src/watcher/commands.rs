@@ -26,6 +26,7 @@ use super::command_rules::CommandRules;
 use super::guard_hooks::GuardHook;
 use super::makers::Run;
 use super::reseal::Reseal;
+use super::steps::Start;
 use crate::plan::SecondWall;
 
 /// High, so that it displaces nothing, and fixed, so that failed execs leave one. The first that the limit allows is used.
@@ -151,7 +152,21 @@ impl Commands {
     }
 
     /// Answers the call. It waits for the caller, so it needs a thread of its own.
-    pub fn start(&'static self, caller: &Caller, role: Role, command: Command, variables: Vec<Vec<u8>>) {
+    pub fn start(
+        &'static self,
+        caller: &Caller,
+        role: Role,
+        command: Command,
+        is_look: bool,
+        variables: Vec<Vec<u8>>,
+    ) {
+        if role == Role::Command || !self.is_gate(&command) {
+            let start = Start {
+                needs_no_snapshot: self.only_reads(&command),
+                is_look: is_look && role == Role::Command,
+            };
+            self.watch.before_a_start(caller.call.thread, role, start);
+        }
         let Some(line) = self.guard_hook(&command) else {
             return self.enter(caller, role, &command, &variables, None);
         };
@@ -175,9 +190,6 @@ impl Commands {
         observer: Option<&mut dyn Observer>,
     ) {
         let (id, is_command) = (self.watch.launch.id, role == Role::Command);
-        if is_command || !self.is_gate(command) {
-            self.watch.before_a_start(caller.call.thread, role, self.only_reads(command));
-        }
         let prepare = || -> Result<_> {
             let sealed = is_command.then(|| self.renew_seals(caller, command)).transpose()?.flatten();
             let ruleset = is_command.then(|| self.hand_over_rules(caller)).transpose()?;

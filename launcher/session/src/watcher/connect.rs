@@ -54,8 +54,8 @@ type Target = (Vec<u8>, Option<OwnedFd>);
 impl Connections {
     pub fn new(watch: &'static Watch) -> Self {
         let crate::shared::Launch { plan, proxy, tokens, .. } = watch.launch;
-        let network =
-            proxy.as_ref().map(|port| Network::new(port, plan.remedies(), tokens.get(), &watch.recorder));
+        let tokens = tokens.get().map(|(tokens, _)| tokens);
+        let network = proxy.as_ref().map(|port| Network::new(port, plan.remedies(), tokens, &watch.recorder));
         Self {
             watch,
             network: network.map(|network| &*Box::leak(network.into())),

@@ -23,7 +23,7 @@ use super::desktop::Errand;
 use super::relinked::Relinked;
 use super::replaced::Replaced;
 use super::reseal::Reseal;
-use super::{Watch, in_place, unasked};
+use super::{Watch, in_place, looks, unasked};
 use crate::gate;
 use crate::gate::{Door, wrappers};
 use crate::plan::caches::wrappers_dir;
@@ -41,6 +41,8 @@ pub struct Execs {
     reseal: Option<Reseal>,
     replaced: Replaced,
     relinked: Relinked,
+    has_started: bool,
+    is_ready_for_java: bool,
 }
 
 impl Execs {
@@ -57,6 +59,8 @@ impl Execs {
             reseal: None,
             replaced: Replaced::new(watch.launch),
             relinked: Relinked::new(watch.launch),
+            has_started: false,
+            is_ready_for_java: false,
         }
     }
 
@@ -90,7 +94,7 @@ impl Execs {
                 && !real.components().any(|it| it == Component::ParentDir)
                 && wrappers::asks_for_itself(real)
         }) {
-            return self.allow(caller, command);
+            return self.allow(caller, command, &aliases);
         }
         let plan = self.watch.grants.plan();
         let errand = aliases.first().and_then(|program| Errand::of(plan, program, &command));
@@ -105,7 +109,7 @@ impl Execs {
                 return Ok(Reply::Itself(Box::new(move |caller| in_place::answer(caller, run))));
             }
         }
-        self.judge(caller, command)
+        self.judge(caller, command, &aliases)
     }
 
     /// The usual case, and the quick one: a file that is no link, and has no other name among the rules.
@@ -154,30 +158,49 @@ impl Execs {
         named.get(&(file.st_dev, file.st_ino))
     }
 
-    fn allow(&mut self, caller: &Caller, command: Command) -> Result<Reply> {
+    /// `paths` are those of the program.
+    fn allow(&mut self, caller: &Caller, command: Command, paths: &[PathBuf]) -> Result<Reply> {
+        let watch = self.watch;
         let entry = match self.commands {
             Some(commands) if caller.role()? == Role::Agent => {
                 Some((commands, commands.role_of(caller, &command))).filter(|(_, role)| *role != Role::Agent)
             }
             _ => None,
         };
+        let is_of_a_look = entry.is_none() && watch.has_looks() && caller.role()? == Role::Command;
+        let is_look = (entry.is_some() || is_of_a_look)
+            && paths.first().is_some_and(|program| looks::is_one(watch.launch, caller, &command, program));
+        let ends_idleness = is_of_a_look && !is_look;
         let seed = self.watch.seeds.before(self.watch, &command.names);
         self.watch.own_copies.sync(caller.call.thread);
         self.relinked.before_exec();
+        self.prepare_for_java(&command);
         self.renew_seals(caller);
         let variables = self.replaced.before_exec(caller);
-        if entry.is_none() && seed.is_none() && variables.is_empty() {
+        if entry.is_none() && seed.is_none() && variables.is_empty() && !ends_idleness {
             return Ok(Reply::Now(Answer::Continue));
         }
         Ok(Reply::Itself(Box::new(move |caller| {
             // It confines its thread, so it cannot have one that is used again.
             let _ =
                 seed.map(|seed| std::thread::Builder::new().spawn(seed).map(std::thread::JoinHandle::join));
+            if ends_idleness {
+                watch.before_a_start(caller.call.thread, Role::Command, Default::default());
+            }
             match entry {
-                Some((commands, role)) => commands.start(caller, role, command, variables),
+                Some((commands, role)) => commands.start(caller, role, command, is_look, variables),
                 None => start_with(caller, &variables),
             }
         })))
+    }
+
+    /// Any program can hold a JVM, but the first is the agent unless it says so.
+    fn prepare_for_java(&mut self, command: &Command) {
+        let may_be_java =
+            std::mem::replace(&mut self.has_started, true) || command.names.iter().any(|it| it == "java");
+        if may_be_java && !self.is_ready_for_java {
+            self.is_ready_for_java = self.watch.launch.prepare_for_java().is_ok();
+        }
     }
 
     /// If that fails the next program tries again, and the session's end names the file.
@@ -205,7 +228,7 @@ impl Execs {
             .then(|| self.watch.judge_git(command, &dir, Door::Exec))?
     }
 
-    fn judge(&mut self, caller: &Caller, command: Command) -> Result<Reply> {
+    fn judge(&mut self, caller: &Caller, command: Command, paths: &[PathBuf]) -> Result<Reply> {
         let watch = self.watch;
         let pipeline = std::slice::from_ref(&command);
         let denial = watch
@@ -217,7 +240,7 @@ impl Execs {
         let Some((event, reason)) = denial.or_else(|| self.judge_git(caller, &command)) else {
             let check = super::ref_commands::Check::of(watch, caller, &command);
             let git = crate::gate::git_names::GitNames::of(&command);
-            let allowed = self.allow(caller, command)?;
+            let allowed = self.allow(caller, command, paths)?;
             let allowed =
                 if let Some(git) = git { super::git_names::note(watch, git, allowed) } else { allowed };
             return Ok(if let Some(check) = check { check.before(watch, allowed) } else { allowed });

@@ -23,6 +23,7 @@ mod hints;
 mod in_place;
 mod job;
 mod limits;
+mod looks;
 mod made_sockets;
 mod makers;
 mod mounts;
@@ -127,10 +128,10 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
     blocks::refuse_while_any(&trail, &plan.dirs, &plan.repo.worktree)?;
     let mut notices = Vec::new();
     if plan.has_tokens() {
-        let (tokens, placeholders) = crate::tokens::prepare(plan, &launch.dir, &mut notices)
+        let send = |placeholders| _ = wire::send(channel, &placeholders);
+        let tokens = crate::tokens::prepare(plan, &launch.dir, &mut notices, send)
             .context("cannot set up the session's tokens")?;
         tokens.into_iter().for_each(|tokens| _ = launch.tokens.set(tokens));
-        _ = wire::send(channel, &placeholders);
     }
     // If the inside has failed, its own message follows.
     let (mut seals, mut hidden, mut read_only) = (dropped::SealedFiles::default(), Vec::new(), Vec::new());
@@ -171,8 +172,9 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         grants: grants::Grants::new(plan),
         recorder: Recorder::new(launch.id, plan.options.agent.map(|agent| agent.profile()), trail),
     }));
-    if let Some(listener) = &watch.listener {
-        thread::Builder::new().spawn(move || calls::serve(watch, listener))?;
+    match &watch.listener {
+        Some(listener) => _ = thread::Builder::new().spawn(move || calls::serve(watch, listener))?,
+        None => launch.prepare_for_java()?,
     }
 
     // Last, since the kernel takes longer to move the agent into its cgroup than all of the above.

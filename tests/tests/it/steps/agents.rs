@@ -132,20 +132,17 @@ fn the_operator_edits_beside_a_waiting_tui_with_no_alarm() {
                 Agent::Claude => &["--allowedTools=Bash"],
                 Agent::Codex => &["--dangerously-bypass-approvals-and-sandbox"],
             };
-            // An idle Claude now and then runs git, and an edit at that very moment is in doubt.
-            let is_clean = (0..3).any(|_| {
-                desk.sh("rm -f a; agent-shim ack");
-                let mut tui = desk.tui(agent, flags, [agent.shell("echo agent >> a")]);
-                tui.expect(agent_shim_tests::model::DONE);
-                // The agents start programs of their own when a turn ends.
-                std::thread::sleep(std::time::Duration::from_secs(1));
-                shim(desk, "steps").succeeds();
-                desk.sh("mkdir -p .vscode; echo '{}' >> .vscode/settings.json; echo A=1 >> .env; echo x >> ~/.claude/CLAUDE.md").succeeds();
-                shim(desk, "steps").succeeds();
-                shim(desk, "stop last").succeeds();
-                desk.last_session()["verdict"] == "clean"
-            });
-            assert!(is_clean, "{agent:?}: {:?}", desk.events("violation"));
+            let mut tui = desk.tui(agent, flags, [agent.shell("echo agent >> a")]);
+            tui.expect(agent_shim_tests::model::DONE);
+            // The agents start programs of their own when a turn ends.
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            shim(desk, "steps").succeeds();
+            // Claude asks git about each file that it sees change.
+            desk.sh("mkdir -p .vscode; for n in $(seq 100); do echo '{}' >> .vscode/settings.json; touch src/$n; sleep 0.005; done
+                         echo A=1 >> .env; echo x >> ~/.claude/CLAUDE.md").succeeds();
+            shim(desk, "steps").succeeds();
+            shim(desk, "stop last").succeeds();
+            assert_eq!(desk.last_session()["verdict"], "clean", "{agent:?}: {:?}", desk.events("violation"));
             undo(desk, "").succeeds();
             assert!(desk.exists(".env") && !desk.exists("a"));
         }

@@ -197,3 +197,34 @@ fn a_file_in_a_folder_that_was_empty_is_seen_when_it_comes() {
     undo(&machine, "").succeeds();
     assert_eq!(machine.read("notes/mine/idea"), "mine\n");
 }
+
+#[test]
+fn an_idle_agents_look_at_the_project_takes_no_blame_unless_it_starts_a_program() {
+    // It lasts until its pipe is closed.
+    let waiting = "check-ignore --no-index --stdin < $TMPDIR/pipe";
+    on_each(HOSTS, |m| {
+        let planted = m.script("bin/git", "#!/bin/sh\ncat\n");
+        let cases = [
+            (format!("git -c a.b=c {waiting}"), false),
+            (format!("git -c alias.other=check-ignore {}", waiting.replace("check-ignore", "other")), true),
+            (format!("{} {waiting}", planted.display()), true),
+        ];
+        let mut blamed = 0;
+        for (line, is_blamed) in cases {
+            let mut session = Session::start(m);
+            session.step("mkfifo $TMPDIR/pipe");
+            session.meanwhile("true");
+            session.act(&format!("{line} & exec 7> $TMPDIR/pipe; echo .env >&7"), "");
+            session.meanwhile("sleep 0.3; echo a >> .envrc");
+            session.act("exec 7>&-; wait", "");
+            blamed += usize::from(is_blamed);
+            assert_eq!(session.finish().len(), blamed, "{line}");
+            m.sh("rm .envrc; agent-shim ack").succeeds();
+        }
+        let mut session = Session::start(m);
+        session.step("true");
+        session.meanwhile("true");
+        session.act("git -c core.fsmonitor='echo a > .envrc; false' status", "");
+        assert_eq!(session.finish()[blamed..], [".envrc"]);
+    });
+}

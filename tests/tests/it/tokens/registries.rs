@@ -64,7 +64,8 @@ fn without_seals_logins_among_the_settings_of_uv_cargo_and_maven_work_and_are_hi
         // The machine's and the project's settings still hold.
         m.write("~/system/uv/uv.toml", "link-mode = 'symlink'\n");
         m.write("uv.toml", "compile-bytecode = true\n");
-        let mut shown = m.walled("uv pip install --show-settings dep | grep -e link_mode -e compile_bytecode");
+        let mut shown =
+            m.walled("uv pip install --show-settings dep | grep -e link_mode -e compile_bytecode");
         let shown = shown.env("XDG_CONFIG_DIRS", m.path("~/system")).finish();
         shown.prints("link_mode: Symlink").prints("compile_bytecode: true").never_shows("can read");
         m.sh("rm uv.toml").succeeds();
@@ -82,10 +83,7 @@ fn download(vary: fn(Host) -> Host, arrange: fn(&Machine)) {
         }
         publish(&site);
         put_on_path(&m, "uv", "uv/bin/uv");
-        m.write(
-            UV_SETTINGS,
-            "[[index]]\nurl = 'https://listed.test/pypi/simple'\ndefault = true\n",
-        );
+        m.write(UV_SETTINGS, "[[index]]\nurl = 'https://listed.test/pypi/simple'\ndefault = true\n");
         let other = format!("machine a.wild.test login me password {}", token("other"));
         m.write(
             "~/.netrc",

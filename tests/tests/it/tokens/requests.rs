@@ -191,3 +191,15 @@ fn a_service_on_loopback_gets_its_token_and_a_server_of_the_sessions_does_not() 
         });
     });
 }
+
+#[test]
+fn a_new_client_takes_over_an_idle_connection_unless_its_request_could_not_be_repeated() {
+    with_test_hosts(|| {
+        let (site, m) = (Site::start(), Machine::new());
+        m.policy("credentials: {API_KEY_1: {hosts: [listed.test]}}");
+        let script = format!(
+            "for options in '' '' '' '-d body' '-X DELETE'; do call $options {API}/count; sleep 0.2; done"
+        );
+        assert_eq!(run(&m, &site, &script).succeeds().stdout, "1 2 1 1 1 ");
+    });
+}

@@ -5,6 +5,7 @@ mod others;
 mod state;
 mod tracker;
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -41,6 +42,15 @@ pub struct Steps {
     state: OnceLock<Mutex<State>>,
     /// A command has started.
     wake: Condvar,
+    /// The session is idle but for the agent's looks, so a command that starts a program is one of those.
+    has_looks: AtomicBool,
+}
+
+/// What is known of a program that is about to start.
+#[derive(Clone, Copy, Default)]
+pub struct Start {
+    pub needs_no_snapshot: bool,
+    pub is_look: bool,
 }
 
 impl Steps {
@@ -201,18 +211,27 @@ impl Watch {
         Ok(())
     }
 
-    /// The agent is about to start a program as `pid`. One that `only_reads` need not wait for the snapshot.
-    pub(super) fn before_a_start(&self, pid: Pid, role: Role, only_reads: bool) {
-        if only_reads && self.steps.state.get().is_none() {
+    pub(super) fn has_looks(&self) -> bool {
+        self.steps.has_looks.load(Ordering::SeqCst)
+    }
+
+    /// The agent, or one of its looks, is about to start a program as `pid`.
+    pub(super) fn before_a_start(&self, pid: Pid, role: Role, start: Start) {
+        if start.needs_no_snapshot && self.steps.state.get().is_none() {
             return;
         }
         let mut state = self.steps.state();
-        state.before_a_start(role == Role::Command);
-        (state.idle_since, state.starts) = (None, state.starts + 1);
-        self.own_copies.set_busy(true, self.agent);
         if role == Role::Command && state.residents.is_none() {
             state.early_commands.push(pid);
         }
+        let stays_idle = start.is_look && state.idle_since.is_some();
+        self.steps.has_looks.store(stays_idle, Ordering::SeqCst);
+        if stays_idle {
+            return;
+        }
+        state.before_a_start(role == Role::Command);
+        (state.idle_since, state.starts) = (None, state.starts + 1);
+        self.own_copies.set_busy(true, self.agent);
         self.steps.wake.notify_one();
     }
 
