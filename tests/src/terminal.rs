@@ -107,6 +107,16 @@ impl Terminal {
     }
 }
 
+impl Drop for Terminal {
+    /// A test that gave up waiting says what was on the screen.
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let end = String::from_utf8_lossy(&self.shown[self.shown.len().saturating_sub(4000)..]);
+            eprintln!("the terminal ended with: {}", end.escape_debug());
+        }
+    }
+}
+
 fn size(rows: u16, columns: u16) -> Winsize {
     Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }
 }

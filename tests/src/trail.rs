@@ -85,7 +85,9 @@ impl Machine {
     /// Kills the watcher of the only session, after its guardian, as a power cut would. Waits until it has gone.
     #[track_caller]
     pub fn kill_watcher(&self) {
-        let [watcher] = self.watchers()[..] else { panic!("there is not exactly one watcher") };
+        // Its children look like it until they have named themselves.
+        let only = || <[_; 1]>::try_from(self.watchers()).ok();
+        let [watcher] = crate::wait_for("exactly one watcher", only);
         for pid in self.guardians().into_iter().chain([watcher]) {
             send_signal(pid, Signal::KILL);
             wait_until("the watcher to die", || !is_alive(pid));

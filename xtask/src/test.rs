@@ -20,6 +20,8 @@ const UV: &str = "uv==0.14.0";
 const HOOK_INSTALLERS: [&str; 2] = ["husky@9.1.7", "lefthook@2.3.3"];
 const SCHEMA_VALIDATOR: &str = "check-jsonschema==0.40.0";
 const PRE_COMMIT: &str = "pre-commit==4.7.0";
+const JJ: &str = "jujutsu=0.40.0";
+const GRADLE: &str = "gradle=9.3.1";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,8 +31,8 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<()> {
     std::thread::scope(|scope| {
-        let downloads =
-            scope.spawn(|| install_agents().and_then(|()| install_tools()).and_then(|()| install_gits()));
+        let downloads = scope
+            .spawn(|| install_agents().and_then(|()| install_tools()).and_then(|()| install_from_conda()));
         build(args).and(downloads.join().expect("no panic"))
     })?;
     // Many tests mostly wait, for an agent or a deadline.
@@ -86,15 +88,19 @@ fn install_tools() -> Result<()> {
 }
 
 /// Without micromamba the tests that need them say so.
-fn install_gits() -> Result<()> {
-    for package in GITS.lines().filter(|_| workspace::find_on_path("micromamba").is_some()) {
+fn install_from_conda() -> Result<()> {
+    for package in
+        GITS.lines().chain([JJ, GRADLE]).filter(|_| workspace::find_on_path("micromamba").is_some())
+    {
         let prefix = workspace::downloads()?.join(package.replace('=', "-"));
         let mut create = Command::new("micromamba");
         create
             .args(["create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix"])
             .arg(&prefix)
             .arg(package);
-        if !prefix.join("bin/git").exists() {
+        // It runs on the system's JDK.
+        create.args((package == GRADLE).then_some("--no-deps"));
+        if !prefix.join("bin").exists() {
             workspace::run(&mut create)?;
         }
     }

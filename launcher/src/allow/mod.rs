@@ -24,6 +24,7 @@ use clap::Subcommand;
 use grants_file::GrantsFile;
 use project::Project;
 pub use refused::{Remedy, remedy_for, respelt, wanted_by};
+pub use running::granted_once;
 
 use crate::output::print;
 use crate::{output, sessions};

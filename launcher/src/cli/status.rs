@@ -30,6 +30,7 @@ pub fn run() -> Result<()> {
 
     let is_running = |it: &&Session| it.state == State::Active && it.worktree == worktree.to_string_lossy();
     part("running", trail.open_sessions()?.iter().filter(is_running).map(headline).collect(), "sessions")?;
+    section("granted until the session ends", crate::allow::granted_once(&dirs, &worktree)?)?;
     let last = trail.last_session(Some(&worktree))?;
     part(
         "last session",

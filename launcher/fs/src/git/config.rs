@@ -11,28 +11,36 @@ use crate::{disk, paths};
 pub const SIZE_LIMIT: u64 = 16 << 20;
 
 /// Settings that name no program and no further configuration, by section. Any other might.
-const HARMLESS: [(&str, &str); 22] = [
+const HARMLESS: [(&str, &str); 30] = [
     ("advice", "*"),
+    ("blame", "date ignorerevsfile"),
     ("branch", "autosetupmerge autosetuprebase description gh-merge-base github-pr-base-branch"),
     ("branch", "github-pr-owner-number merge rebase sort vscode-merge-base"),
     ("color", "*"),
+    ("column", "*"),
     ("commit", "gpgsign verbose"),
     ("core", "abbrev autocrlf bare commitgraph eol filemode ignorecase logallrefupdates longpaths"),
     ("core", "precomposeunicode quotepath repositoryformatversion safecrlf sparsecheckout"),
     ("core", "sparsecheckoutcone splitindex symlinks untrackedcache whitespace"),
+    ("diff", "algorithm colormoved context mnemonicprefix renamelimit renames"),
     ("extensions", "objectformat partialclone refstorage relativeworktrees worktreeconfig"),
     ("fetch", "prune prunetags"),
     ("gc", "auto autodetach"),
+    ("http", "postbuffer version"),
     ("index", "sparse version"),
     ("init", "defaultbranch"),
     ("lfs", "access locksverify repositoryformatversion"),
+    ("log", "abbrevcommit date decorate follow"),
     ("maintenance", "auto strategy"),
     ("merge", "conflictstyle ff"),
     ("pull", "ff rebase"),
     ("push", "autosetupremote default followtags"),
     ("rebase", "autosquash autostash updaterefs"),
     ("remote", "fetch gh-resolved mirror partialclonefilter promisor prune push tagopt"),
+    ("rerere", "autoupdate enabled"),
+    ("status", "branch short showstash"),
     ("submodule", "active branch"),
+    ("tag", "gpgsign sort"),
     ("user", "email name signingkey"),
 ];
 

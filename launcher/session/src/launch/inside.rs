@@ -85,9 +85,7 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
     };
     set_variables(launch, &walled.redirected, command.envs(variables));
     redirects.options.iter().for_each(|(name, options)| add_options(&mut command, name, options));
-    if plan.kernel.has_seals()
-        && let Some(file) = excludes_file(launch, sealed)?
-    {
+    if let Some(file) = excludes_file(launch, sealed)? {
         add_git_setting(&mut command, "core.excludesFile", &file.to_string_lossy());
     }
     wrappers::put_on_path(&wrappers, &mut command);
@@ -97,15 +95,23 @@ fn raise(launch: &Launch, channel: &UnixStream, mut variables: Vec<(&str, OsStri
     Ok(command)
 }
 
-/// Git can neither read nor move what is sealed, so it has to pass over that.
-fn excludes_file(Launch { plan, dir, .. }: &Launch, sealed: Guarded) -> Result<Option<PathBuf>> {
+/// Git can neither read nor move what is sealed, so it has to pass over that. So too over the file for "don't ask
+/// again", which Claude by itself would add to the operator's global list.
+fn excludes_file(Launch { plan, dir, places, .. }: &Launch, sealed: Guarded) -> Result<Option<PathBuf>> {
+    let answers = places.all.iter().filter(|it| it.kind == Kind::Answers).map(|it| it.real.clone());
+    let mut paths: Vec<_> = answers.filter(|path| path.starts_with(&plan.repo.worktree)).collect();
+    let create = |paths: &[PathBuf], names: &[&OsStr]| {
+        excludes::create(&plan.repo, &plan.dirs.home, &dir.tmp(), paths, names)
+    };
+    if !plan.kernel.has_seals() {
+        return Ok((!paths.is_empty()).then(|| create(&paths, &[])).transpose()?);
+    }
     let is_work = |path: &PathBuf| {
         let name = path.strip_prefix(&plan.repo.worktree);
         name.is_ok_and(|name| !name.iter().any(|part| part == ".git")) && !plan.agent_rewrites(path)
     };
     let logins = plan.files.in_worktree.iter().map(|(path, _)| path.clone());
-    let paths: Vec<_> =
-        sealed.read_only.into_iter().filter(is_work).chain(sealed.unignored).chain(logins).collect();
+    paths.extend(sealed.read_only.into_iter().filter(is_work).chain(sealed.unignored).chain(logins));
     // These stay hidden if their folder is moved.
     let is_secret_anywhere = |name: &&OsStr| {
         plan.judge.secret_by_name(&plan.repo.worktree.join("any").join(name), false).is_some()
@@ -119,9 +125,7 @@ fn excludes_file(Launch { plan, dir, .. }: &Launch, sealed: Guarded) -> Result<O
     let names = Vec::from_iter(names);
     // Behind the second wall, more may be hidden later.
     let is_needed = !paths.is_empty() || !names.is_empty() || plan.second_wall.is_some();
-    Ok(is_needed
-        .then(|| excludes::create(&plan.repo, &plan.dirs.home, &dir.tmp(), &paths, &names))
-        .transpose()?)
+    Ok(is_needed.then(|| create(&paths, &names)).transpose()?)
 }
 
 pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<SocketAddr>) -> SessionInfo {

@@ -60,9 +60,9 @@ impl Watch {
                     .last()
                     .filter(|_| is_new)
                     .unwrap_or(nearest);
-                let grant = Grant::Write { path: place.into() }.command();
-                let remedy = format!("{}run `{grant}`", if is_new { "create it and " } else { "" });
-                (place, Reason::other("no rule grants it"), Some(remedy))
+                let rule = Reason::other("no rule grants it");
+                let remedy = self.remedy(&rule, Grant::Write { path: place.into() });
+                (place, rule, Some(format!("{}{remedy}", if is_new { "create it and " } else { "" })))
             }
             (rule, listed) => {
                 let remedy = listed.map(|_| self.remedy(&rule, Grant::Write { path: path.into() }));

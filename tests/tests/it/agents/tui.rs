@@ -30,7 +30,7 @@ pub fn quit(mut terminal: Terminal) {
 }
 
 /// In an untrusted folder Codex first says what stays disabled there.
-fn open_restricted(d: &Desk, terminal: &mut Terminal) {
+pub fn open_restricted(d: &Desk, terminal: &mut Terminal) {
     terminal.expect("restricted");
     press_until(terminal, "\r", "Codex to call the model", || !d.model.told().is_empty());
 }
