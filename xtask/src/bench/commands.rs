@@ -1,8 +1,10 @@
 //! The commands that have no benchmark of their own, in a small repository and in the Linux source.
 
+use std::io::Read;
 use std::os::unix::fs::symlink;
+use std::process::Stdio;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::launch::on_an_idle_machine;
 use super::{Bench, Contender, Scratch, Table, Target, linux, median_times};
@@ -36,8 +38,30 @@ pub fn run(bench: &Bench) -> Result<()> {
     for line in LINES {
         row(line, &|scratch| scratch.shim(&line.split(' ').collect::<Vec<_>>()))?;
     }
+    for scratch in [&small, &large] {
+        grant_while_running(scratch)?;
+    }
     review(&small, 10)?;
     review(&large, 50_000)
+}
+
+/// A change holds by the time `allow` returns.
+fn grant_while_running(scratch: &Scratch) -> Result<()> {
+    scratch.sh("echo A=1 > .env")?;
+    let mut session = scratch.shim(&["run", "--", "sh", "-c", "echo; cat"]);
+    let mut session = session.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+    session.stdout.as_mut().context("no output")?.read_exact(&mut [0])?;
+    for grant in ["host example.com", "command sudo", "read .env"] {
+        let words = |start: &str| format!("{start} {grant}");
+        let lines = [words("allow"), words("allow revoke")];
+        let commands = lines.map(|line| scratch.shim(&line.split(' ').collect::<Vec<_>>()));
+        let [granted, revoked] = median_times(9, commands.map(|command| Some(Contender::of(command))))?;
+        Table::new(&format!("`allow {grant}` reaches a running session"), granted, "ms")
+            .beside("revoking it", revoked, Target::None)
+            .at_most(100.0);
+    }
+    session.wait()?;
+    scratch.sh("rm .env")
 }
 
 /// In a large tree a detached watcher sweeps for longer than a launch's usual pause.

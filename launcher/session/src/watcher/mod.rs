@@ -196,6 +196,8 @@ fn open(launch: &'static Launch, channel: &UnixStream, agent: Pid, job: &job::Jo
         Outcome::Silence => {}
     }
     notices.extend(plan.readable_secrets(&watch.hidden).into_iter().chain(unwatched));
+    // The agent's own banner says that it has full access.
+    notices.extend(plan.needs.read_only.iter().map(|why| format!("the worktree is read-only, since {why}")));
     watch.open_row(notices)?;
     limits::enforce(watch)?;
     watch.own_copies.serve(agent)?;

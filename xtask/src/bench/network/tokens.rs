@@ -80,10 +80,12 @@ pub fn measure(bench: &Bench) -> Result<()> {
         less(nono, bare),
         Target::AtMost(0.5),
     );
-    let [bare, ours, nono] = times(many, anew)?;
-    Table::new("Added to a new connection and its request", less(ours, bare), "µs")
-        .beside("nono", less(nono, bare), Target::None)
-        .at_most(1000.0);
+    // nono's clients speak plain HTTP to it, so it has no figure to compare.
+    for method in ["GET", "POST"] {
+        let [bare, ours, _] = times(many, &format!("{anew} -X {method}"))?;
+        Table::new(&format!("Added to a new connection and its {method}"), less(ours, bare), "µs")
+            .at_most(1000.0);
+    }
     let [bare, ours, nono] = times("1000000000", "")?;
     Table::new("One gigabyte in one stream, searched for the token", ours, "ms")
         .beside("no walls", bare, Target::None)
