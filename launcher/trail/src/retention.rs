@@ -46,7 +46,17 @@ impl Trail {
             "SELECT CAST(time AS INTEGER) FROM events WHERE seq < ? ORDER BY seq DESC LIMIT 1",
             [seq],
         )?;
-        Ok(time.max(before.unwrap_or(time)) < LIMITS.cutoff() || self.bytes_in_use()? > LIMITS.bytes / 2)
+        Ok(time.max(before.unwrap_or(time)) < LIMITS.cutoff()
+            || self.bytes_in_use()? > LIMITS.bytes / 2 && self.was_oldest(seq)?)
+    }
+
+    /// Retention passes over nothing but the events of sessions that are still running.
+    pub(crate) fn was_oldest(&self, seq: i64) -> Result<bool> {
+        let passed_over = format!(
+            "SELECT seq FROM events AS earlier WHERE seq < ?1 AND {MAY_GO}
+             AND NOT EXISTS (SELECT 1 FROM events WHERE session = earlier.session AND seq > ?1) LIMIT 1"
+        );
+        Ok(self.number(&passed_over, [seq])?.is_none())
     }
 
     /// The newest event that no export still has to send.

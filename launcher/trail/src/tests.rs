@@ -65,6 +65,17 @@ fn an_expired_session_goes_unless_it_still_has_to_be_swept() {
 }
 
 #[test]
+fn only_a_session_that_was_running_explains_an_event_before_a_pruned_one() {
+    let (_state, trail) = new_trail();
+    let (running, _, _) = (begin(&trail, 1, 1), finished(&trail, 1, 1), finished(&trail, 1, 1));
+    let oldest = || [1, 2, 3].map(|seq| trail.was_oldest(seq).unwrap());
+    assert_eq!(oldest(), [true, true, false]);
+    trail.log(Some(running), &Event::Notice { text: "its end".into() }).unwrap();
+    trail.finish_session(running).unwrap();
+    assert_eq!(oldest(), [true, true, false]);
+}
+
+#[test]
 fn a_trail_that_was_once_opened_over_the_network_has_no_write_ahead_log_from_then_on() {
     let (state, local) = new_trail();
     let first = finished(&local, 0, 1);

@@ -8,7 +8,6 @@ pub struct GitNames {
     pub names: Vec<String>,
     /// It builds on other commits.
     pub joins: bool,
-    pub pushes: bool,
 }
 
 impl GitNames {
@@ -22,7 +21,6 @@ impl GitNames {
         Some(Self {
             names: names(subcommand, &options, &operands),
             joins: matches!(subcommand, "merge" | "rebase"),
-            pushes: matches!(subcommand, "push" | "send-pack" | "http-push"),
         })
     }
 }

@@ -26,8 +26,5 @@ pub fn note(watch: &'static Watch, git: GitNames, allowed: Reply) -> Reply {
         // Without the note, undo asks for `--yes`.
         let _ = watch.snapshot.note_git_names(&lines);
     }
-    if git.pushes {
-        super::remotes::note_push();
-    }
     if git.joins { super::remotes::before_joining(watch, allowed) } else { allowed }
 }

@@ -114,7 +114,11 @@ impl Check {
             let what = format!("git's configuration makes it `{}`", line_of(&command));
             return Ok(Some(Reason::After(what, Reason::from(rule).into())));
         }
-        if has_scope { self.breach_of_scope(watch, repo, push.as_ref().zip(Some(branch))) } else { Ok(None) }
+        if has_scope {
+            return self.breach_of_scope(watch, repo, push.as_ref().zip(Some(branch)));
+        }
+        push.inspect(|push| super::remotes::before_pushing(watch, || is_harmless(watch, repo, push)));
+        Ok(None)
     }
 
     /// A push comes with the branch that is checked out.
@@ -173,6 +177,12 @@ impl Check {
         }
         caller.answer(Answer::Fail(Errno::PERM));
     }
+}
+
+fn is_harmless(Watch { launch, snapshot, .. }: &Watch, repo: &Repo, push: &Push) -> bool {
+    let git_dir = repo.git_dir.as_ref().filter(|_| repo.common_dir == launch.plan.repo.common_dir);
+    let breach = |git_dir: &PathBuf| snapshot.push_breach(&snapshot.present_git()?, git_dir, &push.sources());
+    git_dir.map(breach).is_some_and(|found| matches!(found, Ok(None)))
 }
 
 fn history_of(repo: &Repo) -> Option<History> {

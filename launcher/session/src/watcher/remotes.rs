@@ -20,15 +20,19 @@ use crate::logins::outside::AgentWritable;
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER: u64 = 16 << 20;
 
-static HAS_PUSHED: AtomicBool = AtomicBool::new(false);
+/// Without a scope no push is refused. Once one may have sent a violation, it proves nothing that the remote has a commit.
+static CAN_VOUCH: AtomicBool = AtomicBool::new(true);
 
-pub fn note_push() {
-    HAS_PUSHED.store(true, Ordering::SeqCst);
+fn can_vouch() -> bool {
+    CAN_VOUCH.load(Ordering::SeqCst)
 }
 
-/// Without a scope no push is judged, so after one the remote may have anything from the session.
-fn can_vouch(watch: &Watch) -> bool {
-    watch.launch.plan.scope().is_some() || !HAS_PUSHED.load(Ordering::SeqCst)
+/// Call it before a push with no scope. What it would send may be harmless because it was fetched.
+pub fn before_pushing(watch: &Watch, is_harmless: impl Fn() -> bool) {
+    let is_confirmed = || ask(watch, || watch.snapshot.has_fetched_a_guarded_file());
+    if can_vouch() && !is_harmless() && !(is_confirmed() && is_harmless()) {
+        CAN_VOUCH.store(false, Ordering::SeqCst);
+    }
 }
 
 /// With a scope, and after a fetch, asks the remotes of the launch where their branches stand, and puts that on
@@ -39,7 +43,7 @@ pub fn confirm_fetches(watch: &Watch) -> bool {
 
 /// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.
 pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
-    if !can_vouch(watch) {
+    if !can_vouch() {
         return allowed;
     }
     Reply::Itself(Box::new(move |caller| {
@@ -55,7 +59,7 @@ fn ask(watch: &Watch, is_needed: impl FnOnce() -> bool) -> bool {
     let fetch = snapshot.last_fetch().ok().flatten().filter(|time| *time != *answered && is_needed());
     let Some(time) = fetch else { return false };
     let answers = branches(watch);
-    let is_answered = !answers.is_empty() && can_vouch(watch) && snapshot.confirm_fetched(&answers).is_ok();
+    let is_answered = !answers.is_empty() && can_vouch() && snapshot.confirm_fetched(&answers).is_ok();
     if is_answered {
         *answered = time;
     }

@@ -99,7 +99,7 @@ fn a_checkout_may_bring_a_protected_file_to_what_an_existing_commit_holds() {
 }
 
 #[test]
-fn a_pull_may_bring_a_protected_file_that_the_remote_had_before_the_session_pushed() {
+fn a_pull_may_bring_a_protected_file_unless_the_session_may_have_pushed_it() {
     let machine = with_branches();
     let remote = "git clone -q --bare . ~/origin.git; git remote add origin ~/origin.git; git fetch -q
         git branch -qu origin/main; git clone -q ~/origin.git ~/colleague";
@@ -113,9 +113,14 @@ fn a_pull_may_bring_a_protected_file_that_the_remote_had_before_the_session_push
     sweep(&machine, "echo x >> README.md; git commit -qam Mine; git pull -q --rebase").is_clean();
     assert_eq!(machine.read(".envrc"), "theirs\n");
 
-    // What the remote has after a push may be the session's own.
+    // The walls keep these pushes from arriving, which the watcher does not know.
+    let (to, pull) = ("origin HEAD:x || true", "git pull -q --rebase");
     theirs("later");
-    sweep(&machine, "git push -qn origin HEAD:x; git pull -q --rebase").violates("protected", &[".envrc"]);
+    sweep(&machine, &format!("git push {to}; {pull}")).is_clean();
+    theirs("latest");
+    let own = format!("git switch -qc own; echo own > .envrc; git commit -qam Own; git push {to}");
+    sweep(&machine, &format!("{own}; git switch -q main; git branch -qD own; {pull}"))
+        .violates("protected", &[".envrc"]);
     super::shim(&machine, "ack").succeeds();
     let forged =
         "git fetch -q; git clone -q . $TMPDIR/c; (cd $TMPDIR/c; echo mine > .envrc; git commit -qam X)
