@@ -65,6 +65,8 @@ fn install_from_npm(name: &str, packages: &[&str]) -> Result<()> {
     let prefix = workspace::downloads()?.join(name);
     let mut npm = Command::new("npm");
     npm.args(["install", "--no-audit", "--no-fund", "--prefix"]).arg(&prefix).args(packages);
+    // Or lefthook's install script puts its hooks into this repository.
+    npm.env("CI", "true");
     workspace::fill_once(&prefix, &packages.join("\n"), || workspace::run(&mut npm))
 }
 

@@ -179,6 +179,8 @@ pub struct Needs {
     pub endpoints: Vec<String>,
     /// The variables that the operator's config sets for it, which may name a proxy.
     pub variables: BTreeMap<String, String>,
+    /// The project's files whose `env` it takes up while it runs, and passes to all that it starts.
+    pub reloaded: Vec<PathBuf>,
     /// What the operator's own settings run as hooks, status line, `notify` or key helpers. A line for a shell
     /// is verbatim, and a program with a list of arguments is quoted as one line.
     pub own_commands: Vec<String>,

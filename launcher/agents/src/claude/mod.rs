@@ -46,6 +46,7 @@ impl Adapter for Claude {
         if invocation.request.purpose == Purpose::Upkeep {
             needs.writable.extend(self.changed_by_upkeep(&cli, invocation));
         } else {
+            needs.reloaded = settings::of_project(invocation).into_iter().map(|(_, path)| path).collect();
             needs.editors = dir.join("ide").is_dir().then(|| editor_endpoints(&dir));
             let servers = state::server_entries(invocation.dirs, &invocation.repo.worktree);
             // Later launches run the scripts of a file that this one leaves out.

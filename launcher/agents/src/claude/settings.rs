@@ -37,13 +37,7 @@ pub struct Settings {
 impl Settings {
     pub fn read(cli: &Cli, invocation: &Invocation) -> Result<Self> {
         let (state, cwd, repo) = (state::dir(invocation.dirs), &*invocation.call.cwd, invocation.repo);
-        let mut files = vec![
-            ("user", state.join("settings.json")),
-            ("project", cwd.join(".claude/settings.json")),
-            ("local", repo.main_worktree().unwrap_or(&repo.worktree).join(".claude/settings.local.json")),
-            ("local", cwd.join(".claude/settings.local.json")),
-        ];
-        files.dedup();
+        let mut files = [vec![("user", state.join("settings.json"))], of_project(invocation)].concat();
         if let Some(chosen) = cli.line.last(&["--setting-sources"]).map(OsStr::to_string_lossy) {
             files.retain(|(name, _)| chosen.split(',').any(|it| it.trim() == *name));
         }
@@ -87,6 +81,17 @@ impl Settings {
         let set = self.own().flat_map(|settings| config::entries(&settings["env"]));
         set.filter_map(|(name, value)| Some((name.clone(), value.as_str()?.into()))).collect()
     }
+}
+
+/// Each with its name in `--setting-sources`, lowest first.
+pub fn of_project(Invocation { call, repo, .. }: &Invocation) -> Vec<(&'static str, PathBuf)> {
+    let mut files = vec![
+        ("project", call.cwd.join(".claude/settings.json")),
+        ("local", repo.main_worktree().unwrap_or(&repo.worktree).join(".claude/settings.local.json")),
+        ("local", call.cwd.join(".claude/settings.local.json")),
+    ];
+    files.dedup();
+    files
 }
 
 /// Claude keeps what a server manages in a file that it writes itself, so that can only tighten.

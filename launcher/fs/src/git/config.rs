@@ -11,9 +11,8 @@ use crate::{disk, paths};
 pub const SIZE_LIMIT: u64 = 16 << 20;
 
 /// Settings that name no program and no further configuration, by section. Any other might.
-const HARMLESS: [(&str, &str); 30] = [
+const HARMLESS: [(&str, &str); 28] = [
     ("advice", "*"),
-    ("blame", "date ignorerevsfile"),
     ("branch", "autosetupmerge autosetuprebase description gh-merge-base github-pr-base-branch"),
     ("branch", "github-pr-owner-number merge rebase sort vscode-merge-base"),
     ("color", "*"),
@@ -37,7 +36,6 @@ const HARMLESS: [(&str, &str); 30] = [
     ("push", "autosetupremote default followtags"),
     ("rebase", "autosquash autostash updaterefs"),
     ("remote", "fetch gh-resolved mirror partialclonefilter promisor prune push tagopt"),
-    ("rerere", "autoupdate enabled"),
     ("status", "branch short showstash"),
     ("submodule", "active branch"),
     ("tag", "gpgsign sort"),

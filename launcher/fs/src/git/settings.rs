@@ -19,7 +19,11 @@ const MAX_FILES: usize = 200;
 /// What the sweep takes from the operator's and the repository's configuration.
 pub struct Settings {
     pub object_hash: gix::hash::Kind,
-    /// The text of the operator's ignore file.
+    /// Those that were read or looked for.
+    pub files: Vec<PathBuf>,
+    /// The operator's ignore file.
+    pub excludes_file: PathBuf,
+    /// Its text.
     pub operator_excludes: Vec<u8>,
     /// The same, then the repository's `info/exclude`.
     pub excludes: Vec<u8>,
@@ -44,6 +48,7 @@ impl Settings {
         all.add_variables();
         let local = git_dirs.and_then(|(_, common_dir)| config::read(common_dir));
         if let Some((git_dir, common_dir)) = git_dirs {
+            all.files.push(disk::as_path(common_dir).join("config"));
             local.iter().for_each(|local| all.add(local, disk::as_path(common_dir), true, 0));
             let is_on = local.as_ref().is_some_and(|it| it.string("extensions.worktreeConfig").is_some());
             all.add_file(&disk::as_path(git_dir).join("config.worktree"), is_on, 0);
@@ -60,6 +65,8 @@ impl Settings {
             object_hash: config::object_hash(local.as_ref()),
             excludes: [&operator_excludes[..], &own.unwrap_or_default()].join(&b'\n'),
             operator_excludes,
+            excludes_file: path,
+            files: std::mem::take(&mut all.files),
             referenced: all.referenced(top),
             in_force: all
                 .entries
@@ -86,10 +93,12 @@ struct Levels<'d> {
     /// Weakest first.
     entries: Vec<Entry>,
     referenced: Vec<PathBuf>,
+    files: Vec<PathBuf>,
 }
 
 impl Levels<'_> {
     fn add_file(&mut self, path: &Path, is_in_force: bool, depth: usize) {
+        self.files.push(path.into());
         if let Some(file) = read(path).and_then(|text| config::parse(&text)) {
             self.add(&file, path.parent().unwrap_or(path), is_in_force, depth);
         }

@@ -9,7 +9,7 @@ use agent_shim_sys::sync::locked;
 use super::forward::Kept;
 
 /// Too short for a router on the way to forget the connection.
-const LIFETIME: Duration = Duration::from_secs(15);
+const LIFETIME: Duration = Duration::from_secs(5);
 const MAX_SPARES: usize = 16;
 
 /// Each with the rules that let it be opened, and when it was left.
@@ -20,7 +20,8 @@ impl Spares {
     pub fn put(&'static self, kept: Kept, rules: &'static HostRules) {
         let mut all = locked(&self.0);
         all.retain(|(kept, ..)| kept.is_open());
-        if all.len() < MAX_SPARES {
+        // A service under development may answer one connection at a time.
+        if all.len() < MAX_SPARES && !kept.destination.is_loopback() {
             all.push((kept, rules, Instant::now()));
             tokio::task::spawn_local(async {
                 tokio::time::sleep(LIFETIME).await;
@@ -32,9 +33,10 @@ impl Spares {
     /// A grant or a revocation makes new rules, and those get none of the earlier connections.
     pub fn take(&self, destination: &Destination, rules: &HostRules) -> Option<Kept> {
         let mut all = locked(&self.0);
-        let index = all.iter().rposition(|(kept, own, _)| {
-            kept.destination == *destination && std::ptr::eq(*own, rules) && kept.is_open()
-        })?;
+        all.retain(|(kept, own, _)| {
+            kept.is_open() && (kept.destination != *destination || std::ptr::eq(*own, rules))
+        });
+        let index = all.iter().rposition(|(kept, ..)| kept.destination == *destination)?;
         Some(Kept { is_inherited: true, ..all.remove(index).0 })
     }
 }

@@ -11,7 +11,8 @@ use anyhow::Result;
 use toml::{Table, Value};
 
 use crate::plan::caches::MAVEN_OPTIONS;
-use crate::secrets::{self, places::Redirect};
+use crate::secrets;
+use crate::secrets::places::{self, Redirect};
 use crate::session_dir::GRADLE_VARIABLE;
 use crate::shared::Launch;
 
@@ -19,6 +20,11 @@ const UV_FILE: &str = "uv/uv.toml";
 const SYSTEM_DIRS: &str = "XDG_CONFIG_DIRS";
 /// The last folder in which cargo looks for settings on its way up. It has no public name for that.
 const CARGO_CEILING: &str = "__CARGO_TEST_ROOT";
+
+/// Every name that [`without_logins`] may set, but for those of options.
+pub fn variable_names() -> impl Iterator<Item = &'static str> {
+    places::listed().filter_map(|it| it.redirect?.variable()).chain([SYSTEM_DIRS, CARGO_CEILING])
+}
 
 #[derive(Default)]
 pub struct Redirects {
@@ -49,7 +55,9 @@ pub fn without_logins(launch: &Launch) -> Result<Redirects> {
             Redirect::Maven => {
                 let home = dir.copies().join(format!("home-{index}"));
                 mirror(above, &home, Path::new(".m2/settings.xml"), text)?;
-                redirects.options.push((MAVEN_OPTIONS, format!("-Duser.home={}", home.display())));
+                redirects
+                    .options
+                    .extend(MAVEN_OPTIONS.map(|name| (name, format!("-Duser.home={}", home.display()))));
                 // Or Gradle would read the file to learn this.
                 let repository = home.join(".m2/repository");
                 redirects

@@ -142,7 +142,11 @@ pub fn session(agent: Agent, dir: &SessionDir, briefing: String, proxy: Option<S
         briefing,
         tmp: dir.tmp(),
         proxy_variables: proxy_variables(dir, proxy),
-        variable_names: own.into_iter().chain(caches::variable_names()).collect(),
+        variable_names: own
+            .into_iter()
+            .chain(caches::variable_names())
+            .chain(copies::variable_names())
+            .collect(),
         withheld: Vec::new(),
     }
 }
@@ -212,8 +216,8 @@ fn set_variables(launch: &Launch, redirected: &[usize], command: &mut Command) {
             variable(command, "XDG_CACHE_HOME").unwrap_or_else(|| plan.dirs.home.join(".cache").into());
         command.env("AGENT_SHIM_CACHE", usual).env("XDG_CACHE_HOME", own);
     }
-    if let Some((name, options)) = plan.files.caches.maven_options(redirected) {
-        add_options(command, name, &options);
+    if let Some(options) = plan.files.caches.maven_options(redirected) {
+        caches::MAVEN_OPTIONS.iter().for_each(|name| add_options(command, name, &options));
     }
     // A daemon of the operator's would run the session's build outside the wall.
     add_options(

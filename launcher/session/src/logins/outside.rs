@@ -47,7 +47,9 @@ pub struct AgentWritable(pub Vec<PathBuf>);
 
 impl AgentWritable {
     pub fn of<'a>(plans: impl IntoIterator<Item = &'a Plan>) -> Self {
-        let written = |plan: &'a Plan| plan.judge.granted.starts().chain([&*plan.repo.worktree]);
+        let written = |plan: &'a Plan| {
+            plan.judge.granted.starts().chain([&*plan.repo.worktree, &plan.files.caches.project])
+        };
         Self(plans.into_iter().flat_map(written).map(Into::into).collect())
     }
 

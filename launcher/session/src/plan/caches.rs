@@ -40,7 +40,8 @@ const MAVEN: Tool = Tool {
     shared: &["repository"],
     ..plain("maven", "MAVEN_USER_HOME", Some(".m2"))
 };
-pub const MAVEN_OPTIONS: &str = "MAVEN_OPTS";
+/// Its script passes both to Java. `~/.mavenrc` often overwrites the one, and `mvnDebug` the other.
+pub const MAVEN_OPTIONS: [&str; 2] = ["MAVEN_OPTS", "MAVEN_DEBUG_OPTS"];
 /// It uses this folder only if that exists, and else one in XDG_CACHE_HOME.
 const CCACHE: Tool = plain("ccache", "CCACHE_DIR", Some(".ccache"));
 
@@ -79,7 +80,7 @@ const KINDS: &[Tool] = &[
 
 /// Every name that [`Caches::variables`] may set.
 pub fn variable_names() -> impl Iterator<Item = &'static str> {
-    KINDS.iter().map(|kind| kind.variable).chain([PNPM_10_STORE, PNPM_HOME, MAVEN_OPTIONS])
+    KINDS.iter().map(|kind| kind.variable).chain([PNPM_10_STORE, PNPM_HOME]).chain(MAVEN_OPTIONS)
 }
 
 impl Tool {
@@ -149,8 +150,8 @@ impl Caches {
         variables
     }
 
-    /// The variable for Maven's options, and what to add to it. No variable of its own moves its repository.
-    pub fn maven_options(&self, redirected: &[usize]) -> Option<(&'static str, String)> {
+    /// What to add to [`MAVEN_OPTIONS`]. No variable of its own moves its repository.
+    pub fn maven_options(&self, redirected: &[usize]) -> Option<String> {
         let cache =
             redirected.iter().map(|&index| &self.each[index]).find(|it| it.kind.name == MAVEN.name)?;
         let [own, operators] =
@@ -159,7 +160,7 @@ impl Caches {
         let plain =
             |path: &Path| path.to_str().filter(|text| !text.contains(char::is_whitespace)).map(str::to_owned);
         let tail = plain(&operators).map(|dir| format!(" -Dmaven.repo.local.tail={dir}")).unwrap_or_default();
-        Some((MAVEN_OPTIONS, format!("-Dmaven.repo.local={}{tail}", plain(&own)?)))
+        Some(format!("-Dmaven.repo.local={}{tail}", plain(&own)?))
     }
 
     /// Holds a folder for each cache that gets no overlay.

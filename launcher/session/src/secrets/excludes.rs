@@ -9,12 +9,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use agent_shim_fs::disk;
-use agent_shim_fs::git::Repo;
-use agent_shim_fs::git::Settings;
+use agent_shim_fs::git::{Repo, Settings, config};
+use agent_shim_fs::{disk, files};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 
 const NAME: &str = "git-excludes";
+const END_OF_OPERATORS: &str = "\n# agent-shim adds what follows.";
 
 /// `names` are ignored in every folder.
 pub fn create(
@@ -26,8 +26,23 @@ pub fn create(
 ) -> io::Result<PathBuf> {
     let settings = Settings::read(disk::bytes(&repo.worktree), repo.git_dirs());
     let anywhere = names.iter().flat_map(|name| line("**/", name)).collect();
-    let text = [settings.operator_excludes, lines(paths.iter(), home), anywhere].concat();
+    let text =
+        [settings.operator_excludes, END_OF_OPERATORS.into(), lines(paths.iter(), home), anywhere].concat();
     fs::write(tmp.join(NAME), text).map(|()| tmp.join(NAME))
+}
+
+pub fn exists(tmp: &Path) -> bool {
+    tmp.join(NAME).exists()
+}
+
+/// Puts this in place of the operator's part.
+pub fn renew(tmp: &Path, operators: &[u8]) -> io::Result<()> {
+    let old = disk::read(disk::bytes(&tmp.join(NAME)), config::SIZE_LIMIT)?;
+    let end = old.windows(END_OF_OPERATORS.len()).rposition(|it| it == END_OF_OPERATORS.as_bytes());
+    match end.filter(|end| old[..*end] != *operators) {
+        Some(end) => files::replace(&tmp.join(NAME), &[operators, &old[end..]].concat(), 0o600),
+        None => Ok(()),
+    }
 }
 
 /// The session can write there, so nothing but a plain file with one name is added to.

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::{env, fs, io};
 
 use agent_shim_fs::dirs::{from_variable, search_path};
-use agent_shim_fs::files::entries;
+use agent_shim_fs::files::{self, entries};
 use agent_shim_fs::links::real;
 use agent_shim_fs::paths::{lies_in, typed};
 use agent_shim_net::tokens::trust::{blocks, decode, encode, in_java_store, to_java_store, to_pem};
@@ -86,9 +86,9 @@ impl Roots {
             env::split_paths(&folders).flat_map(|dir| entries(&dir).map(|it| it.path()).collect::<Vec<_>>()),
         );
         let shared = ["/etc/gitconfig", "/etc/npmrc", "/etc/pip.conf"].map(PathBuf::from);
-        let shared = shared.into_iter().chain(home_of("node").map(|prefix| prefix.join("etc/npmrc")));
-        let own = plan.files.settings.iter().map(|file| file.path.clone());
         let reach = AgentWritable::of([plan]);
+        let shared = shared.into_iter().chain(home_of("node", &reach).map(|prefix| prefix.join("etc/npmrc")));
+        let own = plan.files.settings.iter().map(|file| file.path.clone());
         for text in
             shared.chain(own).filter(|file| !lies_in(file, &reach.0)).flat_map(|file| secrets::read(&file))
         {
@@ -115,7 +115,8 @@ impl Roots {
     }
 
     fn decoded(&self, with_javas: bool, is_taken: fn(&&RootFile) -> bool) -> Vec<Vec<u8>> {
-        let read = || RootFile::read(&java_store()?, &AgentWritable::of([self.plan]));
+        let reach = AgentWritable::of([self.plan]);
+        let read = || RootFile::read(&java_store(&reach)?, &reach);
         let java = with_javas.then(|| self.java.get_or_init(read)).into_iter().flatten();
         let javas = java.filter(is_taken).flat_map(|file| in_java_store(&file.bytes));
         let others = self.system.iter().chain(&self.added).filter(is_taken).flat_map(RootFile::certificates);
@@ -134,21 +135,23 @@ impl Roots {
 
     pub fn write_for_java(&self, authority: &[u8], dir: &Path) -> io::Result<()> {
         let all = [vec![authority.to_vec()], self.decoded(true, |_| true)].concat();
-        fs::write(dir.join(FOR_JAVA), to_java_store(&all))
+        // The session is running, and may have left a link there.
+        files::replace(&dir.join(FOR_JAVA), &to_java_store(&all), 0o400)
     }
 }
 
 /// The one that Java would use without the session's.
-fn java_store() -> Option<PathBuf> {
+fn java_store(reach: &AgentWritable) -> Option<PathBuf> {
     let options =
         ["JAVA_TOOL_OPTIONS", "MAVEN_OPTS"].map(|name| env::var(name).unwrap_or_default()).join(" ");
     let named = options.split(' ').find_map(|it| it.strip_prefix("-Djavax.net.ssl.trustStore="));
-    let home = || from_variable("JAVA_HOME").or_else(|| home_of("java"));
+    let home = || from_variable("JAVA_HOME").or_else(|| home_of("java", reach));
     named.map(Into::into).or_else(|| Some(home()?.join("lib/security/cacerts")))
 }
 
-/// The folder above the `bin` that a program on PATH really lies in.
-fn home_of(program: &str) -> Option<PathBuf> {
-    let found = search_path().into_iter().map(|dir| dir.join(program)).find(|path| path.exists())?;
+/// The folder above the `bin` that a program on PATH really lies in, unless an agent could have put it there.
+fn home_of(program: &str, reach: &AgentWritable) -> Option<PathBuf> {
+    let mut paths = search_path().into_iter().map(|dir| dir.join(program));
+    let found = paths.find(|path| path.exists() && reach.is_beyond(path))?;
     real(&found).ancestors().nth(2).map(Path::to_owned)
 }

@@ -190,6 +190,7 @@ impl Commands {
         observer: Option<&mut dyn Observer>,
     ) {
         let (id, is_command) = (self.watch.launch.id, role == Role::Command);
+        let planted = (!is_command).then(|| self.watch.own_copies.planted_variables());
         let prepare = || -> Result<_> {
             let sealed = is_command.then(|| self.renew_seals(caller, command)).transpose()?.flatten();
             let ruleset = is_command.then(|| self.hand_over_rules(caller)).transpose()?;
@@ -212,8 +213,10 @@ impl Commands {
         let mut process = None;
         let work = |tracee: &mut Tracee| {
             ruleset.iter().try_for_each(|ruleset| tracee.restrict(*ruleset))?;
-            let is_withheld =
-                |name: &[u8]| is_command && self.wall.withheld.iter().any(|it| it.as_bytes() == name);
+            let is_withheld = |name: &[u8]| match &planted {
+                None => self.wall.withheld.iter().any(|it| it.as_bytes() == name),
+                Some(planted) => planted.names.contains(&*String::from_utf8_lossy(name)),
+            };
             tracee.edit_variables(is_withheld, variables)?;
             process = pidfd_open(tracee.pid(), PidfdFlags::empty()).ok();
             id.assign(tracee.pid(), role)

@@ -20,6 +20,7 @@ use super::caller::{Caller, open_within, path_of};
 use super::calls::Reply;
 use super::commands::Commands;
 use super::desktop::Errand;
+use super::excludes::Excludes;
 use super::relinked::Relinked;
 use super::replaced::Replaced;
 use super::reseal::Reseal;
@@ -41,6 +42,7 @@ pub struct Execs {
     reseal: Option<Reseal>,
     replaced: Replaced,
     relinked: Relinked,
+    excludes: Excludes,
     has_started: bool,
     is_ready_for_java: bool,
 }
@@ -59,6 +61,7 @@ impl Execs {
             reseal: None,
             replaced: Replaced::new(watch.launch),
             relinked: Relinked::new(watch.launch),
+            excludes: Excludes::new(watch.launch),
             has_started: false,
             is_ready_for_java: false,
         }
@@ -168,13 +171,17 @@ impl Execs {
             _ => None,
         };
         let is_of_a_look = entry.is_none() && watch.has_looks() && caller.role()? == Role::Command;
+        self.watch.own_copies.sync(caller.call.thread);
         let is_look = (entry.is_some() || is_of_a_look)
+            && watch.own_copies.planted_variables().is_empty()
             && paths.first().is_some_and(|program| looks::is_one(watch.launch, caller, &command, program));
         let ends_idleness = is_of_a_look && !is_look;
         let seed = self.watch.seeds.before(self.watch, &command.names);
-        self.watch.own_copies.sync(caller.call.thread);
         self.relinked.before_exec();
-        self.prepare_for_java(&command);
+        self.prepare_for_java();
+        if command.names.iter().any(|name| name == "git") {
+            self.excludes.before_git();
+        }
         self.renew_seals(caller);
         let variables = self.replaced.before_exec(caller);
         if entry.is_none() && seed.is_none() && variables.is_empty() && !ends_idleness {
@@ -194,10 +201,10 @@ impl Execs {
         })))
     }
 
-    /// Any program can hold a JVM, but the first is the agent unless it says so.
-    fn prepare_for_java(&mut self, command: &Command) {
-        let may_be_java =
-            std::mem::replace(&mut self.has_started, true) || command.names.iter().any(|it| it == "java");
+    /// Any program can hold a JVM, except an agent that is known.
+    fn prepare_for_java(&mut self) {
+        let is_known = self.watch.launch.plan.options.agent.is_some_and(|agent| agent.is_known());
+        let may_be_java = std::mem::replace(&mut self.has_started, true) || !is_known;
         if may_be_java && !self.is_ready_for_java {
             self.is_ready_for_java = self.watch.launch.prepare_for_java().is_ok();
         }

@@ -19,6 +19,8 @@ pub fn is_one(launch: &Launch, caller: &Caller, command: &Command, program: &Pat
     let Some(name) = program.file_name().and_then(|name| name.to_str()) else { return false };
     let mut args = command.args.iter().map(String::as_str);
     let start = match name {
+        // Under another name it runs another subcommand.
+        "git" if command.names != ["git"] => return false,
         "git" => ["git"].into_iter().chain(git::subcommand(&mut args, &mut PathBuf::new())).collect(),
         _ if command.names.iter().any(|it| it == "rg") && program == real(&launch.program) => vec!["rg"],
         name => vec![name],

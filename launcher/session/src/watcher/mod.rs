@@ -13,6 +13,7 @@ mod datagrams;
 mod desktop;
 mod dropped;
 mod ending;
+mod excludes;
 mod exec;
 mod git_names;
 mod git_settings;

@@ -71,14 +71,14 @@ fn seed(plan: &Plan, cache: &Cache) -> anyhow::Result<()> {
             }
         }
     }
-    if cache.kind.name == CARGO {
-        give_cargo_its_settings(plan, &cache.operators, &own)?;
+    for name in ["config", "config.toml"].into_iter().filter(|_| cache.kind.name == CARGO) {
+        let _ = give_cargo_its_settings(plan, &cache.operators, &own, name);
     }
     Ok(())
 }
 
-fn give_cargo_its_settings(plan: &Plan, operators: &Path, own: &Path) -> io::Result<()> {
-    let (file, copy) = (operators.join("config.toml"), own.join("config.toml"));
+fn give_cargo_its_settings(plan: &Plan, operators: &Path, own: &Path, name: &str) -> io::Result<()> {
+    let (file, copy) = (operators.join(name), own.join(name));
     let mixed = plan.files.mixed.iter().find(|it| it.path == real(&file));
     // Cargo finds a file above the worktree by itself, and would read it twice.
     let is_found = operators.ends_with(".cargo")

@@ -8,6 +8,7 @@ mod direct;
 mod guard;
 mod harmless;
 mod shared;
+mod variables;
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -48,6 +49,7 @@ struct Inner {
     /// The paths among those that have had a proposal.
     taken_back: BTreeSet<PathBuf>,
     session: direct::Session,
+    variables: variables::Variables,
     proposals: BTreeMap<PathBuf, Proposal>,
     is_over: bool,
 }
@@ -86,6 +88,7 @@ impl OwnCopies {
             shared: OnceCell::new(),
             taken_back: BTreeSet::new(),
             session: direct::Session::new(launch),
+            variables: variables::Variables::new(&launch.plan),
             proposals: BTreeMap::new(),
             is_over: false,
         };
@@ -109,6 +112,10 @@ impl OwnCopies {
     /// `member` is any process of the session.
     pub fn sync(&self, member: Pid) {
         locked(&self.inner).sync(member);
+    }
+
+    pub fn planted_variables(&self) -> variables::Planted {
+        locked(&self.inner).variables.planted.clone()
     }
 
     /// While no command is alive, what changes is the operator's doing.
@@ -195,6 +202,7 @@ impl Watch {
 
 impl Inner {
     fn sync(&mut self, member: Pid) {
+        self.variables.sync(self.session.is_busy());
         self.shared.get_or_init(|| shared::Shared::new(self.launch));
         let shared = self.shared.get_mut().and_then(Option::as_mut).filter(|_| !self.is_over);
         for (path, before, after) in shared.map(|it| it.sync(&self.session)).unwrap_or_default() {

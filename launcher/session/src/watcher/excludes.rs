@@ -1,0 +1,44 @@
+//! The session's `core.excludesFile` starts with the operator's list, and follows their changes to that.
+
+use std::path::PathBuf;
+
+use agent_shim_fs::disk;
+use agent_shim_fs::git::Settings;
+use agent_shim_fs::links::real;
+use agent_shim_fs::meta::Meta;
+use rustix::fs::CWD;
+
+use crate::secrets::excludes;
+use crate::shared::Launch;
+
+pub struct Excludes {
+    launch: &'static Launch,
+    /// The files that decide the list, as they were last seen. `None` before the first git.
+    sources: Option<Vec<(PathBuf, Option<Meta>)>>,
+}
+
+impl Excludes {
+    pub fn new(launch: &'static Launch) -> Self {
+        Self { launch, sources: None }
+    }
+
+    pub fn before_git(&mut self) {
+        let Launch { plan, dir, .. } = self.launch;
+        let look = |path: &PathBuf| disk::stat(CWD, real(path)).ok();
+        if self.sources.as_ref().is_some_and(|all| all.iter().all(|(path, seen)| look(path) == *seen)) {
+            return;
+        }
+        if !excludes::exists(&dir.tmp()) {
+            return self.sources = Some(Vec::new());
+        }
+        // Without seals the session can write the repository's config, and so name any file.
+        let settings = Settings::read(disk::bytes(&plan.repo.worktree), plan.repo.git_dirs());
+        if plan.judge.rule_outside(&real(&settings.excludes_file)).read().is_ok()
+            && !real(&settings.excludes_file).starts_with(&plan.repo.worktree)
+        {
+            let _ = excludes::renew(&dir.tmp(), &settings.operator_excludes);
+        }
+        let sources = settings.files.into_iter().chain([settings.excludes_file]);
+        self.sources = Some(sources.map(|path| (path.clone(), look(&path))).collect());
+    }
+}
