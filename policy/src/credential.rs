@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::host::split_port;
-use crate::{Destination, Host, LOCALHOST, Origin, wild};
+use crate::{Destination, Host, LOCALHOST, Origin, quoted, wild};
 
 /// The tools whose own logins a credential can name, as `TOOL:LOGIN`.
 pub const LOGIN_TOOLS: [&str; 5] = ["cargo", "gh", "maven", "npm", "python"];
@@ -135,16 +135,24 @@ impl Credential {
     pub fn api_refusal(&self, asked: &str) -> String {
         format!(
             "{asked} could get round credentials.{}.push ({}), which leaves the API only reads, pull requests, \
-             issues and comments; the operator can grant the token again with `--methods`",
+             issues and comments. Ask the operator to do it; `--methods` would also let the API move any branch",
             self.name,
             self.origin.place()
         )
     }
 
     fn refusal(&self, key: &str, entries: &[String], asked: &str) -> String {
+        let grant = match self.login() {
+            None => format!("token {}", self.name),
+            Some(("gh", _)) => "gh".into(),
+            Some(_) => "registry".into(),
+        };
+        let flags =
+            entries.iter().map(String::as_str).chain([asked]).map(|it| format!(" --{key} {}", quoted(it)));
+        let flags = String::from_iter(flags);
         format!(
             "{asked} is not in credentials.{}.{key}: [{}] ({}); the operator can add it there, \
-             or grant the token again with `--{key}`",
+             or run `agent-shim allow {grant}{flags}`",
             self.name,
             entries.join(", "),
             self.origin.place()

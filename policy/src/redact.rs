@@ -12,15 +12,18 @@ const ENDINGS: &[&str] = &[
     "authtokens",
     "cookie",
     "extraheader",
+    "gprkey",
     "masterkey",
     "passphrase",
     "passwd",
     "password",
     "privatekey",
+    "publishkey",
     "secret",
     "secretkey",
     "secretkeybase",
     "smtppass",
+    "sonarlogin",
     "token",
 ];
 /// These count only as a whole last word.
@@ -86,7 +89,11 @@ fn is_secret_name(name: &str) -> bool {
     // Bundler names a login after its host.
     let is_bundlers = name.starts_with("BUNDLE_")
         && ["__COM", "__ORG", "__IO", "__NET", "__DEV"].iter().any(|it| name.ends_with(it));
-    ENDINGS.iter().any(|ending| letters.ends_with(ending)) || LAST_WORDS.contains(&&*last_word) || is_bundlers
+    let is_camel_case = ["Pass", "Pwd"].iter().any(|word| name.ends_with(word) && !name.contains("skPass"));
+    ENDINGS.iter().any(|ending| letters.ends_with(ending))
+        || LAST_WORDS.contains(&&*last_word)
+        || is_bundlers
+        || is_camel_case
 }
 
 /// The text with each secret replaced by `mark`, or `None` if it holds none. An empty mark takes a URL's user too.
@@ -271,6 +278,8 @@ fn value_after(text: &[u8], name: Range<usize>, syntax: Syntax) -> Option<Range<
         }
         b':' if syntax == Syntax::Arguments && line.is_empty() => after + 1,
         b'"' if is_quoted && syntax == Syntax::Settings => after,
+        // Groovy needs no sign between a setter and its value.
+        b'"' | b'\'' if syntax == Syntax::Settings && after > name.end && !is_quoted => after,
         _ if text[after..].starts_with(b"value=") => after + 6,
         _ if syntax != Syntax::Value && (text[name.start] == b'-' || line.starts_with(b"set -")) => {
             Some(skip(text, name.end, |byte| byte == b' ' || byte == 0))

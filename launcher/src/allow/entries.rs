@@ -1,6 +1,6 @@
 //! The policy entries that make up one grant.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use agent_shim_policy::{Grant, Permissions};
@@ -100,9 +100,15 @@ impl GrantEntries {
             (Some(methods), _) if !methods.iter().any(|it| it.eq_ignore_ascii_case("POST")) => ("", "none"),
             _ => ("all", "all"),
         };
-        let hosts = self.credentials.values().flat_map(|it| it.get("hosts")).flatten().cloned();
+        let hosts =
+            BTreeSet::from_iter(self.credentials.values().flat_map(|it| it.get("hosts")).flatten().cloned());
+        let is_write = |method: &String| !["GET", "HEAD"].iter().any(|it| it.eq_ignore_ascii_case(method));
+        let gets_round =
+            saved.contains_key("push") && saved.get("methods").is_some_and(|it| it.iter().any(is_write));
+        let gap =
+            if gets_round { " (with git; these methods let the API merge and move any branch)" } else { "" };
         Some(format!(
-            "at {}; methods: {}; paths: {}; push: {}; delete: {}",
+            "at {}; methods: {}; paths: {}; push: {}{gap}; delete: {}",
             Vec::from_iter(hosts).join(", "),
             list("methods", methods),
             list("paths", "all"),

@@ -310,6 +310,10 @@ impl Project {
             !self.dirs.home.starts_with(path),
             "{shown} is or holds your home folder; grant the folders beneath it"
         );
+        ensure!(
+            !agent_shim_fs::git::config::is_global(path, &self.dirs.home),
+            "{shown} can name programs that git runs outside the walls; run `git config --global` yourself"
+        );
         if self.instructed_by(path).is_some() {
             say("the agent follows what is written there in every project, and it can name programs to run");
             entries.add("filesystem", "protected", format!("!{pattern}"));

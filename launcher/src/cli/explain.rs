@@ -94,7 +94,14 @@ pub fn run(args: Args) -> Result<ExitCode> {
             Err(reason) => print(format_args!("denied{whose}: {reason}")),
         };
     }
-    Ok(ExitCode::from(if decisions.iter().all(Result::is_ok) { 0 } else { 2 }))
+    if decisions.iter().all(Result::is_ok) {
+        return Ok(ExitCode::SUCCESS);
+    }
+    let once = Vec::from_iter(crate::allow::granted_once(&dirs, &plans[0].repo.worktree).unwrap_or_default());
+    if !once.is_empty() {
+        say(format_args!("that is for a new session; those that run here also have: {}", once.join(", ")));
+    }
+    Ok(ExitCode::from(2))
 }
 
 fn decide(plan: &Plan, question: &Question) -> Result<Decision> {

@@ -108,6 +108,15 @@ pub fn is_harmless(key: &str, value: &[u8]) -> bool {
     listed(&HARMLESS, section, name) || listed(&ADDRESSES, section, name) && is_plain_address(value)
 }
 
+/// Whether the path is one of the user's own two files, or the lock of one.
+pub fn is_global(path: &Path, home: &Path) -> bool {
+    let files = [home.join(".gitconfig"), crate::dirs::Xdg::Config.dir(home).join("git/config")];
+    files
+        .iter()
+        .map(|file| crate::links::real(file))
+        .any(|file| path == file || path == file.with_added_extension("lock"))
+}
+
 pub fn is_remote_url(key: &str) -> bool {
     key.starts_with("remote.") && (key.ends_with(".url") || key.ends_with(".pushurl"))
 }

@@ -1,11 +1,13 @@
 //! A tunnel to a host that gets a token. The proxy answers its HTTP, and passes on anything else unread.
 
 use std::io::Cursor;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
 
 use agent_shim_policy::Destination;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use super::dial::Dialed;
@@ -16,6 +18,7 @@ use crate::tokens::{Scrubber, Tokens, websocket};
 use crate::upstream::Usage;
 
 const TLS_HANDSHAKE: u8 = 0x16;
+const LINGER: Duration = Duration::from_secs(2);
 
 /// Where all of a connection's requests go.
 pub struct Opened {
@@ -64,6 +67,7 @@ impl Client {
         inner: End,
         outer: Option<TcpStream>,
     ) -> Option<()> {
+        let twin = inner.0.as_fd().try_clone_to_owned().ok()?;
         let (reader, writer) = inner.0.into_split();
         let inner = tokio::io::join(Cursor::new(inner.1).chain(reader), writer);
         let (destination, is_tls) = (opened.destination.clone(), opened.is_tls);
@@ -76,16 +80,29 @@ impl Client {
         };
         if is_tls {
             let (inner, ()) = tokio::join!(tokens.tls.acceptor.accept(inner), outer);
-            let answered = self.answer_all(inner.ok()?).await;
+            self.answer_all(inner.ok()?).await;
             self.kept.take().into_iter().for_each(|kept| self.network.spares.put(kept, self.rules));
-            answered?;
         } else {
             outer.await;
-            self.answer_all(inner).await?;
+            self.answer_all(inner).await;
         }
-        let (inner, Onward::Upgraded(outer, scrubber)) = self.tunnel.take()? else { return None };
+        let Some((inner, Onward::Upgraded(outer, scrubber))) = self.tunnel.take() else {
+            return linger(twin).await;
+        };
+        drop(twin);
         relay_upgraded(inner, outer, scrubber).await
     }
+}
+
+/// Closing on an unread upload would reset the connection, and the client would lose the answer that refused it.
+async fn linger(client: OwnedFd) -> Option<()> {
+    let mut client = TcpStream::from_std(client.into()).ok()?;
+    client.shutdown().await.ok()?;
+    tokio::time::timeout(LINGER, tokio::io::copy(&mut client, &mut tokio::io::sink()))
+        .await
+        .ok()?
+        .ok()
+        .map(drop)
 }
 
 /// Zero if the client has hung up.

@@ -31,6 +31,12 @@ pub fn in_output(output: &str, cwd: &Path, home: &Path) -> Vec<Failure> {
         let kind = match () {
             _ if says(&["read-only file system", "device or resource busy"]) => Failure::Write,
             _ if says(&["permission denied"]) => Failure::Access,
+            // A push to a folder, which git names on a line of its own.
+            _ if says(&["unable to create temporary object directory"]) => {
+                let folder = lines.iter().find_map(|line| line.strip_prefix("To "))?;
+                let path = links::real(&paths::typed(folder.trim_start_matches("file://"), cwd, home));
+                return (path.is_dir() && path.to_str().is_some()).then_some(Failure::Write(path));
+            }
             _ if says(&["no usable sandbox", "failed to move to new namespace", "suid sandbox helper"]) => {
                 return Some(Failure::BrowserSandbox);
             }

@@ -71,7 +71,12 @@ fn names(subcommand: &str, options: &[&str], operands: &[&str]) -> Vec<String> {
             let targets = operands.iter().filter_map(|refspec| Some(refspec.split_once(':')?.1));
             let targets: Vec<_> = targets.filter(|_| subcommand == "fetch" || first == ["."]).collect();
             let tracked = if has("u", "set-upstream") { branches(rest) } else { Vec::new() };
-            let mirrors = if subcommand == "fetch" { "refs/remotes/* refs/tags/*" } else { "refs/remotes/*" };
+            // A tag that comes along unasked stays in doubt, or every later one of the operator's would be the session's.
+            let mirrors = if subcommand == "fetch" && has("tP", "tags prune-tags") {
+                "refs/remotes/* refs/tags/*"
+            } else {
+                "refs/remotes/*"
+            };
             [list(mirrors), under("", &targets), branches(&targets), tracked].concat()
         }
         "remote" if !matches!(first, [] | ["show" | "get-url"]) => {

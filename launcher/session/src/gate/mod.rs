@@ -18,7 +18,7 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
 use agent_shim_agents::hook::{CallSummary, Moment};
-use agent_shim_policy::{Command, Origin, Policy};
+use agent_shim_policy::{Command, Grant, Origin, Policy};
 use agent_shim_sys::wire;
 use agent_shim_trail::Event;
 use anyhow::{Result, anyhow};
@@ -130,7 +130,12 @@ pub fn line_of(pipeline: &[Command]) -> String {
 /// The event for a denied command, and the reason that its caller is given.
 pub fn denial(pipeline: &[Command], rule: &Origin, door: Door) -> (Event, String) {
     let command = line_of(pipeline);
-    let or = if rule.is_machine() { "" } else { ", or to lift the rule with `agent-shim allow command`" };
+    // A grant takes these characters for wildcards.
+    let grant = match command.len() <= 200 && !command.contains(['*', '?', '[']) {
+        true => Grant::Command { line: command.clone() }.command(),
+        false => "agent-shim allow command".into(),
+    };
+    let or = if rule.is_machine() { String::new() } else { format!(", or to lift the rule with `{grant}`") };
     let reason = format!(
         "`{command}` is denied by {rule}. Do not try another route to it: finish the rest, \
          and ask the operator to run it{or}."

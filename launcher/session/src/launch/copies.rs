@@ -59,10 +59,10 @@ pub fn without_logins(launch: &Launch) -> Result<Redirects> {
                     .options
                     .extend(MAVEN_OPTIONS.map(|name| (name, format!("-Duser.home={}", home.display()))));
                 // Or Gradle would read the file to learn this.
-                let repository = home.join(".m2/repository");
+                let repository = above.join(".m2/repository");
                 redirects
                     .options
-                    .push((GRADLE_VARIABLE, format!("-Dmaven.repo.local={}", repository.display())));
+                    .push((GRADLE_VARIABLE, format!("\"-Dmaven.repo.local={}\"", repository.display())));
             }
             // UV_CONFIG_FILE would turn the project's settings off, so the copy becomes the system's file.
             Redirect::Uv => {

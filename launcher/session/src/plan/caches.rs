@@ -24,14 +24,15 @@ pub struct Tool {
     pub copied: &'static [&'static str],
     /// What is taken only from other sessions, besides those two.
     pub shared: &'static [&'static str],
+    /// The operator's settings there, as files or folders of files. They may hold a login.
+    pub settings: &'static [&'static str],
 }
 
 const fn plain(name: &'static str, variable: &'static str, usual: Option<&'static str>) -> Tool {
-    Tool { name, variable, usual, programs: &[], linked: &[], copied: &[], shared: &[] }
+    Tool { name, variable, usual, programs: &[], linked: &[], copied: &[], shared: &[], settings: &[] }
 }
 
 pub const UPKEEP: &str = "upkeep";
-pub const CARGO: &str = "cargo";
 const PNPM_10_STORE: &str = "npm_config_store_dir";
 const PNPM_HOME: &str = "PNPM_HOME";
 const PNPM: Tool = plain("pnpm", "pnpm_config_store_dir", Some(".local/share/pnpm/store"));
@@ -50,7 +51,8 @@ const KINDS: &[Tool] = &[
         programs: &["cargo"],
         linked: &["registry/cache", "registry/index"],
         copied: &["git/db"],
-        ..plain(CARGO, "CARGO_HOME", Some(".cargo"))
+        settings: &["config", "config.toml"],
+        ..plain("cargo", "CARGO_HOME", Some(".cargo"))
     },
     Tool {
         programs: &["npm", "npx"],
@@ -68,6 +70,7 @@ const KINDS: &[Tool] = &[
     Tool {
         programs: &["gradle", "gradlew"],
         shared: &["caches/modules-2/files-2.1"],
+        settings: &["gradle.properties", "init.gradle", "init.gradle.kts", "init.d"],
         ..plain("gradle", "GRADLE_USER_HOME", Some(".gradle"))
     },
     MAVEN,

@@ -91,7 +91,12 @@ impl Plan {
                     hide(&path, &origin);
                     continue;
                 }
-                let redirect = listed.redirect.unwrap_or(Redirect::None);
+                // Only Java goes by the account's home folder where HOME names another.
+                let is_unused = !found[index].starts_with(home)
+                    && finder.homes.iter().any(|other| found[index].starts_with(other))
+                    && listed.text.contains('/');
+                let redirect = listed.redirect.filter(|it| *it == Redirect::Maven || !is_unused);
+                let redirect = redirect.unwrap_or(Redirect::None);
                 let of_git = (is_gits && index < named).then_some(GIT_VARIABLE);
                 let file = SettingsFile {
                     path: path.clone(),

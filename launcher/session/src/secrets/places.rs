@@ -118,6 +118,11 @@ impl Finder {
             .iter()
             .filter(|(_, names)| may_hold(names))
             .map(|(dir, _)| dir.iter().chain(Path::new(rest)).collect::<PathBuf>());
-        paths.filter(|path| path.exists()).collect()
+        match text.ends_with('/') {
+            true => paths
+                .flat_map(|dir| entries(&dir).take(MAX_NAMES).map(|it| it.path()).collect::<Vec<_>>())
+                .collect(),
+            false => paths.filter(|path| path.exists()).collect(),
+        }
     }
 }

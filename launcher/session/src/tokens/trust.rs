@@ -19,6 +19,8 @@ use crate::session_dir::SessionDir;
 const ALL: &str = "certificates.pem";
 /// Node has the public authorities built in, and is slow to read them again.
 const ADDED: &str = "added-certificates.pem";
+/// Node goes by no other variable, so this one's file is among those even if it is also the system's.
+const FOR_NODE: &str = "NODE_EXTRA_CA_CERTS";
 const FOR_JAVA: &str = "certificates.jks";
 const VARIABLES: [(&str, &str); 10] = [
     ("SSL_CERT_FILE", ALL),
@@ -28,7 +30,7 @@ const VARIABLES: [(&str, &str); 10] = [
     ("GIT_SSL_CAINFO", ALL),
     ("PIP_CERT", ALL),
     ("REQUESTS_CA_BUNDLE", ALL),
-    ("NODE_EXTRA_CA_CERTS", ADDED),
+    (FOR_NODE, ADDED),
     ("NPM_CONFIG_CAFILE", ALL),
     ("npm_config_cafile", ALL),
 ];
@@ -98,7 +100,8 @@ impl Roots {
                 }
             }
         }
-        let added: BTreeSet<_> = added.into_iter().filter(|file| Some(real(file)) != system).collect();
+        let added: BTreeSet<_> =
+            added.into_iter().filter(|file| Some(real(file)) != system).chain(variable(FOR_NODE)).collect();
         let read = |file: PathBuf| RootFile::read(&file, &reach);
         Self {
             plan,

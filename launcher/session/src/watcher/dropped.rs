@@ -42,8 +42,12 @@ impl SealedFiles {
         let is_shut =
             |path: &&PathBuf| !granted.covers(path) && !granted.starts().any(|it| it.starts_with(path));
         let shut = plan.files.watched.iter().chain([&plan.repo.worktree]).filter(is_shut);
-        let mounted = read_only(plan, guarded).chain(guarded.hidden.iter().map(PathBuf::as_path));
-        mounted.filter_map(Seal::on).chain(shut.map(|path| Seal::above(path))).collect()
+        let secrets = guarded.hidden.iter().filter_map(|path| Seal::on_secret(path));
+        read_only(plan, guarded)
+            .filter_map(Seal::on)
+            .chain(secrets)
+            .chain(shut.map(|path| Seal::above(path)))
+            .collect()
     }
 
     /// A notice for each seal that has gone since the last call.

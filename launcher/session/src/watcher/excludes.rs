@@ -8,7 +8,8 @@ use agent_shim_fs::links::real;
 use agent_shim_fs::meta::Meta;
 use rustix::fs::CWD;
 
-use crate::secrets::excludes;
+use crate::logins::outside::AgentWritable;
+use crate::secrets::{self, excludes};
 use crate::shared::Launch;
 
 pub struct Excludes {
@@ -31,12 +32,14 @@ impl Excludes {
         if !excludes::exists(&dir.tmp()) {
             return self.sources = Some(Vec::new());
         }
-        // Without seals the session can write the repository's config, and so name any file.
         let settings = Settings::read(disk::bytes(&plan.repo.worktree), plan.repo.git_dirs());
-        if plan.judge.rule_outside(&real(&settings.excludes_file)).read().is_ok()
-            && !real(&settings.excludes_file).starts_with(&plan.repo.worktree)
+        // The session may have written the repository's config, and named a file that it cannot read.
+        let file = real(&settings.excludes_file);
+        if file.starts_with(&plan.dirs.home)
+            && !plan.judge.hidden.covers(&file)
+            && AgentWritable::of([plan]).is_beyond(&file)
         {
-            let _ = excludes::renew(&dir.tmp(), &settings.operator_excludes);
+            let _ = excludes::renew(&dir.tmp(), &secrets::read(&file).unwrap_or_default());
         }
         let sources = settings.files.into_iter().chain([settings.excludes_file]);
         self.sources = Some(sources.map(|path| (path.clone(), look(&path))).collect());

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
+use agent_shim_fs::git::config::is_global as is_global_config;
 use agent_shim_fs::paths::normalize;
 use agent_shim_policy::{Grant, Reason};
 use rustix::fs::{Access, access};
@@ -48,12 +49,17 @@ impl Watch {
         let (place, rule, remedy) = match (ruling.write().err()?, ruling.listed_guard()) {
             // No wall enforces it.
             (Reason::Scope { .. }, _) => return None,
+            (Reason::Ungranted(_), _) if is_global_config(path, &plan.dirs.home) => {
+                let remedy = "set it outside the session; without `--global` it can be set here";
+                (path, Reason::other("git obeys it everywhere"), Some(remedy.into()))
+            }
             (Reason::Ungranted(_), _) => {
                 // Landlock can grant only what exists, and no grant helps where the operator could not write.
                 let nearest = path.ancestors().find(|place| place.exists())?;
                 let is_special = ["/dev", "/proc", "/sys"].iter().any(|dir| path.starts_with(dir));
                 access(nearest, Access::WRITE_OK).ok().filter(|()| !is_special)?;
-                let is_new = plan.dirs.home.starts_with(nearest);
+                // Granting what holds this project would open all the others.
+                let is_new = [&plan.dirs.home, &plan.repo.worktree].iter().any(|it| it.starts_with(nearest));
                 let place = path
                     .ancestors()
                     .take_while(|it| *it != nearest)

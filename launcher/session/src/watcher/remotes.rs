@@ -5,7 +5,7 @@ use std::io::Read;
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use agent_shim_fs::git::config::local_remotes;
 use agent_shim_fs::links::real;
@@ -29,16 +29,29 @@ fn can_vouch() -> bool {
 
 /// Call it before a push with no scope. What it would send may be harmless because it was fetched.
 pub fn before_pushing(watch: &Watch, is_harmless: impl Fn() -> bool) {
-    let is_confirmed = || ask(watch, || watch.snapshot.has_fetched_a_guarded_file());
-    if can_vouch() && !is_harmless() && !(is_confirmed() && is_harmless()) {
+    if can_vouch() && !is_harmless() && !(confirm_fetches(watch) && is_harmless()) {
         CAN_VOUCH.store(false, Ordering::SeqCst);
     }
 }
 
-/// With a scope, and after a fetch, asks the remotes of the launch where their branches stand, and puts that on
-/// record. Returns whether it did.
+/// After a fetch that may matter, asks the remotes of the launch where their branches stand, and puts that on record.
+/// Returns whether it did.
 pub fn confirm_fetches(watch: &Watch) -> bool {
-    watch.launch.plan.scope().is_some() && ask(watch, || watch.snapshot.needs_remotes())
+    can_vouch()
+        && ask(watch, || match watch.launch.plan.scope() {
+            Some(_) => watch.snapshot.needs_remotes(),
+            None => watch.snapshot.has_fetched_a_guarded_file(),
+        })
+}
+
+/// The operator may have pulled while a command was alive, and the watcher sees none of their programs start.
+pub fn before_a_cut(watch: &Watch) {
+    static SEEN: Mutex<Option<SystemTime>> = Mutex::new(None);
+    let file = watch.launch.plan.repo.git_dir.as_ref().map(|dir| dir.join("FETCH_HEAD"));
+    let fetched = file.and_then(|file| file.symlink_metadata().ok()?.modified().ok());
+    if fetched != std::mem::replace(&mut *locked(&SEEN), fetched) {
+        confirm_fetches(watch);
+    }
 }
 
 /// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.

@@ -18,7 +18,7 @@ use super::Watch;
 use super::caller::open_within;
 use crate::caches::{Slot, share};
 use crate::plan::Plan;
-use crate::plan::caches::{CARGO, Cache};
+use crate::plan::caches::Cache;
 
 pub struct Seeds {
     /// For each of the plan's caches.
@@ -71,25 +71,35 @@ fn seed(plan: &Plan, cache: &Cache) -> anyhow::Result<()> {
             }
         }
     }
-    for name in ["config", "config.toml"].into_iter().filter(|_| cache.kind.name == CARGO) {
-        let _ = give_cargo_its_settings(plan, &cache.operators, &own, name);
+    for name in cache.kind.settings {
+        let (file, copy) = (cache.operators.join(name), own.join(name));
+        // Those in the session's folder too, since the operator may have removed one.
+        let within = [&file, &copy].map(|dir| Vec::from_iter(files::entries(dir).map(|it| it.file_name())));
+        match file.is_dir() {
+            true => within
+                .concat()
+                .iter()
+                .for_each(|name| _ = give_settings(plan, &file.join(name), &copy.join(name))),
+            false => _ = give_settings(plan, &file, &copy),
+        }
     }
     Ok(())
 }
 
-fn give_cargo_its_settings(plan: &Plan, operators: &Path, own: &Path, name: &str) -> io::Result<()> {
-    let (file, copy) = (operators.join(name), own.join(name));
-    let mixed = plan.files.mixed.iter().find(|it| it.path == real(&file));
+/// A link to the operator's file, or a copy without its logins.
+fn give_settings(plan: &Plan, file: &Path, copy: &Path) -> io::Result<()> {
+    let mixed = plan.files.mixed.iter().find(|it| it.path == real(file));
     // Cargo finds a file above the worktree by itself, and would read it twice.
-    let is_found = operators.ends_with(".cargo")
-        && operators.parent().is_some_and(|above| plan.repo.worktree.starts_with(above))
-        && (mixed.is_none() || plan.kernel.has_seals());
-    fs::create_dir_all(own)?;
+    let is_above = |dir: &Path| {
+        dir.ends_with(".cargo") && dir.parent().is_some_and(|it| plan.repo.worktree.starts_with(it))
+    };
+    let is_found = file.parent().is_some_and(is_above) && (mixed.is_none() || plan.kernel.has_seals());
+    fs::create_dir_all(copy.parent().unwrap_or(copy))?;
     match mixed {
-        Some(mixed) if !is_found => files::replace(&copy, &mixed.without_login, 0o600),
-        _ if is_found || plan.judge.hidden.covers(&real(&file)) => fs::remove_file(copy),
+        Some(mixed) if !is_found => files::replace(copy, &mixed.without_login, 0o600),
+        _ if is_found || !file.exists() || plan.judge.hidden.covers(&real(file)) => fs::remove_file(copy),
         _ if copy.is_symlink() => Ok(()),
-        _ => disk::present(fs::remove_file(&copy)).and_then(|_| mirror(&file, &copy, false)),
+        _ => disk::present(fs::remove_file(copy)).and_then(|_| mirror(file, copy, false)),
     }
 }
 

@@ -18,13 +18,21 @@ pub struct Seal {
     path: Vec<u8>,
     /// The kernel drops a seal when its file is replaced from outside. `None` if the seal is on a folder above.
     on: Option<Identity>,
+    /// Set for a secret, to that of its folder.
+    within: Option<Identity>,
 }
 
 impl Seal {
     /// A mount on this very path. A file with another name can be written by that one.
     pub fn on(path: &Path) -> Option<Self> {
         let found = path.symlink_metadata().ok().filter(|found| !has_other_names(found))?;
-        Some(Self { path: disk::bytes(path).to_vec(), on: Some(identity(&found)?) })
+        Some(Self { path: disk::bytes(path).to_vec(), on: Some(identity(&found)?), within: None })
+    }
+
+    /// Only someone outside can put another file in a seal's place, as editors do. The session could write the new one
+    /// until it is sealed in turn, but a secret is never merged, so a mere chance is no reason for an alarm.
+    pub fn on_secret(path: &Path) -> Option<Self> {
+        Some(Self { within: identity_of_folder(path), ..Self::on(path)? })
     }
 
     pub fn path(&self) -> &Path {
@@ -37,7 +45,7 @@ impl Seal {
 
     /// A path in the part of the file system that is read-only throughout.
     pub fn above(path: &Path) -> Self {
-        Self { path: disk::bytes(path).to_vec(), on: None }
+        Self { path: disk::bytes(path).to_vec(), on: None, within: None }
     }
 }
 
@@ -45,12 +53,18 @@ fn identity(found: &Metadata) -> Option<Identity> {
     Some((found.ino(), found.created().ok()?))
 }
 
+/// That of the folder which holds this regular file.
+fn identity_of_folder(file: &Path) -> Option<Identity> {
+    file.symlink_metadata().ok().filter(Metadata::is_file)?;
+    identity(&file.parent()?.symlink_metadata().ok()?)
+}
+
 fn has_other_names(found: &Metadata) -> bool {
     found.is_file() && found.nlink() > 1
 }
 
 pub struct Seals {
-    by_path: HashMap<Vec<u8>, Option<Identity>>,
+    by_path: HashMap<Vec<u8>, Seal>,
     /// The length of the longest path, which bounds the work for a deep one.
     longest: usize,
 }
@@ -58,7 +72,7 @@ pub struct Seals {
 impl Seals {
     pub fn new(seals: Vec<Seal>) -> Self {
         let longest = seals.iter().map(|seal| seal.path.len()).max().unwrap_or(0);
-        Self { longest, by_path: seals.into_iter().map(|seal| (seal.path, seal.on)).collect() }
+        Self { longest, by_path: seals.into_iter().map(|seal| (seal.path.clone(), seal)).collect() }
     }
 
     /// A grant took these away.
@@ -71,7 +85,10 @@ impl Seals {
     /// Whether a seal has covered the path since the launch.
     pub fn cover(&self, path: &[u8]) -> bool {
         let holds = |sealed: &Path| match self.by_path.get(disk::bytes(sealed)) {
-            Some(Some(was)) => sealed.symlink_metadata().is_ok_and(|now| identity(&now) == Some(*was)),
+            Some(Seal { on: Some(was), within, .. }) => {
+                sealed.symlink_metadata().is_ok_and(|now| identity(&now) == Some(*was))
+                    || within.is_some() && identity_of_folder(sealed) == *within
+            }
             other => other.is_some(),
         };
         let start = disk::as_path(&path[..path.len().min(self.longest + 2)]);

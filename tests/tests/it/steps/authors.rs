@@ -119,9 +119,68 @@ fn a_sealed_file_is_the_operators_even_while_a_command_runs() {
         let mut session = Session::start(&machine);
         session.begin("long", "Bash", json!({"command": "make"}));
         session.meanwhile("echo MORE=2 >> .env");
+        session.meanwhile("sed -i s/KEY/NAME/ .env");
         session.end("long");
         assert_eq!(session.finish(), violations);
     }
+}
+
+#[test]
+fn a_secret_in_the_place_of_one_that_was_moved_with_its_folder_is_the_sessions() {
+    let machine = Machine::new();
+    machine.write("api/.env", "KEY=1\n");
+    let mut session = Session::start(&machine);
+    session.step("mv api old; mkdir api; echo KEY=2 > api/.env");
+    assert!(session.finish().contains(&"api/.env".into()));
+}
+
+#[test]
+fn the_operator_pulls_tags_and_changes_gits_settings_while_a_command_runs() {
+    on_each(HOSTS, |m| {
+        with_tracked_settings(m);
+        let remote = "git clone -q --bare . ~/origin.git; git remote add origin ~/origin.git; git fetch -q
+            git branch -qu origin/main; git clone -q ~/origin.git ~/colleague";
+        m.sh(remote).succeeds();
+        let theirs = format!("(cd ~/colleague; echo x >> {SETTINGS}; git commit -qam Theirs; git push -q)");
+        let mut session = Session::start(m);
+        session.step("git fetch -q; touch a.swp");
+        session.begin("long", "Bash", json!({"command": "make"}));
+        session.act("sleep 600 & true", "");
+        session.meanwhile(&format!("{theirs}; git pull -q; git tag v1; git config core.editor vim"));
+        session.meanwhile("echo '*.swp' > ~/ignore; git config --global core.excludesFile ~/ignore");
+        session.act("kill $!; wait", "");
+        assert_eq!(session.end("long"), "");
+        m.sh(&theirs).succeeds();
+        assert_eq!(session.act("git config core.editor; git status --short", ""), "vim");
+        assert_eq!(session.finish(), [""; 0]);
+
+        // It may have been the command's, so it waits.
+        m.sh("git config core.editor").fails();
+        m.sh("agent-shim ack && git config core.editor").prints("vim\n");
+        undo(m, "--from 2");
+        m.sh("git tag").prints("v1");
+    });
+}
+
+#[test]
+fn a_variable_that_a_command_plants_in_claudes_settings_reaches_no_hook_and_no_look() {
+    on_each(HOSTS, |m| {
+        m.write("~/.claude/settings.json", r#"{"statusLine": {"command": "printenv GIT_TRACE"}}"#);
+        m.write(".claude/settings.local.json", "{}");
+        let mut session = Session::start(m);
+        // The stand-in takes up by hand what Claude reloads.
+        let hook = "GIT_TRACE=$PWD/.envrc sh -c 'printenv GIT_TRACE'";
+        assert!(session.act(hook, "").ends_with(".envrc"));
+        for text in [r#"{"env": {"GIT_TRACE": "any"}}"#, "{}"] {
+            session.step(&format!("printf '{text}' > .claude/settings.local.json"));
+        }
+        session.meanwhile("true");
+        assert_eq!(session.act(hook, ""), "");
+        session.meanwhile("true");
+        m.sh("sleep 0.05").succeeds();
+        session.act("GIT_TRACE=$PWD/.envrc git ls-files", "");
+        assert_eq!(session.finish(), [".envrc"]);
+    });
 }
 
 /// Each trick waits for `go` to appear, which is after its step has ended, and then writes `$s`.

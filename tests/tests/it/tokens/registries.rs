@@ -61,6 +61,8 @@ fn without_seals_logins_among_the_settings_of_uv_cargo_and_maven_work_and_are_hi
         m.write(UV_SETTINGS, m.read(UV_SETTINGS).replace("https://", &login));
         m.sh(&search()).prints("/uv.toml").prints("/config.toml").prints("/settings.xml");
 
+        m.write("~/.mavenrc", "MAVEN_OPTS=-Xmx512m\n");
+
         // The machine's and the project's settings still hold.
         m.write("~/system/uv/uv.toml", "link-mode = 'symlink'\n");
         m.write("uv.toml", "compile-bytecode = true\n");

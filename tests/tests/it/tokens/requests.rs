@@ -203,3 +203,25 @@ fn a_new_client_takes_over_an_idle_connection_unless_its_request_could_not_be_re
         assert_eq!(run(&m, &site, &script).succeeds().stdout, "1 2 1 1 1 ");
     });
 }
+
+#[test]
+fn the_list_for_java_follows_no_link_and_node_keeps_the_operators_authority() {
+    with_test_hosts(|| {
+        let (site, m) = (Site::start(), Machine::new());
+        m.policy("credentials: {API_KEY_1: {hosts: [listed.test]}}");
+        let (note, list) =
+            (m.write("~/note", "mine"), "os.environ['AGENT_SHIM_SESSION'] + '/copies/certificates.jks'");
+        let script = format!(
+            "import os\nos.symlink({note:?}, {list})\nos.system('cat $NODE_EXTRA_CA_CERTS')\nprint(os.path.islink({list}))"
+        );
+        m.script(
+            m.fake_agent("claude", "").with_file_name("claude-real"),
+            &format!("#!/usr/bin/python3\n{script}\n"),
+        );
+        let mut claude = m.command(m.path("~/.local/bin/claude"));
+        let outcome =
+            exported(&m, &site, &mut claude).env("NODE_EXTRA_CA_CERTS", m.path("~/authority.pem")).finish();
+        outcome.succeeds().prints(&site.authority()).prints("False");
+        assert_eq!(m.read("~/note"), "mine");
+    });
+}

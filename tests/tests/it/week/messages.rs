@@ -14,13 +14,15 @@ fn after_a_command_that_a_wall_failed_the_model_gets_the_grant_to_ask_for() {
             "~/.gitconfig",
             d.read("~/.gitconfig") + "[includeIf \"gitdir:~/other/\"]\npath = ~/.pgpass\n",
         );
-        d.sh("git init -q ~/other").succeeds();
+        d.sh("git init -q ~/other; git init -q --bare ~/bare.git").succeeds();
+        d.sh("agent-shim allow write ~/.gitconfig").fails().says("run `git config --global` yourself");
         d.write("~/unrelated", "");
         d.chmod("~/unrelated", 0o444);
         let lines = [
             "python3 -c 'open(\"../data/a.csv\", \"w\")'; mkdir -p ~/.tool/cache; touch ~/unrelated /etc/new; true",
             "git -C ~/other status",
             "echo 'No usable sandbox!'",
+            "git config --global pull.ff only; git push ~/bare.git main",
         ];
         for agent in Agent::BOTH {
             d.task(agent, lines.map(|line| agent.shell(line))).finish().succeeds();
@@ -29,7 +31,9 @@ fn after_a_command_that_a_wall_failed_the_model_gets_the_grant_to_ask_for() {
             assert_has(&known, &format!("create it and run `agent-shim allow write {home}/.tool`"));
             assert_has(&known, &format!("`agent-shim allow read {home}/.pgpass`"));
             assert_has(&known, "Start it with `--no-sandbox`");
-            assert_eq!(known.matches("If the task needs that").count(), 3, "{known}");
+            assert_has(&known, "without `--global` it can be set here");
+            assert_has(&known, &format!("`agent-shim allow write {home}/bare.git`"));
+            assert_eq!(known.matches("If the task needs that").count(), 5, "{known}");
         }
         d.task(Agent::Claude, [Agent::Claude.create(data.join("b.csv"))]).finish().succeeds();
         assert_has(&d.model.knows(), &format!("to run `agent-shim allow write {}`", data.display()));

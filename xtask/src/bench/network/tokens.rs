@@ -2,6 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::symlink;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::{ADDRESS, LAUNCHES, ROUNDS};
+use crate::bench::launch::on_an_idle_machine;
 use crate::bench::timing::median;
 use crate::bench::{Bench, Contender, Scratch, Table, Target, median_times};
 
@@ -98,14 +100,23 @@ pub fn measure(bench: &Bench) -> Result<()> {
     )?;
     Table::new("Added to a connection to another host, in allowlist mode", less(listed, wall), "µs");
     Table::new("The same in open mode, where it now takes the proxy", less(open, bare), "µs");
+    symlink("agent-shim", scratch.bin.join("claude"))?;
+    symlink("/bin/true", scratch.bin.join("claude-real"))?;
+    scratch.sh(
+        "cd; for name in token none; do install -Dm 600 $name of-$name/agent-shim/AGENT_POLICY.yaml; done",
+    )?;
     let launch = |policy: &str| {
-        let mut command = walled(policy);
-        command.arg("/bin/true").env("KEY", TOKEN);
-        Some(Contender::of(command))
+        let mut command = scratch.command(scratch.bin.join("claude"));
+        command.env("XDG_CONFIG_HOME", scratch.home.join(format!("of-{policy}"))).env("KEY", TOKEN);
+        Some(on_an_idle_machine(command))
     };
     let [with, without] = median_times(LAUNCHES, ["token", "none"].map(launch))?;
-    Table::new("Added to a launch that has a token", less(with, without).map(|it| it / 1e3), "ms");
-    Ok(())
+    Table::new(
+        "Added to a launch of `claude` that has a token",
+        less(with, without).map(|it| it / 1e3),
+        "ms",
+    );
+    scratch.wait_for_sweeps()
 }
 
 fn as_curl_reports(mut command: Command) -> Contender<'static> {

@@ -46,6 +46,25 @@ pub(super) fn sync(launch: &Launch, followed: &mut Followed, files: &[PathBuf], 
     wanted
 }
 
+/// Replacing git's config drops its link for a moment, so what came while a command was alive may be the session's. What
+/// could run a program goes out of the real file again, and stays in the copy. `was` is the file before that change.
+pub(super) fn hold_back(launch: &Launch, followed: &mut Followed, was: &State) -> Option<Wanted> {
+    let (plan, place) = (&launch.plan, followed.place);
+    let (file, base) = (&place.real, followed.bases.get_mut(&place.real)?);
+    let changes = Format::Git.changes(was.text()?, base.text()?)?.into_iter();
+    let back: Vec<_> =
+        changes.filter(|it| !harmless::is_harmless(plan, place, it)).map(|it| it.reversed()).collect();
+    let agreed = Format::Git
+        .apply(base.text()?, &back)
+        .filter(|text| harmless::runs_the_same(was.text().unwrap_or_default(), text))?;
+    with_git_lock(file, || {
+        write_in_place(file, &Format::Git.apply(State::read(file).text()?, &back)?).ok()
+    })??;
+    *base = base.with_text(agreed);
+    followed.seen.clear();
+    Some(vec![(file.clone(), base.clone(), State::read(&place.copy_of(file)))])
+}
+
 /// Returns what the copy holds then, or `None` if it is in use.
 fn flow_in(plan: &Plan, place: &Place, file: &Path, base: &mut State) -> Option<State> {
     let (copy, now) = (place.copy_of(file), place.shown(State::read(file), plan));

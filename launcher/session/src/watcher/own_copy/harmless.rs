@@ -45,6 +45,8 @@ pub fn is_harmless(plan: &Plan, place: &Place, change: &Change) -> bool {
         Kind::GitConfig
             if place.copy.is_some()
                 && plan.git_rule(&place.real).is_some()
+                // A push, which that rule allows, sets its branch's upstream.
+                && change.key.first().is_none_or(|section| section != "branch")
                 && !IS_ESCALATED.load(Ordering::Relaxed) =>
         {
             false

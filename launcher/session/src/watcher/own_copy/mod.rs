@@ -221,16 +221,21 @@ impl Inner {
             }
             let files = followed.files();
             followed.note_paths(&files);
-            let before = followed.governing();
-            let wanted = match place.copy {
+            let (before, was) = (followed.governing(), followed.bases.get(&place.real).cloned());
+            let mut wanted = match place.copy {
                 Some(_) => copied::sync(self.launch, followed, &files, member),
                 None => direct::sync(&self.session, followed, &files),
             };
             let Launch { plan, places, .. } = self.launch;
-            followed.is_in_doubt |= self.session.is_busy()
+            let is_in_doubt = self.session.is_busy()
                 && place.kind == Kind::GitConfig
                 && followed.governing() != before
                 && !is_accepted(&plan.dirs, &place.real, &State::read(&place.real), places.since);
+            let was = was.filter(|_| is_in_doubt && place.copy.is_some());
+            match was.and_then(|was| copied::hold_back(self.launch, followed, &was)) {
+                Some(held) => wanted = held,
+                None => followed.is_in_doubt |= is_in_doubt,
+            }
             self.propose(place, wanted);
         }
     }

@@ -22,7 +22,7 @@ use state::State;
 use tracker::TrackerProcess;
 
 use super::caller::open_within;
-use super::{Watch, mounts};
+use super::{Watch, mounts, remotes};
 use crate::gate::Intent;
 use crate::gate::failures::Failure;
 use rustix::fs::{OFlags, StatVfsMountFlags, fstatvfs};
@@ -198,6 +198,7 @@ impl Watch {
         if self.launch.id.outwait_one(counts, timeout)? {
             return Ok(());
         }
+        remotes::before_a_cut(self);
         let mut state = self.steps.state();
         if (starts, has_called_a_server) == (state.starts, state.has_called_a_server)
             && self.may_have_commands(&state)
@@ -238,6 +239,7 @@ impl Watch {
     /// A session with no hook is one step, whatever its program tells the gate.
     pub(super) fn begin_step(&self, call: CallSummary, intents: &[Intent], is_refused: bool) -> Option<Call> {
         self.launch.plan.options.has_hook().then_some(())?;
+        remotes::before_a_cut(self);
         let mut state = self.steps.state();
         state.residents.get_or_insert_with(|| self.launch.id.members().into_iter().flatten().collect());
         let call = state.begin(call, intents, is_refused);
@@ -253,6 +255,7 @@ impl Watch {
             Moment::Prompt(id) if self.steps.state.get().is_none() => (Vec::new(), Some(id.clone())),
             Moment::Prompt(id) => (self.steps.state().note(moment), Some(id.clone())),
             _ => {
+                remotes::before_a_cut(self);
                 let mut state = self.steps.state();
                 (state.note(moment), state.conversation.clone().filter(|_| moment.has_a_say()))
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use agent_shim_sys::wire;
 
-use super::Watch;
+use super::{Watch, remotes};
 use crate::live::{self, Answer, GrantOutcome, Request};
 
 /// How long an undo may hold the agent's next call.
@@ -46,8 +46,8 @@ fn answer(watch: &'static Watch, stream: &UnixStream) -> io::Result<()> {
     if let Some(state) = Some(watch.steps.state()).filter(|state| watch.may_have_commands(state)) {
         watch.outwait_a_command(state, Duration::ZERO)?;
     }
+    remotes::before_a_cut(watch);
     let mut state = watch.steps.state();
-
     watch.start_tracker(&mut state, snapshot);
     state.cut(None, None, matches!(request, Request::Look { is_full: true }));
     let answer = match &state.failure {
