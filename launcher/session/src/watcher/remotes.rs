@@ -38,6 +38,7 @@ pub fn before_pushing(watch: &Watch, is_harmless: impl Fn() -> bool) {
 /// Returns whether it did.
 pub fn confirm_fetches(watch: &Watch) -> bool {
     can_vouch()
+        && last_fetch(watch).is_some()
         && ask(watch, || match watch.launch.plan.scope() {
             Some(_) => watch.snapshot.needs_remotes(),
             None => watch.snapshot.has_fetched_a_guarded_file(),
@@ -47,11 +48,17 @@ pub fn confirm_fetches(watch: &Watch) -> bool {
 /// The operator may have pulled while a command was alive, and the watcher sees none of their programs start.
 pub fn before_a_cut(watch: &Watch) {
     static SEEN: Mutex<Option<SystemTime>> = Mutex::new(None);
-    let file = watch.launch.plan.repo.git_dir.as_ref().map(|dir| dir.join("FETCH_HEAD"));
-    let fetched = file.and_then(|file| file.symlink_metadata().ok()?.modified().ok());
+    let fetched = last_fetch(watch);
     if fetched != std::mem::replace(&mut *locked(&SEEN), fetched) {
         confirm_fetches(watch);
     }
+}
+
+/// Most sessions have none, and need not open the store to learn that. Some file systems keep only whole seconds.
+fn last_fetch(Watch { launch, .. }: &Watch) -> Option<SystemTime> {
+    let dirs = launch.plan.repo.git_dir.iter().chain(&launch.plan.repo.common_dir);
+    let latest = dirs.filter_map(|dir| dir.join("FETCH_HEAD").symlink_metadata().ok()?.modified().ok()).max();
+    latest.filter(|time| *time >= launch.places.since - Duration::from_secs(2))
 }
 
 /// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.

@@ -289,7 +289,9 @@ fn compare(d: &Desk, agent: Agent, case: &Case) {
             .args(case.args.split_whitespace())
             .current_dir(d.path(case.dir))
             .env("DEPLOY_HOOK", "private");
-        command.finish().succeeds();
+        // At its start, bare Codex can remove a placeholder that another of its own sandboxes is about to mount.
+        let mut outcomes = (0..5).map(|_| command.finish());
+        outcomes.find(|it| !it.stderr.contains("bwrap: Can't open source")).unwrap().succeeds();
         let output = d.model.results().concat();
         assert_eq!(output.contains("finished"), !case.granted.is_empty(), "{output} under {:?}", case.files);
         output

@@ -174,17 +174,17 @@ fn an_agents_own_settings_are_shown_without_their_tokens_and_put_back() {
 #[test]
 fn your_own_edit_of_a_sealed_file_is_not_undone_unasked() {
     let machine = Machine::new();
-    machine.write(".env", "old\n");
+    machine.write(".envrc", "old\n");
     let (mut running, _) = hold(&machine, "true");
-    machine.sh("sed -i s/old/new/ .env").succeeds();
+    machine.sh("sed -i s/old/new/ .envrc").succeeds();
     running.send("go\n");
     running.finish().exits(2);
     if machine.host.has_seals() {
         shim(&machine, "undo last --violations").exits(2).says("probably yours");
-        assert_eq!(machine.read(".env"), "new\n");
+        assert_eq!(machine.read(".envrc"), "new\n");
     }
     shim(&machine, "undo last --violations --yes").succeeds();
-    assert_eq!(machine.read(".env"), "old\n");
+    assert_eq!(machine.read(".envrc"), "old\n");
 }
 
 #[test]
