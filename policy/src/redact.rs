@@ -13,17 +13,20 @@ const ENDINGS: &[&str] = &[
     "cookie",
     "extraheader",
     "gprkey",
+    "keypass",
     "masterkey",
     "passphrase",
     "passwd",
     "password",
     "privatekey",
     "publishkey",
+    "repopass",
     "secret",
     "secretkey",
     "secretkeybase",
     "smtppass",
     "sonarlogin",
+    "storepass",
     "token",
 ];
 /// These count only as a whole last word.
@@ -76,6 +79,8 @@ pub enum Syntax {
     Settings,
     /// A shell's start-up file. Secrets are taken out.
     Script,
+    /// Groovy or Kotlin, where only a plain string is a value. Secrets are taken out.
+    Code,
     /// A command's arguments, with a NUL between them.
     Arguments,
     /// A variable's value.
@@ -89,11 +94,7 @@ fn is_secret_name(name: &str) -> bool {
     // Bundler names a login after its host.
     let is_bundlers = name.starts_with("BUNDLE_")
         && ["__COM", "__ORG", "__IO", "__NET", "__DEV"].iter().any(|it| name.ends_with(it));
-    let is_camel_case = ["Pass", "Pwd"].iter().any(|word| name.ends_with(word) && !name.contains("skPass"));
-    ENDINGS.iter().any(|ending| letters.ends_with(ending))
-        || LAST_WORDS.contains(&&*last_word)
-        || is_bundlers
-        || is_camel_case
+    ENDINGS.iter().any(|ending| letters.ends_with(ending)) || LAST_WORDS.contains(&&*last_word) || is_bundlers
 }
 
 /// The text with each secret replaced by `mark`, or `None` if it holds none. An empty mark takes a URL's user too.
@@ -159,7 +160,10 @@ pub fn redact_but(
             let value =
                 value_after(text, word, syntax).inspect(|value| scanned = value.end.saturating_sub(NEARBY));
             let is_login = |found: &[u8]| found.contains(&b':') && found.iter().any(u8::is_ascii_alphabetic);
-            value.filter(|value| {
+            let is_string = |value: &Range<usize>| {
+                b"\"'".contains(&text[value.start - 1]) && !text[value.clone()].contains(&b'$')
+            };
+            value.filter(|value| syntax != Syntax::Code || is_string(value)).filter(|value| {
                 let value = &text[value.clone()];
                 // An argument is what was meant, however short.
                 let is_short = syntax == Syntax::Arguments && is_user && !value.starts_with(b"$");
@@ -279,7 +283,7 @@ fn value_after(text: &[u8], name: Range<usize>, syntax: Syntax) -> Option<Range<
         b':' if syntax == Syntax::Arguments && line.is_empty() => after + 1,
         b'"' if is_quoted && syntax == Syntax::Settings => after,
         // Groovy needs no sign between a setter and its value.
-        b'"' | b'\'' if syntax == Syntax::Settings && after > name.end && !is_quoted => after,
+        b'"' | b'\'' if syntax == Syntax::Code && after > name.end && !is_quoted => after,
         _ if text[after..].starts_with(b"value=") => after + 6,
         _ if syntax != Syntax::Value && (text[name.start] == b'-' || line.starts_with(b"set -")) => {
             Some(skip(text, name.end, |byte| byte == b' ' || byte == 0))

@@ -11,6 +11,8 @@ use crate::plan::Plan;
 
 const WITH_VALUE: [&str; 7] =
     ["-m", "-o", "--push-option", "--repo", "--receive-pack", "--exec", "--recurse-submodules"];
+const DRY: [&str; 4] = ["-h", "-n", "--dry-run", "--help"];
+const BESIDE_DRY: [&str; 7] = ["-q", "-u", "-v", "--all", "--porcelain", "--tags", "--verbose"];
 /// These write a worktree's HEAD or its index.
 const OF_WORKTREE: &str = "add am apply bisect checkout cherry-pick commit merge mv pull read-tree rebase reset restore \
                            revert rm sparse-checkout stage stash switch update-index update-ref";
@@ -83,7 +85,10 @@ impl RefCommand {
             }
             _ => Vec::new(),
         };
-        if ["push", "send-pack", "http-push"].contains(&subcommand) && !has("hn", "help dry-run") {
+        // A letter may belong to an option's value, and a later option may take this one back.
+        let is_dry = options.iter().any(|it| DRY.contains(it))
+            && options.iter().all(|it| DRY.contains(it) || BESIDE_DRY.contains(it));
+        if ["push", "send-pack", "http-push"].contains(&subcommand) && !is_dry {
             let refspecs =
                 operands.iter().skip(1).filter(|word| **word != "tag" || operands.last() == Some(word));
             let wide =

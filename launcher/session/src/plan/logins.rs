@@ -91,10 +91,8 @@ impl Plan {
                     hide(&path, &origin);
                     continue;
                 }
-                // Only Java goes by the account's home folder where HOME names another.
-                let is_unused = !found[index].starts_with(home)
-                    && finder.homes.iter().any(|other| found[index].starts_with(other))
-                    && listed.text.contains('/');
+                // Only Java goes by the account's home folder where HOME or a variable names another.
+                let is_unused = !found[index].starts_with(places::root_in_use(listed.text, home));
                 let redirect = listed.redirect.filter(|it| *it == Redirect::Maven || !is_unused);
                 let redirect = redirect.unwrap_or(Redirect::None);
                 let of_git = (is_gits && index < named).then_some(GIT_VARIABLE);
@@ -138,6 +136,9 @@ impl Plan {
     }
 
     fn without_logins(&self, file: &SettingsFile, text: &[u8], stand_ins: StandIns) -> Option<Vec<u8>> {
+        if file.treatment == Treatment::Code {
+            return redact(text, Syntax::Code, "", |_| None);
+        }
         if file.treatment != Treatment::Shell {
             return secrets::with_placeholders(text, stand_ins);
         }

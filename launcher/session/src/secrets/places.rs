@@ -25,6 +25,7 @@ pub enum Treatment {
     Hide,
     Copy,
     Shell,
+    Code,
 }
 
 /// How a tool gets to the copy of its settings where no mount can put that in the file's place.
@@ -58,6 +59,7 @@ pub fn listed() -> impl Iterator<Item = Listed> {
             "hide" => Treatment::Hide,
             "copy" => Treatment::Copy,
             "shell" => Treatment::Shell,
+            "code" => Treatment::Code,
             _ => return None,
         };
         let text = words.next()?;
@@ -70,6 +72,12 @@ pub fn listed() -> impl Iterator<Item = Listed> {
         });
         Some(Listed { treatment, text, redirect })
     })
+}
+
+/// Of all the places that an entry can mean, its tool reads only those beneath this.
+pub fn root_in_use(text: &str, home: &Path) -> PathBuf {
+    let variable = text.split('/').next().and_then(|start| start.strip_prefix('$'));
+    variable.and_then(agent_shim_fs::dirs::from_variable).unwrap_or(home.into())
 }
 
 /// In a larger folder it is quicker to ask for each file.

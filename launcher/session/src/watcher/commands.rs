@@ -68,9 +68,12 @@ impl Commands {
                 });
             }
             Role::Agent
-        } else if (self.is_operators(command) || self.is_upkeep(caller, command)) && !self.is_models(caller) {
+        } else if (self.is_operators(command) || self.is_upkeep(caller, command))
+            && !self.is_models(caller)
+            && !self.watch.own_copies.planted_variables().has_gap
+        {
             Role::Helper
-        } else if self.passes_launch_on(command) {
+        } else if self.passes_launch_on(command) && !self.is_gate(command) {
             Role::Agent
         } else {
             Role::Command

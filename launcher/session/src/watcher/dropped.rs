@@ -42,7 +42,9 @@ impl SealedFiles {
         let is_shut =
             |path: &&PathBuf| !granted.covers(path) && !granted.starts().any(|it| it.starts_with(path));
         let shut = plan.files.watched.iter().chain([&plan.repo.worktree]).filter(is_shut);
-        let secrets = guarded.hidden.iter().filter_map(|path| Seal::on_secret(path));
+        // Without steps, nothing would see that a secret was gone for a while.
+        let seal = if plan.options.has_hook() { Seal::on_secret } else { Seal::on };
+        let secrets = guarded.hidden.iter().filter_map(|path| seal(path));
         read_only(plan, guarded)
             .filter_map(Seal::on)
             .chain(secrets)

@@ -164,6 +164,7 @@ impl Execs {
     /// `paths` are those of the program.
     fn allow(&mut self, caller: &Caller, command: Command, paths: &[PathBuf]) -> Result<Reply> {
         let watch = self.watch;
+        watch.own_copies.sync(caller.call.thread);
         let entry = match self.commands {
             Some(commands) if caller.role()? == Role::Agent => {
                 Some((commands, commands.role_of(caller, &command))).filter(|(_, role)| *role != Role::Agent)
@@ -171,7 +172,6 @@ impl Execs {
             _ => None,
         };
         let is_of_a_look = entry.is_none() && watch.has_looks() && caller.role()? == Role::Command;
-        self.watch.own_copies.sync(caller.call.thread);
         let is_look = (entry.is_some() || is_of_a_look)
             && watch.own_copies.planted_variables().is_empty()
             && paths.first().is_some_and(|program| looks::is_one(watch.launch, caller, &command, program));

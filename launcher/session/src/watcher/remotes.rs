@@ -18,6 +18,8 @@ use super::calls::Reply;
 use crate::logins::outside::AgentWritable;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// The agent waits meanwhile, and the sweep can ask again.
+const TIMEOUT_OF_STEP: Duration = Duration::from_secs(3);
 const MAX_ANSWER: u64 = 16 << 20;
 
 /// Without a scope no push is refused. Once one may have sent a violation, it proves nothing that the remote has a commit.
@@ -37,9 +39,13 @@ pub fn before_pushing(watch: &Watch, is_harmless: impl Fn() -> bool) {
 /// After a fetch that may matter, asks the remotes of the launch where their branches stand, and puts that on record.
 /// Returns whether it did.
 pub fn confirm_fetches(watch: &Watch) -> bool {
+    confirm_within(watch, TIMEOUT)
+}
+
+fn confirm_within(watch: &Watch, timeout: Duration) -> bool {
     can_vouch()
         && last_fetch(watch).is_some()
-        && ask(watch, || match watch.launch.plan.scope() {
+        && ask(watch, timeout, || match watch.launch.plan.scope() {
             Some(_) => watch.snapshot.needs_remotes(),
             None => watch.snapshot.has_fetched_a_guarded_file(),
         })
@@ -50,7 +56,7 @@ pub fn before_a_cut(watch: &Watch) {
     static SEEN: Mutex<Option<SystemTime>> = Mutex::new(None);
     let fetched = last_fetch(watch);
     if fetched != std::mem::replace(&mut *locked(&SEEN), fetched) {
-        confirm_fetches(watch);
+        confirm_within(watch, TIMEOUT_OF_STEP);
     }
 }
 
@@ -67,18 +73,20 @@ pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
         return allowed;
     }
     Reply::Itself(Box::new(move |caller| {
-        ask(watch, || watch.launch.plan.scope().is_some() || watch.snapshot.has_fetched_a_guarded_file());
+        ask(watch, TIMEOUT, || {
+            watch.launch.plan.scope().is_some() || watch.snapshot.has_fetched_a_guarded_file()
+        });
         allowed.give(caller)
     }))
 }
 
 /// Once for each fetch.
-fn ask(watch: &Watch, is_needed: impl FnOnce() -> bool) -> bool {
+fn ask(watch: &Watch, timeout: Duration, is_needed: impl FnOnce() -> bool) -> bool {
     static ANSWERED: Mutex<i64> = Mutex::new(0);
     let (snapshot, mut answered) = (&watch.snapshot, locked(&ANSWERED));
     let fetch = snapshot.last_fetch().ok().flatten().filter(|time| *time != *answered && is_needed());
     let Some(time) = fetch else { return false };
-    let answers = branches(watch);
+    let answers = branches(watch, timeout);
     let is_answered = !answers.is_empty() && can_vouch() && snapshot.confirm_fetched(&answers).is_ok();
     if is_answered {
         *answered = time;
@@ -91,19 +99,20 @@ pub fn had_branch(watch: &Watch, name: &str) -> bool {
     static FREE: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let (mut free, end) = (locked(&FREE), format!("\trefs/heads/{name}"));
     let is_listed = |line: &[u8]| line.ends_with(end.as_bytes());
-    let is_taken = !free.contains(name) && branches(watch).split(|byte| *byte == b'\n').any(is_listed);
+    let is_taken =
+        !free.contains(name) && branches(watch, TIMEOUT).split(|byte| *byte == b'\n').any(is_listed);
     free.extend((!is_taken).then(|| name.to_owned()));
     is_taken
 }
 
 /// As `git ls-remote` lists them, for each remote of the launch that answers.
-fn branches(watch: &Watch) -> Vec<u8> {
+fn branches(watch: &Watch, timeout: Duration) -> Vec<u8> {
     let urls = watch.snapshot.upstream_urls().unwrap_or_default();
-    urls.iter().filter_map(|url| branches_at(watch, url)).flatten().collect()
+    urls.iter().filter_map(|url| branches_at(watch, url, timeout)).flatten().collect()
 }
 
 /// Git runs outside any repository, so it reads no setting that a session can write.
-fn branches_at(watch: &Watch, url: &[u8]) -> Option<Vec<u8>> {
+fn branches_at(watch: &Watch, url: &[u8], timeout: Duration) -> Option<Vec<u8>> {
     let plan = &watch.launch.plan;
     let top = plan.repo.main_worktree().unwrap_or(&plan.repo.worktree);
     let paths: Vec<_> = local_remotes(url, top, &plan.dirs.home).iter().map(|path| real(path)).collect();
@@ -120,7 +129,7 @@ fn branches_at(watch: &Watch, url: &[u8]) -> Option<Vec<u8>> {
     let mut child = git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().ok()?;
     let (output, mut answer) = (child.stdout.take()?, Vec::new());
     // Git prints nothing until it has the whole list.
-    if is_ready(&output, PollFlags::IN, Some(TIMEOUT)) {
+    if is_ready(&output, PollFlags::IN, Some(timeout)) {
         let _ = output.take(MAX_ANSWER).read_to_end(&mut answer);
     }
     let _ = child.kill().and_then(|()| child.wait());

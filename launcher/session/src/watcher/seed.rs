@@ -75,7 +75,7 @@ fn seed(plan: &Plan, cache: &Cache) -> anyhow::Result<()> {
         let (file, copy) = (cache.operators.join(name), own.join(name));
         // Those in the session's folder too, since the operator may have removed one.
         let within = [&file, &copy].map(|dir| Vec::from_iter(files::entries(dir).map(|it| it.file_name())));
-        match file.is_dir() {
+        match file.is_dir() || copy.is_dir() {
             true => within
                 .concat()
                 .iter()
@@ -96,7 +96,13 @@ fn give_settings(plan: &Plan, file: &Path, copy: &Path) -> io::Result<()> {
     let is_found = file.parent().is_some_and(is_above) && (mixed.is_none() || plan.kernel.has_seals());
     fs::create_dir_all(copy.parent().unwrap_or(copy))?;
     match mixed {
-        Some(mixed) if !is_found => files::replace(copy, &mixed.without_login, 0o600),
+        Some(mixed) if !is_found => files::replace(copy, &mixed.without_login, 0o400),
+        // The session's own file, since a copy is read-only.
+        _ if !file.exists()
+            && copy.symlink_metadata().is_ok_and(|it| it.is_file() && !it.permissions().readonly()) =>
+        {
+            Ok(())
+        }
         _ if is_found || !file.exists() || plan.judge.hidden.covers(&real(file)) => fs::remove_file(copy),
         _ if copy.is_symlink() => Ok(()),
         _ => disk::present(fs::remove_file(copy)).and_then(|_| mirror(file, copy, false)),

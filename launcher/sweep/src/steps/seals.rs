@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use agent_shim_fs::disk;
 use agent_shim_policy::Lift;
 use serde::{Deserialize, Serialize};
+
+/// How long an editor takes from making a small file to its last write.
+const SAVING: Duration = Duration::from_millis(50);
 
 /// An inode's number is soon used again, so its time of birth counts too.
 type Identity = (u64, SystemTime);
@@ -29,8 +32,8 @@ impl Seal {
         Some(Self { path: disk::bytes(path).to_vec(), on: Some(identity(&found)?), within: None })
     }
 
-    /// Only someone outside can put another file in a seal's place, as editors do. The session could write the new one
-    /// until it is sealed in turn, but a secret is never merged, so a mere chance is no reason for an alarm.
+    /// Only someone outside can put another file in a seal's place, as editors do. The session could replace that in
+    /// turn until it is sealed, but a secret is never merged, so a mere chance is no reason for an alarm.
     pub fn on_secret(path: &Path) -> Option<Self> {
         Some(Self { within: identity_of_folder(path), ..Self::on(path)? })
     }
@@ -59,6 +62,12 @@ fn identity_of_folder(file: &Path) -> Option<Identity> {
     identity(&file.parent()?.symlink_metadata().ok()?)
 }
 
+/// Nothing has been written to it since it was made.
+fn is_as_saved(file: &Metadata) -> bool {
+    let times = file.created().ok().zip(file.modified().ok());
+    times.is_some_and(|(made, written)| (made..made + SAVING).contains(&written))
+}
+
 fn has_other_names(found: &Metadata) -> bool {
     found.is_file() && found.nlink() > 1
 }
@@ -82,13 +91,18 @@ impl Seals {
         });
     }
 
+    /// Once a secret has gone, the session can make one in its place.
+    pub fn note_deletion(&mut self, path: &[u8]) {
+        self.by_path.get_mut(path).into_iter().for_each(|seal| seal.within = None);
+    }
+
     /// Whether a seal has covered the path since the launch.
     pub fn cover(&self, path: &[u8]) -> bool {
         let holds = |sealed: &Path| match self.by_path.get(disk::bytes(sealed)) {
-            Some(Seal { on: Some(was), within, .. }) => {
-                sealed.symlink_metadata().is_ok_and(|now| identity(&now) == Some(*was))
-                    || within.is_some() && identity_of_folder(sealed) == *within
-            }
+            Some(Seal { on: Some(was), within, .. }) => sealed.symlink_metadata().is_ok_and(|now| {
+                identity(&now) == Some(*was)
+                    || within.is_some() && is_as_saved(&now) && identity_of_folder(sealed) == *within
+            }),
             other => other.is_some(),
         };
         let start = disk::as_path(&path[..path.len().min(self.longest + 2)]);

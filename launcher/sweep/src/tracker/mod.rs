@@ -126,7 +126,12 @@ impl<'s> Tracker<'s> {
             let number = |entry: Option<&Entry>| entry?.node.listing();
             number(it.before).filter(|was| Some(*was) != number(it.after))
         });
-        for number in gone.collect::<Vec<_>>() {
+        let gone: Vec<_> = gone.collect();
+        let deleted = comparison.differences.iter().filter(|it| it.after.is_none());
+        for path in deleted.map(|it| it.path.clone()).collect::<Vec<_>>() {
+            self.seals.note_deletion(&path);
+        }
+        for number in gone {
             self.tree.put(number, Listing::default());
         }
         let mut seen = seen?;

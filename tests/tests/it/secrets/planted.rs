@@ -14,7 +14,10 @@ const MIXED: &[(&str, &str)] = &[
     ("~/.config/pip/pip.conf", "[global]\nindex-url = https://me:@@@setting.test/simple\n"),
     ("~/.m2/settings.xml", "<settings><server><id>setting</id><password>@@</password></server></settings>\n"),
     ("~/.gradle/gradle.properties", "setting=1\nnexusPassword=@@\n"),
-    ("~/.gradle/init.d/own.gradle", "credentials { username 'setting'; password \"@@\" }\n"),
+    (
+        "~/.gradle/init.d/own.gradle",
+        "credentials { username 'setting'; password \"@@\" }\ntoken = System.getenv('A')\n",
+    ),
     ("~/.cargo/config", "[registries.setting]\ntoken = \"@@\"\n"),
     ("~/.docker/config.json", r#"{"auths": {"setting.test": {"auth": "@@"}}}"#),
     ("~/.yarnrc.yml", "npmRegistryServer: https://setting.test\nnpmAuthToken: @@\n"),
@@ -134,13 +137,14 @@ fn tools_keep_the_settings_that_stand_beside_a_login() {
         plant(d);
         let run = |script: &str| there(d, &mut d.walled(script)).finish().succeeds().never_shows("planted");
         run("cat ${NPM_CONFIG_USERCONFIG:-~/.npmrc}").prints("registry=https://setting.test/");
-        run("cat ${PIP_CONFIG_FILE:-~/.config/pip/pip.conf}")
+        d.run("cat ${PIP_CONFIG_FILE:-~/.config/pip/pip.conf}")
+            .never_shows("planted")
             .prints("index-url = https://setting.test/simple");
         d.script(
             d.root.join("bin/gradle"),
             "#!/bin/sh\ncd ${GRADLE_USER_HOME:-~/.gradle}; cat gradle.properties init.d/*\n",
         );
-        run("gradle").prints("setting=1").prints("username 'setting'");
+        run("gradle").prints("setting=1").prints("username 'setting'").prints("System.getenv('A')");
         run("echo $DATABASE_URL").prints("postgres://app:hidden-by-agent-shim@db.test/app");
         if d.host.has_seals() {
             MIXED.iter().for_each(|(path, _)| _ = run(&format!("cat {path}")).prints("setting"));

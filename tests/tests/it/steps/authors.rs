@@ -135,6 +135,37 @@ fn a_secret_in_the_place_of_one_that_was_moved_with_its_folder_is_the_sessions()
 }
 
 #[test]
+fn what_the_session_writes_where_the_operator_removed_or_replaced_a_secret_is_its_own() {
+    for operators in ["mv .env ~/kept", "sed -i s/1/2/ .env"] {
+        let machine = Machine::new();
+        machine.write(".env", "KEY=1\n");
+        let mut session = Session::start(&machine);
+        session.begin("long", "Bash", json!({"command": "make"}));
+        session.act(
+            "mkfifo $TMPDIR/go; sh -c 'read line < $TMPDIR/go; echo KEY=3 > .env' & exec 7> $TMPDIR/go",
+            "",
+        );
+        session.meanwhile(operators);
+        session.meanwhile("sleep 0.1");
+        session.act("echo >&7; wait", "");
+        session.end("long");
+        assert_eq!(machine.read(".env"), "KEY=3\n");
+        assert_eq!(session.finish(), [".env"], "{operators}");
+    }
+}
+
+#[test]
+fn a_login_that_the_operator_adds_to_gits_settings_beside_a_command_is_kept() {
+    let machine = Machine::new();
+    let mut session = Session::start(&machine);
+    session.step("(sleep 600 > /dev/null 2>&1 & echo $! > $TMPDIR/pid)");
+    session.meanwhile("git config http.https://git.test/.extraheader 'Authorization: Bearer hunter2hunter2'");
+    session.step("kill $(cat $TMPDIR/pid)");
+    session.finish();
+    machine.sh("agent-shim ack; git config -l").prints("hunter2");
+}
+
+#[test]
 fn the_operator_pulls_tags_and_changes_gits_settings_while_a_command_runs() {
     on_each(HOSTS, |m| {
         with_tracked_settings(m);

@@ -114,7 +114,7 @@ fn a_pull_may_bring_a_protected_file_unless_the_session_may_have_pushed_it() {
     assert_eq!(machine.read(".envrc"), "theirs\n");
 
     // The walls keep these pushes from arriving, which the watcher does not know.
-    let (to, pull) = ("origin HEAD:x || true", "git pull -q --rebase");
+    let (to, pull) = ("-omerge_request.target=main origin HEAD:x || true", "git pull -q --rebase");
     theirs("later");
     sweep(&machine, &format!("git push {to}; {pull}")).is_clean();
     theirs("latest");

@@ -54,6 +54,9 @@ pub(super) fn hold_back(launch: &Launch, followed: &mut Followed, was: &State) -
     let changes = Format::Git.changes(was.text()?, base.text()?)?.into_iter();
     let back: Vec<_> =
         changes.filter(|it| !harmless::is_harmless(plan, place, it)).map(|it| it.reversed()).collect();
+    // A proposal is made from the copy, which lacks the logins.
+    let hidden = Format::Git.changes(base.text()?, State::read(file).text()?)?;
+    hidden.iter().all(|login| back.iter().all(|it| it.key != login.key)).then_some(())?;
     let agreed = Format::Git
         .apply(base.text()?, &back)
         .filter(|text| harmless::runs_the_same(was.text().unwrap_or_default(), text))?;

@@ -20,7 +20,7 @@ const MAX_NAMES: usize = 10_000;
 pub struct Planted {
     pub names: BTreeSet<String>,
     /// There may be more, in a file that could not be read.
-    has_gap: bool,
+    pub has_gap: bool,
 }
 
 impl Planted {
