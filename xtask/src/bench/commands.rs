@@ -29,7 +29,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
     println!("\nOther commands{:>32}{:>16}", "200 files", "Linux source");
     let row = |title: &str, command: &dyn Fn(&Scratch) -> std::process::Command| {
-        let times = median_times(9, [&small, &large].map(|scratch| Some(after_a_pause(command(scratch)))))?;
+        let times = median_times(9, [&small, &large].map(|it| Some(between_sweeps(it, command(it)))))?;
         let [small, large] = times.map(|time| time.unwrap_or(f64::NAN));
         println!("  {title:<32}{small:>9.1} ms{large:>13.1} ms");
         anyhow::Ok(())
@@ -65,11 +65,11 @@ fn grant_while_running(scratch: &Scratch) -> Result<()> {
 }
 
 /// In a large tree a detached watcher sweeps for longer than a launch's usual pause.
-fn after_a_pause(command: std::process::Command) -> Contender<'static> {
+fn between_sweeps(scratch: &Scratch, command: std::process::Command) -> Contender<'_> {
     let Contender(mut run) = on_an_idle_machine(command);
     Contender(Box::new(move || {
-        std::thread::sleep(std::time::Duration::from_millis(100));
-        run()
+        let time = run()?;
+        scratch.wait_for_sweeps().map(|()| time)
     }))
 }
 

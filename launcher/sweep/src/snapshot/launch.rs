@@ -91,7 +91,12 @@ impl Snapshot {
 
     /// The walk alone, which is enough to judge paths. It reads no contents and saves nothing.
     pub fn unsaved(extent: &Extent) -> Result<Self> {
-        survey(extent, None, drop)
+        let is_enough = extent.depth == Depth::Whole && extent.judge.scopes.is_empty();
+        survey(
+            &Extent { depth: if is_enough { Depth::Governing } else { extent.depth }, ..*extent },
+            None,
+            drop,
+        )
     }
 }
 
