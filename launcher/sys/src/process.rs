@@ -84,7 +84,7 @@ pub fn lock_limits(pid: Pid) -> io::Result<(u64, u64)> {
     Ok((limit.rlim_cur, limit.rlim_max))
 }
 
-pub(crate) fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
+pub fn write_memory(pid: Pid, address: u64, bytes: &[u8]) -> io::Result<()> {
     let local = libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() };
     let remote = libc::iovec { iov_base: address as *mut _, iov_len: bytes.len() };
     // SAFETY: the kernel only reads `bytes`, and checks the remote address itself.

@@ -102,6 +102,8 @@ fn program(kernel: &Kernel, calls: Calls, listener: bool) -> Vec<sock_filter> {
     let mut filter = Filter::new();
     if listener {
         filter.each(&[SYS_execve, SYS_execveat], SECCOMP_RET_USER_NOTIF);
+        // Those that set a handler for it, which could fail an exec.
+        filter.when(SYS_rt_sigaction, &[is(0, SIGCHLD), not(is(1, 0))], SECCOMP_RET_USER_NOTIF);
     }
     if calls.connections {
         filter.each(&[SYS_connect, SYS_bind], SECCOMP_RET_USER_NOTIF);

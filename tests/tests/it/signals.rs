@@ -1,6 +1,6 @@
 //! Signals that reach a program while the watcher has its call.
 
-use agent_shim_tests::{Host, Run, offline, on_each};
+use agent_shim_tests::{Host, Machine, Run, offline, on_each};
 
 /// Each server's queue is full, so a further `connect` blocks.
 const BLOCKED: &str = r#"
@@ -46,4 +46,17 @@ fn connect_is_not_lost_to_a_timer_and_lets_signal_handlers_run_and_keeps_its_tim
             m.shim(["run", "--", "python3", "-c", BLOCKED]).finish().succeeds().prints("as without");
         })
     });
+}
+
+/// Unless the handler restarts it, about one such exec in 25 fails.
+#[test]
+fn a_background_job_that_ends_fails_no_exec_and_its_shell_still_hears_of_it() {
+    let m = Machine::new();
+    for shell in ["dash", "zsh"] {
+        let script = format!(
+            "for n in $(seq 150); do {shell} -c '/bin/true & /bin/true; exec /bin/true' || exit; done
+             {shell} -c 'trap \"echo heard\" CHLD; (sleep 0.05; exit 7) & wait $!; wait $!; echo ended; sleep 0.01'"
+        );
+        m.run(&script).succeeds().prints("heard").prints("ended");
+    }
 }

@@ -69,7 +69,12 @@ fn receive(
             // The caller was killed first.
             Err(_) => continue,
         };
-        let (caller, mut guard) = (Caller::new(listener, call), locked(checks));
+        let caller = Caller::new(listener, call);
+        if call.syscall == libc::SYS_rt_sigaction {
+            caller.answer(super::sigchld::set(&caller));
+            continue;
+        }
+        let mut guard = locked(checks);
         let (execs, connections, datagrams) = &mut *guard;
         let reply = match call.syscall {
             libc::SYS_execve | libc::SYS_execveat => execs.check(&caller),

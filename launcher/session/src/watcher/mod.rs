@@ -36,6 +36,7 @@ mod remotes;
 mod replaced;
 mod reseal;
 mod seed;
+mod sigchld;
 mod stale_locks;
 mod stand_in_copies;
 mod steps;

@@ -57,7 +57,16 @@ fn was_never_taken(thread: i32, call: i64) -> bool {
     use libc::*;
     match call {
         libc::SYS_connect => locked(&TRACED).insert(thread, false) == Some(false),
-        _ => [SYS_bind, SYS_execve, SYS_execveat, SYS_kill, SYS_listen, SYS_setitimer, SYS_socket]
-            .contains(&call),
+        _ => [
+            SYS_bind,
+            SYS_execve,
+            SYS_execveat,
+            SYS_kill,
+            SYS_listen,
+            SYS_rt_sigaction,
+            SYS_setitimer,
+            SYS_socket,
+        ]
+        .contains(&call),
     }
 }
