@@ -217,7 +217,7 @@ impl Day<'_> {
         // These are slow to start, so the agents share them out. Java takes the home folder from /etc/passwd.
         let large_tool = match agent {
             Agent::Claude => {
-                "chromium --headless --disable-gpu --no-sandbox --dump-dom page.html | grep -q 42"
+                "chromium --headless --disable-gpu --no-sandbox --dump-dom page.html 2> /dev/null | grep 42"
             }
             Agent::Codex => {
                 "export JAVA_TOOL_OPTIONS=\"$JAVA_TOOL_OPTIONS -Duser.home=$HOME -XX:TieredStopAtLevel=1\"
