@@ -113,6 +113,11 @@ pub fn stat(dir: impl AsFd, name: impl rustix::path::Arg) -> io::Result<Meta> {
     Ok(Meta::from(&rustix::fs::statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?))
 }
 
+/// The same for what a link leads to, in one call.
+pub fn stat_target(path: &Path) -> io::Result<Meta> {
+    Ok(Meta::from(&rustix::fs::stat(path)?))
+}
+
 /// The names in a folder, sorted, with their types.
 pub fn names(dir: BorrowedFd) -> io::Result<Vec<(CString, FileType)>> {
     let mut buffer = [MaybeUninit::uninit(); 32 * 1024];

@@ -108,13 +108,15 @@ pub fn is_harmless(key: &str, value: &[u8]) -> bool {
     listed(&HARMLESS, section, name) || listed(&ADDRESSES, section, name) && is_plain_address(value)
 }
 
-/// Whether the path is one of the user's own two files, or the lock of one.
+/// The user's own two files, the weaker first.
+pub fn global_files(home: &Path) -> [PathBuf; 2] {
+    [crate::dirs::Xdg::Config.dir(home).join("git/config"), home.join(".gitconfig")]
+}
+
+/// Whether the path is one of those, or the lock of one.
 pub fn is_global(path: &Path, home: &Path) -> bool {
-    let files = [home.join(".gitconfig"), crate::dirs::Xdg::Config.dir(home).join("git/config")];
-    files
-        .iter()
-        .map(|file| crate::links::real(file))
-        .any(|file| path == file || path == file.with_added_extension("lock"))
+    let files = global_files(home).map(|file| crate::links::real(&file));
+    files.iter().any(|file| path == file || path == file.with_added_extension("lock"))
 }
 
 pub fn is_remote_url(key: &str) -> bool {

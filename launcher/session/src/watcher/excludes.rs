@@ -6,7 +6,6 @@ use agent_shim_fs::disk;
 use agent_shim_fs::git::Settings;
 use agent_shim_fs::links::real;
 use agent_shim_fs::meta::Meta;
-use rustix::fs::CWD;
 
 use crate::logins::outside::AgentWritable;
 use crate::secrets::{self, excludes};
@@ -25,7 +24,7 @@ impl Excludes {
 
     pub fn before_git(&mut self) {
         let Launch { plan, dir, .. } = self.launch;
-        let look = |path: &PathBuf| disk::stat(CWD, real(path)).ok();
+        let look = |path: &PathBuf| disk::stat_target(path).ok();
         if self.sources.as_ref().is_some_and(|all| all.iter().all(|(path, seen)| look(path) == *seen)) {
             return;
         }

@@ -5,10 +5,12 @@ use std::io::Read;
 use std::process::Stdio;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
+use agent_shim_fs::disk;
 use agent_shim_fs::git::config::local_remotes;
 use agent_shim_fs::links::real;
+use agent_shim_fs::meta::SECOND;
 use agent_shim_sys::ready::is_ready;
 use agent_shim_sys::sync::locked;
 use rustix::event::PollFlags;
@@ -44,7 +46,6 @@ pub fn confirm_fetches(watch: &Watch) -> bool {
 
 fn confirm_within(watch: &Watch, timeout: Duration) -> bool {
     can_vouch()
-        && last_fetch(watch).is_some()
         && ask(watch, timeout, || match watch.launch.plan.scope() {
             Some(_) => watch.snapshot.needs_remotes(),
             None => watch.snapshot.has_fetched_a_guarded_file(),
@@ -53,18 +54,20 @@ fn confirm_within(watch: &Watch, timeout: Duration) -> bool {
 
 /// The operator may have pulled while a command was alive, and the watcher sees none of their programs start.
 pub fn before_a_cut(watch: &Watch) {
-    static SEEN: Mutex<Option<SystemTime>> = Mutex::new(None);
+    static SEEN: Mutex<Option<i64>> = Mutex::new(None);
     let fetched = last_fetch(watch);
     if fetched != std::mem::replace(&mut *locked(&SEEN), fetched) {
         confirm_within(watch, TIMEOUT_OF_STEP);
     }
 }
 
-/// Most sessions have none, and need not open the store to learn that. Some file systems keep only whole seconds.
-fn last_fetch(Watch { launch, .. }: &Watch) -> Option<SystemTime> {
-    let dirs = launch.plan.repo.git_dir.iter().chain(&launch.plan.repo.common_dir);
-    let latest = dirs.filter_map(|dir| dir.join("FETCH_HEAD").symlink_metadata().ok()?.modified().ok()).max();
-    latest.filter(|time| *time >= launch.places.since - Duration::from_secs(2))
+/// When `git fetch` last ran in this worktree or the main one, if that was since the launch. Some file systems keep only
+/// whole seconds.
+fn last_fetch(Watch { launch, .. }: &Watch) -> Option<i64> {
+    let (own, common) = launch.plan.repo.git_dirs()?;
+    let changed = |dir| disk::open(&disk::join(dir, "FETCH_HEAD")).ok().map(|(_, meta)| meta.changed);
+    let started = (jiff::Timestamp::try_from(launch.places.since).ok()?.as_second() - 1) * SECOND;
+    [own, common].into_iter().filter_map(changed).max().filter(|time| *time >= started)
 }
 
 /// Asks before a merge or a rebase goes ahead, since a remote that has moved on no longer tells what it had.
@@ -84,7 +87,7 @@ pub fn before_joining(watch: &'static Watch, allowed: Reply) -> Reply {
 fn ask(watch: &Watch, timeout: Duration, is_needed: impl FnOnce() -> bool) -> bool {
     static ANSWERED: Mutex<i64> = Mutex::new(0);
     let (snapshot, mut answered) = (&watch.snapshot, locked(&ANSWERED));
-    let fetch = snapshot.last_fetch().ok().flatten().filter(|time| *time != *answered && is_needed());
+    let fetch = last_fetch(watch).filter(|time| *time != *answered && is_needed());
     let Some(time) = fetch else { return false };
     let answers = branches(watch, timeout);
     let is_answered = !answers.is_empty() && can_vouch() && snapshot.confirm_fetched(&answers).is_ok();
@@ -120,8 +123,7 @@ fn branches_at(watch: &Watch, url: &[u8], timeout: Duration) -> Option<Vec<u8>> 
         return None;
     }
     let mut git = AgentWritable::of([plan]).command("git").ok()?;
-    git.args(["ls-remote", "--heads", "--"])
-        .arg(paths.first().map_or(agent_shim_fs::disk::as_path(url), |it| it));
+    git.args(["ls-remote", "--heads", "--"]).arg(paths.first().map_or(disk::as_path(url), |it| it));
     for name in ["GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE"] {
         git.env_remove(name);
     }

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use agent_shim_fs::dirs::Xdg;
+use agent_shim_fs::git::config;
 use agent_shim_fs::meta::Meta;
 use agent_shim_fs::{disk, files};
 use agent_shim_wall as wall;
@@ -100,7 +100,7 @@ impl Replaced {
             }
             None => format!("[include]\npath = {path:?}\n").into(),
         };
-        [Xdg::Config.dir(home).join("git/config"), home.join(".gitconfig")].map(part).concat()
+        config::global_files(home).map(part).concat()
     }
 }
 

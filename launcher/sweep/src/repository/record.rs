@@ -5,7 +5,6 @@ use std::io;
 use std::path::Path;
 
 use agent_shim_fs::git::config;
-use agent_shim_fs::meta::SECOND;
 use agent_shim_fs::{disk, files};
 use anyhow::{Context, Result};
 use gix::ObjectId;
@@ -154,17 +153,6 @@ impl GitRecord {
         self.ended = Some(Timestamp::now());
         keeper.save(store);
         Ok(self.save(store)?)
-    }
-
-    /// When `git fetch` last ran in this worktree or the main one, if that was since the launch.
-    pub fn last_fetch(&self) -> Option<i64> {
-        let changed = |dir| disk::open(&disk::join(dir, "FETCH_HEAD")).ok().map(|(_, meta)| meta.changed);
-        let started = (self.started.as_second() - 1) * SECOND;
-        [&self.own.git_dir, &self.own.common_dir]
-            .into_iter()
-            .filter_map(|dir| changed(dir))
-            .max()
-            .filter(|time| *time >= started)
     }
 
     /// Whether a branch has moved, and nothing shows who moved it.

@@ -84,12 +84,6 @@ impl Snapshot {
         })
     }
 
-    /// The time of the last fetch, if there was one.
-    pub fn last_fetch(&self) -> Result<Option<i64>> {
-        let record = GitRecord::load(&Store::open(&self.state)?, &self.session)?;
-        Ok(record.and_then(|record| record.last_fetch()))
-    }
-
     /// The addresses of `origin` and of the branch's remote, as of the launch.
     pub fn upstream_urls(&self) -> Result<Vec<Vec<u8>>> {
         let store = Store::open(&self.state)?;

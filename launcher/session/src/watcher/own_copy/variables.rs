@@ -8,9 +8,9 @@ use std::path::Path;
 
 use agent_shim_fs::links::real;
 use agent_shim_fs::meta::Meta;
-use agent_shim_fs::{files, settings};
+use agent_shim_fs::{disk, files, settings};
 
-use super::{is_fresh, look};
+use super::is_fresh;
 use crate::plan::Plan;
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -47,12 +47,11 @@ impl Variables {
 
     pub fn sync(&mut self, is_busy: bool) {
         for (path, seen) in &mut self.files {
-            let Some(path) = path.exists().then(|| real(path)) else { continue };
-            let now = look(&path);
-            if now.is_some() && now == std::mem::replace(seen, now.filter(|_| !is_fresh(now))) {
+            let Ok(now) = disk::stat_target(path) else { continue };
+            if Some(now) == std::mem::replace(seen, Some(now).filter(|now| !is_fresh(Some(*now)))) {
                 continue;
             }
-            let content = files::read_untrusted(&path, MAX_BYTES);
+            let content = files::read_untrusted(&real(path), MAX_BYTES);
             self.planted.has_gap |= is_busy && content.is_none() && path.exists();
             let all = content
                 .and_then(|content| settings::parse_json::<serde_json::Value>(&content).ok())
