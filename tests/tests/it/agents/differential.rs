@@ -291,7 +291,10 @@ fn compare(d: &Desk, agent: Agent, case: &Case) {
             .env("DEPLOY_HOOK", "private");
         // At its start, bare Codex can remove a placeholder that another of its own sandboxes is about to mount.
         let mut outcomes = (0..5).map(|_| command.finish());
-        outcomes.find(|it| !it.stderr.contains("bwrap: Can't open source")).unwrap().succeeds();
+        let is_race = |said: &str| {
+            ["open", "find"].iter().any(|it| said.contains(&format!("bwrap: Can't {it} source")))
+        };
+        outcomes.find(|it| !is_race(&it.stderr)).unwrap().succeeds();
         let output = d.model.results().concat();
         assert_eq!(output.contains("finished"), !case.granted.is_empty(), "{output} under {:?}", case.files);
         output
