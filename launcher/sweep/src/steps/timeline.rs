@@ -76,6 +76,8 @@ impl Timeline {
                     if let Owner::Idle(step) = span.owner {
                         span.owner = if is_hooked { Owner::Operator } else { Owner::Step(step) };
                     }
+                    let deleted = span.items.iter().filter(|item| item.after.is_none());
+                    deleted.for_each(|item| timeline.seals.note_deletion(&item.path));
                     timeline.spans.push(span);
                 }
                 Entry::Lifts(lifts) => {

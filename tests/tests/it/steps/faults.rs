@@ -78,6 +78,18 @@ fn a_dead_tracker_or_watcher_costs_only_the_boundaries_between_steps() {
 }
 
 #[test]
+fn a_secret_made_after_the_tracker_died_is_the_sessions_where_the_operator_had_removed_one() {
+    let machine = Machine::new();
+    machine.write(".env", "KEY=1\n");
+    let mut session = Session::start(&machine);
+    session.meanwhile("mv .env ~/kept");
+    session.begin("last", "Bash", json!({"command": "make"}));
+    send_signal(machine.trackers()[0], Signal::KILL);
+    session.act("echo KEY=2 > .env", "");
+    assert_eq!(session.finish(), [".env"]);
+}
+
+#[test]
 fn undo_exits_2_while_anything_is_not_back() {
     for (script, remark) in
         [("rm README.md; git init -q README.md", "left README.md"), ("rm src/*; chmod 0 src", "src")]
